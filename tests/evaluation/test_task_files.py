@@ -1,0 +1,99 @@
+import pytest
+
+from llme_dask.errors import LlmeError
+from llme_dask.evaluation.similarity import RatedPairs
+from llme_dask.evaluation.task_files import read_analogies, read_pairs, read_texts
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(reader, content):
+        path = tmp_path / "own.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return reader(path, str.lower)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "café tea 7.5\n#cat dog 2\n",
+        "café \tTea \t7.5\r\n\r\n#cat\tdog\t2\r\n",
+        "café,tea,7.5\r#cat,dog,2",
+        '\ufeffWord 1,Word 2,Human (mean)\n"café","tea","7.5"\n,,\n#cat, dog, 2\n',
+        "sep=;\nword1;word2;score\ncafé;tea;7,5\n#cat;dog;2\n",
+        'café,tea,"7,5"\n#cat,dog,2\n',
+        "Our ratings 2024\n\nword1 word2 score\ncafé tea 7.5\n#cat dog 2\n",
+        "# rated in May\ncafé|tea|7.5\n#a remark\n#cat|dog|2e0\n",
+        "id,Rating,word1,word2,note\n1,7.5,café,tea,fine\n2,2,#cat,dog\n",
+        ",café,tea,7.5,,\n,#cat,dog,2,,\n",
+        "mot,autre,note\ncafé,tea,7.5\n#cat,dog,2\n",
+    ],
+)
+def test_pairs_read_the_same_however_they_are_saved(read, content):
+    assert read(read_pairs, content) == RatedPairs([("café", "tea"), ("#cat", "dog")], [7.5, 2])
+
+
+def test_phrases_and_punctuation_are_words(read):
+    assert read(read_pairs, 'New York\tcity\t3\n"\t,\t1\n').pairs == [("new york", "city"), ('"', ",")]
+
+
+def test_a_skipped_first_row_is_reported(read, caplog):
+    assert len(read(read_pairs, "cat,dog,n/a\ntea,cup,3\n")) == 1
+    assert "line 1: taken as a heading, not as data: 'cat', 'dog', 'n/a'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ": royal\nman King woman queen\n: other\nup down in out\n",
+        "a,b,c,d\nman,king,woman,queen\n\nup,down,in,out",
+        "Category;Word 1;Word 2;Word 3;Answer\nroyal;man;king;woman;queen\nother;up;down;in;out\n",
+    ],
+)
+def test_analogies_read_the_same_however_they_are_saved(read, content):
+    assert read(read_analogies, content).questions == [("man", "king", "woman", "queen"), ("up", "down", "in", "out")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "+1 good:2 film:1\n-1 bad:1 film:1\n1 it's:1 fine:1\n-1 so:1 dull:1\n",
+        "1 Good, good film.\n-1 Bad, film\n1 It\u2019s, fine\n-1 so, dull\n",
+        '1\t"Good", good film\n-1\tbad; film\n1.0\tit\'s fine\n-1\tso dull\n',
+        'text,id,label\n"Good,\ngood film",7,1\nbad film,8,-1\nit\'s fine,9,1\nso dull,10,-1\n',
+        "Label,Text\n1,good, good, film\n-1,bad film\n1,it's fine\n-1,so dull\n",
+        "good good film;1\nbad film;-1\nit's fine;1\nso dull;-1\n",
+        "__label__1 good good film\n__label__-1 bad film\n__label__1 it's fine\n__label__-1 so dull\n",
+    ],
+)
+def test_labelled_texts_read_the_same_however_they_are_saved(read, content):
+    assert [text[:2] for text in read(read_texts, content).texts] == [
+        ("-1", {"bad": 1, "film": 1}),
+        ("-1", {"so": 1, "dull": 1}),
+        ("1", {"good": 2, "film": 1}),
+        ("1", {"it's": 1, "fine": 1}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("reader", "content", "message"),
+    [
+        (read_pairs, "", "has no rows"),
+        (read_pairs, "word1,word2,score\n", "has no rows"),
+        (read_pairs, "x,y,1\n\nx,z,high\n", "line 3: expected two words and a rating"),
+        (read_pairs, "x,y,1\nx,z,nan\n", "line 2"),
+        (read_pairs, "1,x,y,1\n2,x,z,2\n", "line 1: .* headings word1, word2 and score.* '1', 'x', 'y', '1'"),
+        (read_pairs, "word1,word2,score\nx,y,7,5\n", "line 2"),
+        (read_pairs, "x;y;1,200\nx;z;3.5\n", "line 1: the comma in 1,200"),
+        (read_pairs, "café,tea,1".encode("latin-1"), "not UTF-8"),
+        (read_pairs, "cup,tea,1".encode("utf-16-le"), "not UTF-8"),
+        (read_analogies, "p q r s\np q r\n", "line 2: expected four words"),
+        (read_texts, "note,avis\nbon,un\nbon,deux\nmal,trois\nmal,quatre\n", "line 1: no other text has the label"),
+        (read_texts, "good one\ngood two\n", "nothing to tell apart"),
+    ],
+)
+def test_unclear_files_are_refused_with_the_cause(read, reader, content, message):
+    with pytest.raises(LlmeError, match=message):
+        read(reader, content)
