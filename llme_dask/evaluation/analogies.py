@@ -122,7 +122,7 @@ def _answer(relation: Relation, lookup: Lookup) -> tuple[np.ndarray, np.ndarray]
     paradigms = lookup.rows_of(relation.paradigms, 2)
     paradigms = paradigms[(paradigms >= 0).all(axis=1)]
     rows = lookup.rows_of((question.words() for question in relation.questions), 8)
-    covered = (rows >= 0).all(axis=1) & (len(paradigms) > 0)
+    covered = (rows.min(axis=1) >= 0) & (len(paradigms) > 0)
     pairs, places = np.unique(rows.reshape(-1, 2), axis=0, return_inverse=True)
     c, d = lookup.vectors[pairs.T]
     typical = np.zeros(len(pairs))

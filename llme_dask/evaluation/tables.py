@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -39,7 +40,7 @@ def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
         text = "\0"
     if "\0" in text:
         raise LlmeError(f"{path} is not UTF-8 text; save it as plain text or as CSV UTF-8")
-    return text
+    return unicodedata.normalize("NFC", text)
 
 
 def read_rows(path: Path, shape: Shape, encoding: str = "utf-8-sig") -> list[Line]:
@@ -82,9 +83,12 @@ def _split(source: list[str], separator: str | None, shape: Shape) -> list[Line]
             lines = [Line(number, line.split(separator)) for number, line in enumerate(source, 1)]
     lines = [Line(number, [cell.strip() for cell in cells]) for number, cells in lines]
     lines = [line for line in lines if any(line.cells)]
-    # Spreadsheets save empty columns on either side of a table.
-    margin = min((next(place for place, cell in enumerate(cells) if cell) for _, cells in lines), default=0)
-    lines = [Line(n, cells[margin : max(place for place, cell in enumerate(cells) if cell) + 1]) for n, cells in lines]
+    # Spreadsheets save empty columns, and pad short rows to the width of the table.
+    used = {place for _, cells in lines for place, cell in enumerate(cells) if cell}
+    lines = [Line(number, [cell for place, cell in enumerate(cells) if place in used]) for number, cells in lines]
+    for _, cells in lines:
+        while not cells[-1]:
+            cells.pop()
     if shape.free_text and max((len(line.cells) for line in _header_lines(lines, shape)), default=0) <= 2:
         glue = f"{separator or ''} "
         return [Line(number, [cells[0], glue.join(cells[1:])] if cells[2:] else cells) for number, cells in lines]

@@ -1,6 +1,7 @@
 """Reads each kind of task from its files. `spell` applies the rule for letter case to every word."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,6 @@ from llme_dask.evaluation.tables import Line, Shape, read_rows, read_text
 Spell = Callable[[str], str]
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 _COUNTED_WORD = re.compile(r"(.+):(\d+(?:\.\d+)?)")
-_WORD = re.compile(r"\w+(?:['-]\w+)*")
 _ITEM = "(word|w|term|token|concept|item)"
 
 _PAIRS = Shape(
@@ -117,9 +117,16 @@ def _counts(text: str, spell: Spell, counted: bool) -> dict[str, float]:
         for word, _, count in (field.rpartition(":") for field in text.split()):
             counts[spell(word)] += float(count)
     else:
-        for word in _WORD.findall(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")):
+        for word in _words(text):
             counts[spell(word)] += 1
     return dict(counts)
+
+
+def _words(text: str) -> list[str]:
+    """Runs of letters and digits, with inner hyphens and apostrophes. `\\w` alone would cut Hindi at its vowels."""
+    marks = "".join(sorted(character for character in set(text) if unicodedata.category(character)[0] == "M"))
+    run = rf"\w[\w{marks}]*"
+    return re.findall(rf"{run}(?:['-]{run})*", text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
 
 
 def read_diffvec(path: Path, spell: Spell) -> LabelledPairs:

@@ -27,7 +27,8 @@ def read(tmp_path):
         "Our ratings 2024\n\nword1 word2 score\ncafé tea 7.5\n#cat dog 2\n",
         "# rated in May\ncafé|tea|7.5\n#a remark\n#cat|dog|2e0\n",
         "id,Rating,word1,word2,note\n1,7.5,café,tea,fine\n2,2,#cat,dog\n",
-        ",café,tea,7.5,,\n,#cat,dog,2,,\n",
+        ",café,tea,,7.5,,\n,#cat,dog,,2,,\n",
+        "cafe\u0301 tea 7.5\n#cat dog 2\n",
         "mot,autre,note\ncafé,tea,7.5\n#cat,dog,2\n",
     ],
 )
@@ -37,6 +38,11 @@ def test_pairs_read_the_same_however_they_are_saved(read, content):
 
 def test_phrases_and_punctuation_are_words(read):
     assert read(read_pairs, 'New York\tcity\t3\n"\t,\t1\n').pairs == [("new york", "city"), ('"', ",")]
+
+
+def test_combining_marks_stay_in_their_words(read):
+    texts = read(read_texts, "1 अच्छी फिल्म!\n1 x\n2 y\n2 z\n").texts
+    assert texts[0].counts == {"अच्छी": 1, "फिल्म": 1}
 
 
 def test_a_skipped_first_row_is_reported(read, caplog):
