@@ -25,7 +25,9 @@ class Job:
     resources: Resources
 
 
-def make_job(sources: Iterable[SourceLike], out: Location | None, *, config: Location | None = None, **given: Any) -> Job:
+def make_job(
+    sources: Iterable[SourceLike], out: Location | None, *, config: Location | None = None, **given: Any
+) -> Job:
     """Combine arguments with a config file. Arguments win, and `None` means "not given"."""
     options = read_config(config) | {name: value for name, value in given.items() if value is not None}
     if isinstance(sources, str | os.PathLike):

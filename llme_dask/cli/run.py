@@ -1,0 +1,31 @@
+"""llme run"""
+
+import time
+from typing import Any
+
+import click
+
+from llme_dask.cli.flags import flags_of, takes_sources
+from llme_dask.job import make_job
+from llme_dask.settings import Release, Resources, Settings
+from llme_dask.source import Source
+
+
+@click.command("run")
+@click.argument("sources", nargs=-1, metavar="SOURCE...")
+@click.option("--out", metavar="DIR", help="The output folder or s3:// URL. Running again resumes.")
+@flags_of(Settings, Release, Resources)
+@takes_sources
+def command(sources: tuple[Source, ...], out: str | None, **options: Any) -> None:
+    """Merge embeddings into one."""
+    started, job = time.perf_counter(), make_job(sources, out, **options)
+
+    from llme_dask.pipeline import run_job
+    from llme_dask.progress import terminal_progress
+    from llme_dask.store.output import read_manifest
+    from llme_dask.summary import headline
+
+    with terminal_progress() as progress:
+        version = run_job(job, progress)
+    click.echo(headline(read_manifest(version)))
+    click.echo(f"Version {version.name} is in {out or job.out}, after {time.perf_counter() - started:.1f} s.")

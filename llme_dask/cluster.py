@@ -1,0 +1,78 @@
+"""Connects to a Dask cluster, or starts one on loopback."""
+
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+
+from llme_dask.errors import LlmeError
+from llme_dask.settings import Resources
+
+_CONNECT_SECONDS = 10
+_WORKER_START_SECONDS = 120
+_ONE_BLAS_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    # A long kernel is expected to keep a worker's event loop waiting.
+    "distributed.scheduler.worker-ttl": None,
+}
+
+
+@contextmanager
+def connect(resources: Resources) -> Iterator[Client]:
+    with _remote(resources.scheduler) if resources.scheduler else _local(resources.workers or CPU_COUNT) as client:
+        yield client
+
+
+@contextmanager
+def _remote(address: str) -> Iterator[Client]:
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise LlmeError(f"cannot reach the Dask scheduler at {address}: {error}") from None
+    with client:
+        yield client
+
+
+@contextmanager
+def _local(threads: int) -> Iterator[Client]:
+    """One worker process with several threads, which share the mapped sources.
+
+    It is a plain subprocess, so the caller's script needs no `__main__` guard.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(_QUIET))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-", ignore_cleanup_errors=True)))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Port 8787 is already in use")
+            cluster = LocalCluster(
+                n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:8787", silence_logs=logging.CRITICAL
+            )
+        stack.enter_context(cluster)
+        command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        command += ["--host=127.0.0.1", "--no-nanny", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+        # Stages size their tasks from --memory. Dask's own limit would count mapped files and kill the worker.
+        command += [f"--nthreads={threads}", "--memory-limit=0", f"--local-directory={scratch}", "--death-timeout=30"]
+        log_file = stack.enter_context((scratch / "worker.log").open("wb"))
+        environment = os.environ | _ONE_BLAS_THREAD | {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
+        worker = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log_file, stderr=log_file)
+        # Every write is atomic, so there is nothing to wait for.
+        stack.callback(worker.wait)
+        stack.callback(worker.kill)
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+        deadline = time.monotonic() + _WORKER_START_SECONDS
+        while not client.nthreads():
+            if worker.poll() is not None or time.monotonic() > deadline:
+                raise LlmeError(f"the local Dask worker did not start:\n{Path(log_file.name).read_text()[-2000:]}")
+            time.sleep(0.05)
+        yield client

@@ -1,0 +1,92 @@
+"""Groups a source's words into cells of similar words, stored as byte codes for fast matrix products."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from llme_dask.kernels.byte_products import PANEL, pack, products, shifts_of
+from llme_dask.kernels.rows import quantise, row_ranges, unit_rows
+
+_BLOCK = 8192
+_TRAINING_WORDS_PER_CELL = 64
+_TRAINING_STEPS = 6
+
+
+class Cells(NamedTuple):
+    panels: np.ndarray  # packed codes, each cell padded to whole panels
+    scales: np.ndarray  # (n_slots,)
+    rows: np.ndarray  # (n_slots,) the source's row in each slot, -1 for padding
+    starts: np.ndarray  # (n_cells + 1,) each cell's first panel
+    means: np.ndarray  # (n_cells, dim)
+    spreads: np.ndarray  # (n_cells,) root mean square distance from the mean
+
+
+def cell_count(words: int) -> int:
+    return max(1, min(words // 128, int(5 * words**0.5)))
+
+
+def assign_cells(vectors: np.ndarray, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Refine seed directions by spherical k-means, and give each word its cell. Similar cells get near numbers."""
+    size = min(len(vectors), _TRAINING_WORDS_PER_CELL * len(seeds))
+    sample = np.sort(rng.choice(len(vectors), size, replace=False))
+    codes = np.concatenate([quantise(vectors[sample[rows]])[0] for rows in row_ranges(size, _BLOCK)])
+    centres = unit_rows(seeds)
+    for _ in range(_TRAINING_STEPS):
+        sums = np.zeros_like(centres)
+        for rows in row_ranges(size, 8 * _BLOCK):
+            cells = _nearest(codes[rows], centres)
+            members = sparse.csr_array((np.ones(len(cells), np.float32), (cells, np.arange(len(cells)))))
+            sums[: members.shape[0]] += members @ vectors[sample[rows]]
+        centres = np.where(sums.any(axis=1, keepdims=True), unit_rows(sums), centres)
+    centres = centres[_similar_adjacent(centres)]
+    blocks = row_ranges(len(vectors), 4 * _BLOCK)
+    return np.concatenate([_nearest(quantise(vectors[rows])[0], centres) for rows in blocks]).astype(np.int32)
+
+
+def _nearest(codes: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    centre_codes, scales = quantise(centres)
+    panels, shifts = pack(centre_codes), shifts_of(codes)
+    scores = np.empty((256, len(panels) * PANEL), np.float32)
+    nearest = np.empty(len(codes), np.int64)
+    for rows in row_ranges(len(codes), len(scores)):
+        products(codes, shifts, np.arange(rows.start, rows.stop), panels, scores)
+        nearest[rows] = (scores[: rows.stop - rows.start, : len(scales)] * scales).argmax(axis=1)
+    return nearest
+
+
+def _similar_adjacent(points: np.ndarray) -> np.ndarray:
+    """Order points by halving them again and again along their main direction."""
+    if len(points) <= 2:
+        return np.arange(len(points))
+    centred = points - points.mean(axis=0)
+    along = centred @ centred[0]
+    for _ in range(4):
+        along = centred @ (along @ centred) / (np.abs(along).max() + np.float32(1e-20))
+    halves = np.array_split(np.argsort(along, kind="stable"), 2)
+    return np.concatenate([half[_similar_adjacent(points[half])] for half in halves])
+
+
+def build_cells(vectors: np.ndarray, rows: np.ndarray, cell_of_row: np.ndarray) -> Cells:
+    """Pack the given `rows` of `vectors` by cell. Cells that hold none of them are left out."""
+    rows = rows[np.argsort(cell_of_row[rows], kind="stable")]
+    groups = np.split(rows, np.flatnonzero(np.diff(cell_of_row[rows])) + 1)
+    starts = np.cumsum([0] + [-(-len(group) // PANEL) for group in groups])
+    dim = vectors.shape[1]
+    cells = Cells(
+        panels=np.empty((starts[-1], -(-dim // 4), PANEL, 4), np.uint8),
+        scales=np.zeros(starts[-1] * PANEL, np.float32),
+        rows=np.full(starts[-1] * PANEL, -1, np.int32),
+        starts=starts,
+        means=np.empty((len(groups), dim), np.float32),
+        spreads=np.empty(len(groups), np.float32),
+    )
+    for cell, group in enumerate(groups):
+        members = vectors[group]
+        slots = slice(starts[cell] * PANEL, starts[cell] * PANEL + len(group))
+        codes, cells.scales[slots] = quantise(members)
+        cells.panels[starts[cell] : starts[cell + 1]] = pack(codes)
+        cells.rows[slots] = group
+        cells.means[cell] = mean = members.mean(axis=0)
+        cells.spreads[cell] = np.sqrt(max(1 - mean @ mean, 1e-4))
+    return cells

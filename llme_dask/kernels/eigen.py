@@ -1,0 +1,87 @@
+"""The steps of randomized subspace iteration with a Chebyshev filter."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from llme_dask.kernels.operator import Operator
+from llme_dask.kernels.sparse_product import blend_rows
+
+_LANCZOS_STEPS = 12
+_MAX_DEGREE = 100
+
+
+class Ritz(NamedTuple):
+    values: np.ndarray  # ascending
+    rotation: np.ndarray  # block @ rotation has orthonormal columns: the approximate eigenvectors
+    residuals: np.ndarray
+
+
+class Filter(NamedTuple):
+    """A Chebyshev polynomial that stays within ±1 from `cut` to `top`, and grows fast below `cut`."""
+
+    cut: float
+    top: float
+    degree: int
+
+
+def largest_eigenvalue(operator: Operator, seed: int) -> float:
+    """An upper estimate by Lanczos steps. Too low a figure would make the filter diverge."""
+    weights = operator.importance.astype(np.float64)
+    vector = np.random.default_rng(seed).standard_normal(len(weights)) / np.sqrt(weights)
+    vector /= np.sqrt(weights @ vector**2)
+    before, diagonal, beside = np.zeros_like(vector), [], [0.0]
+    for _ in range(min(_LANCZOS_STEPS, len(weights))):
+        image = np.zeros((len(weights), 1), np.float32)
+        operator.apply(vector[:, None].astype(np.float32), image)
+        diagonal.append(weights @ (image[:, 0] * vector))
+        rest = image[:, 0] - diagonal[-1] * vector - beside[-1] * before
+        beside.append(np.sqrt(weights @ rest**2))
+        if beside[-1] < 1e-6:
+            break
+        before, vector = vector, rest / beside[-1]
+    values, axes = linalg.eigh_tridiagonal(diagonal, beside[1:-1])
+    return float(1.05 * (values[-1] + abs(beside[-1] * axes[-1, -1])))
+
+
+def choose_filter(ritz: Ritz, top: float, gain: float) -> Filter:
+    """The lowest degree that grows the lowest eigenvector `gain` times against everything past the block."""
+    top = max(top, 1.05 * float(ritz.values[-1]))
+    cut = min(max(float(ritz.values[-1]), 1e-6 * top), 0.9 * top)
+    return Filter(cut, top, min(_MAX_DEGREE, math.ceil(math.acosh(gain) / math.acosh((top + cut) / (top - cut)))))
+
+
+def filter_panel(
+    operator: Operator, panel: np.ndarray, image: np.ndarray, chosen: Filter
+) -> tuple[np.ndarray, np.ndarray]:
+    """Filter `panel`, given its `image` under the operator. Both are overwritten; returns the new pair."""
+    centre, radius = (chosen.top + chosen.cut) / 2, (chosen.top - chosen.cut) / 2
+    ones = np.ones(len(panel), np.float32)
+    blend_rows(image, ones * np.float32(1 / radius), panel, ones * np.float32(-centre / radius))
+    before, current = panel, image
+    for _ in range(chosen.degree - 1):
+        operator.apply(current, before, scale=2 / radius, shift=centre, keep=-1)
+        before, current = current, before
+    operator.deflate(current)
+    operator.apply(current, before)
+    return current, before
+
+
+def block_grams(block: np.ndarray, image: np.ndarray, importance: np.ndarray, *, precise: bool) -> np.ndarray:
+    """(3, width, width): block with block, block with image, image with image, over these rows."""
+    roots = np.sqrt(importance, dtype=np.float64 if precise else np.float32)[:, None]
+    block, image = block * roots, image * roots
+    return np.stack([block.T @ block, block.T @ image, image.T @ image], dtype=np.float64)
+
+
+def rayleigh_ritz(grams: np.ndarray) -> Ritz:
+    """The best eigenpairs inside the block, and each one's residual, from the summed `block_grams`."""
+    lengths = np.sqrt(np.diag(grams[0]))
+    spread, axes = linalg.eigh(grams[0] / np.outer(lengths, lengths))
+    basis = axes / np.sqrt(np.maximum(spread, 1e-14)) / lengths[:, None]
+    values, axes = linalg.eigh(basis.T @ (grams[1] + grams[1].T) @ basis / 2)
+    rotation = basis @ axes
+    squares = np.einsum("bc,bc->c", rotation, grams[2] @ rotation) - values**2
+    return Ritz(values, rotation, np.sqrt(np.maximum(squares, 0)))

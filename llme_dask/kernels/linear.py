@@ -1,0 +1,71 @@
+"""Linear maps from the sources to one space, fitted from Gram matrices.
+
+Rows are extended by a final 1, so that one matrix both centres and maps them.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import linalg
+
+_RANK_FLOOR = 1e-6
+
+
+def spans_of(sizes: Sequence[int]) -> list[slice]:
+    """Where each block lies when blocks of these sizes stand side by side."""
+    ends = np.cumsum(sizes).tolist()
+    return [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
+
+
+def extended(vectors: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Rows with a final 1, each times its factor."""
+    rows = np.empty((len(vectors), vectors.shape[1] + 1), np.float32)
+    rows[:, -1] = factors
+    np.multiply(vectors, rows[:, -1:].copy(), out=rows[:, :-1])
+    return rows
+
+
+def mapped(vectors: np.ndarray, linear_map: np.ndarray) -> np.ndarray:
+    """Apply a (dim + 1, width) map to rows that were not extended."""
+    rows = vectors @ linear_map[:-1]
+    rows += linear_map[-1]
+    return rows
+
+
+def joint_gram(blocks: Sequence[np.ndarray], present: np.ndarray) -> np.ndarray:
+    """The Gram matrix of sources side by side. `blocks[i]` holds only the rows where `present[:, i]`."""
+    spans = spans_of([block.shape[1] for block in blocks])
+    gram = np.zeros((spans[-1].stop, spans[-1].stop))
+    for left, block in enumerate(blocks):
+        gram[spans[left], spans[left]] = block.T @ block
+        for right in range(left):
+            both = present[:, left] & present[:, right]
+            cross = block[both[present[:, left]]].T @ blocks[right][both[present[:, right]]]
+            gram[spans[left], spans[right]], gram[spans[right], spans[left]] = cross, cross.T
+    return gram
+
+
+def whitener(gram: np.ndarray, ridge: float) -> np.ndarray:
+    """From the Gram matrix of extended rows, the (dim + 1, dim) map that centres and whitens them.
+
+    `ridge` is relative to the mean eigenvalue.
+    """
+    dim = len(gram) - 1
+    centring = np.vstack([np.eye(dim), -gram[-1, :-1] / gram[-1, -1]])
+    values, axes = linalg.eigh(centring.T @ gram @ centring)
+    # The floor is for a source whose vectors are all the same.
+    return centring @ axes / np.sqrt(np.maximum(values, 0) + ridge * max(values.mean(), 1e-3 * gram[-1, -1] / dim))
+
+
+def leading_axes(gram: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` largest eigenvalues that are not rounding noise, and their eigenvectors with signs fixed."""
+    values, axes = linalg.eigh(gram, subset_by_index=(max(0, len(gram) - count), len(gram) - 1))
+    kept = np.flatnonzero(values > _RANK_FLOOR * max(values[-1], 1.0))[::-1]
+    axes = axes[:, kept]
+    return values[kept], axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(kept))])
+
+
+def ridge_map(gram: np.ndarray, cross: np.ndarray, ridge: float) -> np.ndarray:
+    """Solve `(XᵀX + ridge) T = XᵀY`, with `ridge` relative to the mean eigenvalue."""
+    shift = ridge * (np.trace(gram) / len(gram) or 1.0)
+    return linalg.solve(gram + shift * np.eye(len(gram)), cross, assume_a="pos").astype(np.float32)

@@ -1,0 +1,141 @@
+"""Nearest neighbours by blocked matrix products: over all words, or over the cells that may hold one."""
+
+import numpy as np
+
+from llme_dask.kernels.best import cosines_to, empty_heaps, offer, rows_of
+from llme_dask.kernels.byte_products import PANEL, QUERIES_AT_ONCE, pack, products, shifts_of
+from llme_dask.kernels.cells import Cells
+from llme_dask.kernels.compiled import kernel
+from llme_dask.kernels.rows import quantise, row_ranges
+
+QUERY_BLOCK = 2048
+_MAX_PANELS = 16  # per product, so that its scores stay in cache
+# Near cells go first: they raise a word's floor, which rules most far cells out.
+_ROUNDS = (0.5, 0.75, 1.0)
+
+
+def exact_neighbours(
+    queries: np.ndarray, own: np.ndarray, vectors: np.ndarray, k: int, among: np.ndarray | None = None
+) -> np.ndarray:
+    """Find the `k` rows of `vectors` with the highest product with each query, nearest first.
+
+    Parameters
+    ----------
+    queries : (n_queries, dim) float32
+    own : (n_queries,) int32
+        Each query's own row, which is never returned; -1 if it has none.
+    among : (n_candidates,)
+        The rows to choose from; all by default. There must be `k` besides a query's own.
+    """
+    heaps, floors = empty_heaps(len(queries), k)
+    candidates = np.arange(len(vectors), dtype=np.int32) if among is None else among.astype(np.int32)
+    for columns in row_ranges(len(candidates) if k else 0, 1024):
+        block = vectors[columns if among is None else candidates[columns]]
+        ones = np.ones(len(block), np.float32)
+        for rows in row_ranges(len(queries), 1024):
+            chosen = np.arange(rows.start, rows.stop)
+            offer(heaps, floors, chosen, own, queries[rows] @ block.T, ones, candidates[columns])
+    return rows_of(heaps)
+
+
+def cell_neighbours(
+    queries: np.ndarray, own: np.ndarray, vectors: np.ndarray, k: int, cells: Cells, reach: float
+) -> np.ndarray:
+    """As `exact_neighbours`, but only in cells whose mean is within `reach` spreads of a query's k-th best score.
+
+    A query's answer does not depend on the other queries.
+    """
+    # Bytes may swap near-ties, so a few more are kept and then ranked on the real vectors.
+    kept = min(k + 2 + k // 16, np.count_nonzero(cells.rows >= 0) - int((own >= 0).any()))
+    mean_codes, mean_scales = quantise(cells.means)
+    mean_panels = pack(mean_codes)
+    found = np.empty((len(queries), k), np.int32)
+    for rows in row_ranges(len(queries), QUERY_BLOCK):
+        codes, scales = quantise(queries[rows])
+        shifts = shifts_of(codes)
+        heaps, floors = empty_heaps(len(codes), kept)
+        promise, nearest = _score_means(codes, shifts, mean_panels, mean_scales)
+        for margins in (np.full_like(scales, np.nan), *(np.float32(share * reach) / scales for share in _ROUNDS)):
+            _scan(codes, shifts, own[rows], promise, nearest, margins, *cells[:4], cells.spreads, heaps, floors)
+        candidates = rows_of(heaps)
+        ranking = np.argsort(-cosines_to(queries[rows], vectors, candidates), axis=1, kind="stable")
+        found[rows] = np.take_along_axis(candidates, ranking[:, :k], axis=1)
+    return found
+
+
+@kernel
+def _score_means(
+    codes: np.ndarray, shifts: np.ndarray, panels: np.ndarray, scales: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's mean score for each query, (n_cells, n_queries), and each query's best cell."""
+    promise = np.empty((len(scales), len(codes)), np.float32)
+    best, nearest = np.full(len(codes), -np.inf, np.float32), np.zeros(len(codes), np.int32)
+    for first in range(0, len(panels), _MAX_PANELS):
+        group = panels[first : first + _MAX_PANELS]
+        scores = np.empty((QUERIES_AT_ONCE, len(group) * PANEL), np.float32)
+        for start in range(0, len(codes), QUERIES_AT_ONCE):
+            stop = min(start + QUERIES_AT_ONCE, len(codes))
+            products(codes, shifts, np.arange(start, stop), group, scores)
+            for column in range(min(len(group) * PANEL, len(scales) - first * PANEL)):
+                cell = first * PANEL + column
+                line = promise[cell, start:stop]
+                for slot in range(len(line)):
+                    line[slot] = scores[slot, column] * scales[cell]
+    for cell in range(len(scales)):
+        line = promise[cell]
+        for query in range(len(codes)):
+            nearest[query] = cell if line[query] > best[query] else nearest[query]
+            best[query] = max(best[query], line[query])
+    return promise, nearest
+
+
+@kernel
+def _scan(
+    codes: np.ndarray,
+    shifts: np.ndarray,
+    own: np.ndarray,
+    promise: np.ndarray,
+    nearest: np.ndarray,
+    margins: np.ndarray,
+    panels: np.ndarray,
+    scales: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    spreads: np.ndarray,
+    heaps: np.ndarray,
+    floors: np.ndarray,
+) -> None:
+    """One round over the cells. Margins of NaN admit only the `nearest` cell; a promise of -inf marks a visit."""
+    chosen = np.empty(len(codes) + 8, np.int64)
+    wanted = np.zeros(len(codes) + 7 >> 3 << 3, np.uint8)
+    eights = wanted.view(np.uint64)
+    scratch = np.empty(QUERIES_AT_ONCE * _MAX_PANELS * PANEL, np.float32)
+    for cell in range(len(spreads)):
+        line, spread, count = promise[cell], spreads[cell], 0
+        for query in range(len(codes)):
+            within = line[query] + margins[query] * spread > floors[query]
+            wanted[query] = within | (nearest[query] == cell) & (line[query] > -np.inf)
+        for eight in range(len(eights)):
+            if eights[eight]:
+                for query in range(8 * eight, 8 * eight + 8):
+                    chosen[count] = query
+                    count += wanted[query]
+        for slot in range(count):
+            line[chosen[slot]] = -np.inf
+        for first in range(starts[cell], starts[cell + 1], _MAX_PANELS):
+            last = min(first + _MAX_PANELS, starts[cell + 1])
+            slots = slice(first * PANEL, last * PANEL)
+            scores = scratch[: QUERIES_AT_ONCE * (last - first) * PANEL].reshape(QUERIES_AT_ONCE, -1)
+            for start in range(0, count, QUERIES_AT_ONCE):
+                some = chosen[start : min(start + QUERIES_AT_ONCE, count)]
+                products(codes, shifts, some, panels[first:last], scores)
+                offer(heaps, floors, some, own, scores, scales[slots], rows[slots])
+
+
+def nearest_rows(vectors: np.ndarray, rows: np.ndarray, cells: Cells, k: int, reach: float | None) -> np.ndarray:
+    """The neighbours of `rows` among the words in `cells`, at a reach from `recall.tune_reach` (None: exactly)."""
+    rows = rows.astype(np.int32)
+    if reach is not None:
+        return cell_neighbours(vectors[rows], rows, vectors, k, cells, reach)
+    among = np.sort(cells.rows[cells.rows >= 0])
+    return exact_neighbours(vectors[rows], rows, vectors, k, None if len(among) == len(vectors) else among)

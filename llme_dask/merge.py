@@ -1,0 +1,71 @@
+"""The order of the stages, from sources to a merge's vectors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from llme_dask import planning
+from llme_dask.kernels.influence import Influence
+from llme_dask.running import Run
+from llme_dask.settings import SearchSettings
+from llme_dask.stages.baselines import baseline
+from llme_dask.stages.gcca import fit_gcca, warn_if_short
+from llme_dask.stages.index import index_source
+from llme_dask.stages.load import Loaded, load_source
+from llme_dask.stages.neighbours import Neighbours, find_neighbours
+from llme_dask.stages.place import place
+from llme_dask.stages.prepare import Prepared, prepare_source
+from llme_dask.stages.solve import BALANCE, Problem, block_width, solve
+from llme_dask.stages.union import Union, lay_out, require_linked, unite
+from llme_dask.stages.vectors import Vectors
+from llme_dask.stages.weights import assemble, solve_weights
+
+
+class Merged(NamedTuple):
+    sources: list[Loaded]
+    union: Union
+    vectors: Vectors
+
+
+def merge(run: Run, fingerprints: Sequence[str]) -> Merged:
+    settings, weights = run.job.settings, tuple(source.weight for source in run.job.sources)
+    loaded = load_all(run, fingerprints)
+    union = run.do("union", unite, loaded, shared_only=settings.method == "1ton")
+    require_linked(union, loaded)
+    planning.check_dim(settings, [source.dim for source in loaded], union.count)
+    if settings.method in ("anchored", "lle"):
+        return Merged(loaded, union, _locally_linear(run, loaded, union, Influence(weights)))
+    centre = settings.centre and settings.method == "gcca"
+    prepared = run.side_by_side(lambda source: prepare(run, source, centre), loaded)
+    return Merged(loaded, union, run.do(settings.method, baseline, union, prepared, weights, settings))
+
+
+def load_all(run: Run, fingerprints: Sequence[str]) -> list[Loaded]:
+    pairs = zip(run.job.sources, fingerprints, strict=True)
+    return run.side_by_side(lambda pair: run.do(f"load {pair[0].name}", load_source, *pair), pairs)
+
+
+def prepare(run: Run, source: Loaded, centre: bool) -> Prepared:
+    return run.do(f"prepare {source.name}", prepare_source, source, centre)
+
+
+def search_source(run: Run, source: Loaded, settings: SearchSettings) -> Neighbours:
+    index = run.do(f"index {source.name}", index_source, prepare(run, source, settings.centre), settings)
+    return run.do(f"neighbours {source.name}", find_neighbours, index, settings)
+
+
+def _locally_linear(run: Run, loaded: list[Loaded], union: Union, influence: Influence) -> Vectors:
+    settings = run.job.settings
+    anchored = settings.method == "anchored"
+    neighbours = run.side_by_side(lambda source: search_source(run, source, settings), loaded)
+    indexes = [source.index for source in neighbours]
+    prepared = [index.prepared for index in indexes]
+    layout = run.do("layout", lay_out, union, indexes)
+    raw = run.do("weights", solve_weights, layout, neighbours, settings)
+    matrix = run.do("assemble", assemble, raw, sum_to_one=anchored)
+    gcca = run.do("gcca", fit_gcca, union, prepared, influence, block_width(settings, union.count))
+    problem = Problem(layout, matrix, prepared, gcca, influence, BALANCE if anchored else 0.0)
+    solved = run.do("solve", solve, problem, settings, 80)
+    if not anchored:
+        return solved
+    warn_if_short(gcca.rank, settings.dim)
+    return run.do("place", place, solved, layout, indexes, settings)

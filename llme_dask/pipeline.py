@@ -1,0 +1,65 @@
+"""A whole job: check it, merge, write a version, and make that the latest."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any
+
+from llme_dask import formats, planning
+from llme_dask.job import Job, Location, make_job
+from llme_dask.merge import merge
+from llme_dask.progress import Progress
+from llme_dask.result import Result
+from llme_dask.running import Run, Step, call_directly, open_run
+from llme_dask.source import Source, SourceLike
+from llme_dask.stages.publish import publish
+from llme_dask.stages.runner import WORK_VERSION
+from llme_dask.store import Folder, key_of
+from llme_dask.store.output import whole_manifest
+
+__all__ = ["build", "open_run", "run", "run_job"]
+
+
+def run(sources: Iterable[SourceLike] = (), out: Location | None = None, **options: Any) -> Result:
+    """Merge `sources` into the folder `out`, and open the result.
+
+    A source is a path, a URL, or a dict of source options. `options` are those of `llme run`, with underscores.
+    """
+    return Result(run_job(make_job(sources, out, **options)))
+
+
+def run_job(job: Job, progress: Progress | None = None, step: Step = call_directly) -> Folder:
+    """Build the job's version and make it the latest."""
+    for source in job.sources:
+        formats.check_readable(source)
+    with open_run(job, progress, step) as current:
+        version = build(current)
+        current.runner.output.point_to(version)
+    return version
+
+
+def build(current: Run) -> Folder:
+    """Write the version for `current.job`, leaving the latest as it is. Use `Run.for_job` to build several."""
+    job = current.job
+    fingerprints = current.side_by_side(formats.fingerprint, job.sources)
+    names = [source.name for source in job.sources]
+    settings = job.settings.model_dump()
+    fingerprint = key_of(WORK_VERSION, fingerprints, names, [source.weight for source in job.sources], settings)
+    latest = current.runner.output.latest()
+    if latest and (manifest := whole_manifest(latest)) and manifest["fingerprint"] == fingerprint:
+        current.runner.progress.note("Nothing has changed since the latest version.")
+        return latest
+    planning.check_dim(job.settings, current.side_by_side(_peek_dim, job.sources))
+    merged = merge(current, fingerprints)
+    sources = [
+        source.model_dump(exclude_defaults=True)
+        | {"weight": source.weight, "fingerprint": own, "words": loaded.count, "dim": loaded.dim}
+        for source, own, loaded in zip(job.sources, fingerprints, merged.sources, strict=True)
+    ]
+    about = {"fingerprint": fingerprint, "settings": settings, "sources": sources}
+    about["ordered_columns"] = job.settings.method not in ("conc", "avg")
+    return current.do("publish", publish, merged.union, merged.vectors, names, about)
+
+
+def _peek_dim(source: Source) -> int:
+    with closing(formats.read_batches(source, lambda warning: None)) as batches:  # type: ignore[type-var]
+        return next(batches).vectors.shape[1]

@@ -1,0 +1,64 @@
+"""Shows how far each stage has come."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import rich.progress
+from rich.console import Console
+
+from llme_dask.errors import log
+
+
+class Progress:
+    """Plain lines in the `llme` log. Methods may be called from several threads."""
+
+    def note(self, text: str) -> None:
+        log.info(text)
+
+    def update(self, title: str, done: int, total: int, detail: str = "") -> None:
+        """`done` of `total` tasks are finished in the stage's present step, which `detail` names."""
+        if done == 0 and detail:
+            log.info(f"{title}: {detail}")
+
+    def finish(self, title: str, record: dict[str, Any]) -> None:
+        log.info(f"{title}: {outcome(record)}")
+
+
+def outcome(record: dict[str, Any]) -> str:
+    shapes = {"words": "{:,} words", "recall": "recall {:.3f}", "residual": "residual {:.3g}"}
+    facts = [shape.format(record[name]) for name, shape in shapes.items() if record.get(name) is not None]
+    return ", ".join(["reused" if record["reused"] else f"{record['seconds']:.1f} s", *facts])
+
+
+class _Bars(Progress):
+    def __init__(self, bars: rich.progress.Progress) -> None:
+        self._bars = bars
+        self._ids: dict[str, rich.progress.TaskID] = {}
+
+    def update(self, title: str, done: int, total: int, detail: str = "") -> None:
+        if title not in self._ids:
+            self._ids[title] = self._bars.add_task(title, detail="")
+        self._bars.update(self._ids[title], completed=done, total=total, detail=f"{done}/{total} {detail}")
+
+    def finish(self, title: str, record: dict[str, Any]) -> None:
+        if title in self._ids:
+            self._bars.remove_task(self._ids.pop(title))
+        self._bars.console.print(f"✓ {title}: {outcome(record)}", markup=False, highlight=False, emoji=False)
+
+
+@contextmanager
+def terminal_progress() -> Iterator[Progress]:
+    """Bars on a terminal, plain lines elsewhere."""
+    if not sys.stderr.isatty():
+        yield Progress()
+        return
+    columns = (
+        rich.progress.SpinnerColumn(finished_text=" "),
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TextColumn("{task.fields[detail]}", markup=False),
+    )
+    with rich.progress.Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bars:
+        yield _Bars(bars)

@@ -1,0 +1,59 @@
+"""A run in progress: the locked output folder, the cluster, and the way that steps are called."""
+
+import contextvars
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from llme_dask.job import Job
+from llme_dask.progress import Progress
+from llme_dask.stages.runner import Cluster, Runner
+from llme_dask.store import Folder, Output
+
+Item, Value = TypeVar("Item"), TypeVar("Value")
+# Calls a stage, given its title. Flows pass one that makes each call a Prefect task.
+Step = Callable[[str, Callable[[], Any]], Any]
+
+
+def call_directly(title: str, stage: Callable[[], Value]) -> Value:
+    return stage()
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    runner: Runner
+    step: Step = call_directly
+
+    def do(self, title: str, stage: Callable[..., Value], *arguments: Any, **options: Any) -> Value:
+        return self.step(title, lambda: stage(self.runner, *arguments, **options))
+
+    def side_by_side(self, work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+        """Drive one chain of stages per source at once, since some stages are a single task."""
+        items = list(items)
+        with ThreadPoolExecutor(len(items)) as pool:
+            try:
+                chains = [pool.submit(contextvars.copy_context().run, work, item) for item in items]
+                for chain in wait(chains, return_when=FIRST_EXCEPTION).done:
+                    chain.result()
+                return [chain.result() for chain in chains]
+            except BaseException:
+                self.runner.cluster.stopping.set()
+                pool.shutdown()
+                self.runner.cluster.stopping.clear()
+                raise
+
+    def for_job(self, job: Job) -> "Run":
+        """The same folder and cluster, for other sources or settings."""
+        return replace(self, job=job, runner=replace(self.runner, records=[], at_once={}))
+
+
+@contextmanager
+def open_run(job: Job, progress: Progress | None = None, step: Step = call_directly) -> Iterator[Run]:
+    """Claim and lock the output folder. The cluster starts when the first task needs it."""
+    output, progress = Output(Folder(job.out)), progress or Progress()
+    output.claim()
+    with output.locked(), ExitStack() as stack:
+        yield Run(job, Runner(output, Cluster(job.resources, progress, stack), progress), step)

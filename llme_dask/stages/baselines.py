@@ -1,0 +1,146 @@
+"""The baselines. Each maps a word's source vectors linearly, so none needs neighbours."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from llme_dask.kernels.influence import Influence
+from llme_dask.kernels.linear import joint_gram, leading_axes, mapped, ridge_map, spans_of
+from llme_dask.kernels.rows import unit_rows
+from llme_dask.settings import Settings
+from llme_dask.stages.blocks import gram_ranges, source_blocks, summed
+from llme_dask.stages.gcca import Gcca, fit_gcca, warn_if_short
+from llme_dask.stages.prepare import Prepared
+from llme_dask.stages.runner import Runner, part_rows
+from llme_dask.stages.tasks import Facts
+from llme_dask.stages.union import Union
+from llme_dask.stages.vectors import Vectors
+from llme_dask.store import Folder, Part, RowParts
+
+_PREDICTION_RIDGE = 0.01
+Rows = Callable[..., Iterator[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Concatenation:
+    """Weighted sources side by side. A missing vector is zeros, or with `predictors` the mean of its predictions."""
+
+    union: Union
+    sources: Sequence[Prepared]
+    weights: tuple[float, ...]
+    predictors: Folder | None = None
+
+    @property
+    def spans(self) -> list[slice]:
+        return spans_of([source.loaded.dim for source in self.sources])
+
+    def blocks(self, span: slice) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+        """As `source_blocks`."""
+        for present, blocks in source_blocks(self.union, self.sources, span):
+            if self.predictors:
+                present, blocks = self._completed(self.predictors, present, blocks)
+            yield present, [block * np.float32(weight) for block, weight in zip(blocks, self.weights, strict=True)]
+
+    def _completed(
+        self, predictors: Folder, present: np.ndarray, blocks: list[np.ndarray]
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        whole = np.zeros((len(present), self.spans[-1].stop), np.float32)
+        for number, has in enumerate(present.T):
+            whole[has] += blocks[number] @ predictors.array(f"from-{number}")
+        whole /= present.sum(axis=1, dtype=np.float32)[:, None]
+        for span, has, block in zip(self.spans, present.T, blocks, strict=True):
+            whole[has, span] = block
+        return np.ones_like(present), [whole[:, span] for span in self.spans]
+
+
+def baseline(
+    runner: Runner, union: Union, sources: Sequence[Prepared], weights: tuple[float, ...], settings: Settings
+) -> Vectors:
+    method, dims = settings.method, [source.loaded.dim for source in sources]
+    if method == "gcca":
+        gcca = fit_gcca(runner, union, sources, Influence(weights), settings.dim)
+        warn_if_short(gcca.rank, settings.dim)
+        return _project(runner, union, settings.dim, [gcca.key], _gcca_rows, union, sources, Influence(weights), gcca)
+    depends_on: list[object] = [union.key, [source.key for source in sources], weights, method]
+    if method in ("conc", "avg"):
+        spans = spans_of(dims) if method == "conc" else [slice(0, dim) for dim in dims]
+        joined = Concatenation(union, sources, weights)
+        return _project(runner, union, max(span.stop for span in spans), depends_on, _joined_rows, joined, spans)
+    # 1toN's weights multiply squared errors, and its penalty on both factors splits each singular value evenly.
+    factors, power = (weights, settings.svd_power) if method == "svd" else (tuple(w**0.5 for w in weights), 0.5)
+    with runner.stage("svd", *depends_on, settings.dim, power) as stage:
+        joined = Concatenation(union, sources, factors, stage.files if method == "1ton+" else None)
+        if not stage.done:
+            if joined.predictors:
+                stage.map(_fit_predictors, {f"from-{number}": number for number in range(len(dims))}, joined)
+            stage.map(_sum_joint_gram, gram_ranges(union.count), joined)
+            stage.facts = stage.one(_fit_svd, list(gram_ranges(union.count)), settings.dim, power)
+    warn_if_short(stage.facts["rank"], settings.dim)
+    return _project(runner, union, settings.dim, [stage.key], _svd_rows, joined, stage.files)
+
+
+def _project(runner: Runner, union: Union, dim: int, depends_on: list[object], *call: object) -> Vectors:
+    with runner.stage("project", *depends_on) as stage:
+        parts = RowParts(stage.files, union.count, part_rows(union.count))
+        if not stage.done:
+            stage.map(_project_rows, parts.ranges, dim, *call)
+    return Vectors(stage.key, parts, dim)
+
+
+def _project_rows(part: Part, span: slice, dim: int, rows: Rows, *arguments: object) -> None:
+    blocks = map(unit_rows, rows(span, dim, *arguments))
+    part.save_blocks(part.name, (span.stop - span.start, dim), np.float32, blocks)
+
+
+def _joined_rows(span: slice, dim: int, joined: Concatenation, spans: list[slice]) -> Iterator[np.ndarray]:
+    for present, blocks in joined.blocks(span):
+        rows = np.zeros((len(present), dim), np.float32)
+        for has, block, columns in zip(present.T, blocks, spans, strict=True):
+            rows[has, columns] += block
+        yield rows
+
+
+def _svd_rows(span: slice, dim: int, joined: Concatenation, fitted: Folder) -> Iterator[np.ndarray]:
+    axes = fitted.array("axes")
+    for present, blocks in joined.blocks(span):
+        rows = np.zeros((len(present), dim), np.float32)
+        for has, block, columns in zip(present.T, blocks, joined.spans, strict=True):
+            rows[has, : axes.shape[1]] += block @ axes[columns]
+        yield rows
+
+
+def _gcca_rows(
+    span: slice, dim: int, union: Union, sources: Sequence[Prepared], influence: Influence, gcca: Gcca
+) -> Iterator[np.ndarray]:
+    maps = [(linear_map * gcca.values()).astype(np.float32) for linear_map in gcca.maps(len(sources))]
+    for present, blocks in source_blocks(union, sources, span):
+        rows = np.zeros((len(present), dim), np.float32)
+        for has, shares, block, linear_map in zip(present.T, influence.shares(present).T, blocks, maps, strict=True):
+            rows[has, : gcca.rank] += shares[has, None] * mapped(block, linear_map)
+        yield rows
+
+
+def _fit_predictors(part: Part, number: int, joined: Concatenation) -> None:
+    """Ridge maps from one source to each of the others, fitted on the words that each pair shares."""
+    dim, spans = joined.sources[number].loaded.dim, joined.spans
+    grams, cross = np.zeros((len(spans), dim, dim)), np.zeros((dim, spans[-1].stop))
+    for present, blocks in source_blocks(joined.union, joined.sources, slice(0, joined.union.count)):
+        for other in set(range(len(spans))) - {number}:
+            both = present[:, number] & present[:, other]
+            own = blocks[number][both[present[:, number]]]
+            grams[other] += own.T @ own
+            cross[:, spans[other]] += own.T @ blocks[other][both[present[:, other]]]
+    maps = [ridge_map(gram, cross[:, span], _PREDICTION_RIDGE) for gram, span in zip(grams, spans, strict=True)]
+    part.save(part.name, np.hstack(maps))
+
+
+def _sum_joint_gram(part: Part, span: slice, joined: Concatenation) -> None:
+    grams = (joint_gram(blocks, present) for present, blocks in joined.blocks(span))
+    part.save(part.name, sum(grams, next(grams)))
+
+
+def _fit_svd(part: Part, grams: list[str], dim: int, power: float) -> Facts:
+    squares, axes = leading_axes(summed(part.work.files, grams), dim)
+    part.save("axes", (axes * squares ** ((power - 1) / 2)).astype(np.float32))
+    return {"rank": len(squares)}

@@ -1,0 +1,63 @@
+"""Publish: a version's Parquet parts and, last of all, its manifest."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from llme_dask.kernels.rows import quantise
+from llme_dask.stages.load import PARQUET_OPTIONS, vector_column
+from llme_dask.stages.runner import Runner
+from llme_dask.stages.tasks import Facts
+from llme_dask.stages.union import Union
+from llme_dask.stages.vectors import Vectors
+from llme_dask.store import FORMAT_VERSION, Folder, Part, RowParts
+from llme_dask.store.output import MANIFEST
+
+_PART_ROWS = 65536
+_ROW_GROUP = 512  # a lookup reads one group
+
+
+def publish(runner: Runner, union: Union, vectors: Vectors, names: Sequence[str], about: Facts) -> Folder:
+    """Write a whole version, without making it the latest. `about` goes into the manifest."""
+    with runner.stage("publish", vectors.key, about["fingerprint"]) as stage:
+        ranges = RowParts(stage.files, union.count, _PART_ROWS).ranges
+        if not stage.done:
+            stage.map(_publish, ranges, union, vectors, list(names))
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "llme_version": version("llme-dask"),
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "words": union.count,
+        "dim": vectors.dim,
+        **about,
+        "overlap": union.overlap,
+        "stages": runner.records,
+        "parts": list(ranges),
+        "row_group": _ROW_GROUP,
+        "files": stage.written,
+    }
+    stage.files.write_json(MANIFEST, manifest, durable=True)
+    return stage.files
+
+
+def _publish(part: Part, span: slice, union: Union, vectors: Vectors, names: list[str]) -> None:
+    rows = vectors.take(np.arange(span.start, span.stop))
+    write_part(part, union.words()[span], rows, union.lookup()[span] >= 0, names)
+
+
+def write_part(part: Part, words: pa.ChunkedArray, rows: np.ndarray, present: np.ndarray, names: list[str]) -> None:
+    """One Parquet part, and the byte sketch of its rows that `most_similar` scans."""
+    starts = np.concatenate([[0], np.cumsum(present.sum(axis=1))]).astype(np.int32)
+    sources = pa.ListArray.from_arrays(starts, pa.array(names).take(np.nonzero(present)[1]))
+    table = pa.table({"word": words.cast(pa.string()), "vector": vector_column(rows), "sources": sources})
+    with part.writing(f"{part.name}.parquet", durable=True) as path:
+        pq.write_table(table, path, _ROW_GROUP, **PARQUET_OPTIONS | {"use_dictionary": ["sources.list.element"]})
+    sketch = np.empty(len(rows), [("scale", "<f4"), ("codes", "i1", (rows.shape[1],))])
+    codes, sketch["scale"] = quantise(rows)
+    sketch["codes"] = codes[:, : rows.shape[1]]
+    with part.writing(f"{part.name}.sketch.npy", durable=True) as path, path.open("wb") as file:
+        np.save(file, sketch)

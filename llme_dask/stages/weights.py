@@ -1,0 +1,78 @@
+"""Weights and W': raw reconstruction weights by row partition, then their normalised form."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from llme_dask.kernels.weights import Weights, normalised, reconstruction_weights
+from llme_dask.settings import Settings
+from llme_dask.stages.neighbours import Neighbours
+from llme_dask.stages.runner import Runner, part_rows
+from llme_dask.stages.tasks import Facts
+from llme_dask.stages.union import Layout
+from llme_dask.store import Folder, Part, RowParts
+
+
+@dataclass(frozen=True)
+class RawWeights:
+    key: str
+    parts: RowParts
+
+    def read(self, name: str) -> Weights:
+        return Weights(*(self.parts.files.array(f"{name}.{field}") for field in Weights._fields))
+
+
+@dataclass(frozen=True)
+class WeightMatrix:
+    """W'. It shares its sparsity pattern's files with the raw weights."""
+
+    key: str
+    files: Folder
+    raw: RawWeights
+
+    def partitions(self) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+        """Each partition's first row and CSR arrays, mapped one at a time."""
+        pattern = self.raw.parts.files
+        for name, span in self.raw.parts.ranges.items():
+            yield span.start, pattern.array(f"{name}.starts"), pattern.array(f"{name}.columns"), self.files.array(name)
+
+
+def solve_weights(runner: Runner, layout: Layout, neighbours: Sequence[Neighbours], settings: Settings) -> RawWeights:
+    seed = settings.seed if settings.weight_solver == "adagrad" else None
+    size = part_rows(layout.count, sum(source.k for source in neighbours) // 2 + 1)
+    with runner.stage("weights", layout.key, [source.key for source in neighbours], seed) as stage:
+        parts = RowParts(stage.files, layout.count, size)
+        if not stage.done:
+            facts = stage.map(_solve_weights, parts.ranges, layout, neighbours, seed)
+            stage.facts = {"entries": sum(each["entries"] for each in facts)}
+    return RawWeights(stage.key, parts)
+
+
+def assemble(runner: Runner, raw: RawWeights, *, sum_to_one: bool) -> WeightMatrix:
+    with runner.stage("assemble", raw.key, sum_to_one) as stage:
+        if not stage.done:
+            stage.map(_assemble, raw.parts.ranges, raw, sum_to_one)
+    return WeightMatrix(stage.key, stage.files, raw)
+
+
+def _solve_weights(
+    part: Part, span: slice, layout: Layout, neighbours: Sequence[Neighbours], seed: int | None
+) -> Facts:
+    own = layout.lookup()[span]
+    listed = np.full((*own.shape, max(source.k for source in neighbours)), -1, np.int32)
+    columns = listed.copy()
+    for number, source in enumerate(neighbours):
+        words = np.flatnonzero(own[:, number] >= 0)
+        listed[words, number, : source.k] = rows = source.of(own[words, number])
+        columns[words, number, : source.k] = layout.rows_of(number)[rows]
+    seeds = None if seed is None else np.random.default_rng([seed, span.start]).integers(2**31, size=len(own))
+    vectors = [source.index.prepared.vectors() for source in neighbours]
+    solved = reconstruction_weights(vectors, own, listed, columns, seeds)
+    for field, array in solved._asdict().items():
+        part.save(f"{part.name}.{field}", array)
+    return {"entries": len(solved.columns)}
+
+
+def _assemble(part: Part, span: slice, raw: RawWeights, sum_to_one: bool) -> None:
+    part.save(part.name, normalised(raw.read(part.name), sum_to_one=sum_to_one))

@@ -1,0 +1,109 @@
+"""A stage's files: partitions with receipts, under a fingerprint of what they depend on."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from llme_dask.kernels.rows import row_ranges
+from llme_dask.store.folder import Folder
+
+Files = dict[str, dict[str, Any]]  # name -> size and checksum
+_DONE = "done.json"
+
+
+def key_of(*dependencies: Any) -> str:
+    """Fingerprint plain values."""
+    return hashlib.sha256(json.dumps(dependencies, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def _describe(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        return {"bytes": path.stat().st_size, "xxh3": hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()}  # type: ignore[arg-type]
+
+
+def are_sound(folder: Folder, files: Files) -> bool:
+    """Whether the files are as they were written. An object store keeps its own checksums, so sizes suffice there."""
+    sizes = folder.sizes()
+    return all(sizes.get(name) == file["bytes"] for name, file in files.items()) and (
+        not folder.is_local or all(_describe(folder.path(name)) == file for name, file in files.items())
+    )
+
+
+@dataclass(frozen=True)
+class Work:
+    """Where one stage keeps its `files`, and the `receipts` that vouch for them (usually the same folder)."""
+
+    key: str
+    files: Folder
+    receipts: Folder
+
+    def receipt(self, name: str = _DONE) -> dict[str, Any] | None:
+        """A partition's receipt, or the whole stage's, if every file that it lists is sound."""
+        receipt = self.receipts.read_json(name)
+        return receipt if receipt and are_sound(self.files, receipt["files"]) else None
+
+    def finish(self, record: dict[str, Any]) -> None:
+        self.receipts.write_json(_DONE, record)
+
+    def discard(self, files: Iterable[str]) -> None:
+        for name in files:
+            self.files.remove(name)
+
+
+@dataclass
+class Part:
+    """What one task writes through."""
+
+    work: Work
+    name: str
+    written: Files = field(default_factory=dict)
+
+    @contextmanager
+    def writing(self, file_name: str, *, durable: bool = False) -> Iterator[Path]:
+        with self.work.files.writing(file_name, durable=durable) as path:
+            yield path
+            self.written[file_name] = _describe(path)
+
+    def save(self, name: str, array: np.ndarray) -> None:
+        self.save_blocks(name, array.shape, array.dtype, [array])
+
+    def save_blocks(self, name: str, shape: tuple[int, ...], dtype: Any, blocks: Iterable[np.ndarray]) -> None:
+        """Stream `name`.npy. Plain writes, since a mapped file on a full disk kills the process."""
+        header = {"descr": np.lib.format.dtype_to_descr(np.dtype(dtype)), "fortran_order": False, "shape": shape}
+        with self.writing(f"{name}.npy") as path, path.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, header)
+            for block in blocks:
+                file.write(np.ascontiguousarray(block, dtype).reshape(-1).view(np.uint8).data)
+
+
+@dataclass(frozen=True)
+class RowParts:
+    """One tall array, stored as `part-NNNNN.npy` files of at most `size` rows."""
+
+    files: Folder
+    count: int
+    size: int
+
+    @property
+    def ranges(self) -> dict[str, slice]:
+        return {f"part-{number:05}": rows for number, rows in enumerate(row_ranges(self.count, self.size))}
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Gather rows, with one file mapped at a time."""
+        taken = None
+        for name, span in self.ranges.items():
+            here = np.flatnonzero((rows >= span.start) & (rows < span.stop))
+            if len(here) or taken is None:
+                stored = self.files.array(name)
+                if taken is None:
+                    taken = np.empty((len(rows), *stored.shape[1:]), stored.dtype)
+                taken[here] = stored[rows[here] - span.start]
+        assert taken is not None
+        return taken
