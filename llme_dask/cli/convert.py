@@ -1,0 +1,45 @@
+"""`llme convert`: any source to any export format."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from llme_dask.cli.flags import takes_sources
+from llme_dask.errors import log
+from llme_dask.source import Source
+
+
+def writes_vectors(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags that `convert` and `export` share."""
+    function = click.option("--float16", is_flag=True, help="Write half-precision values.")(function)
+    return click.option(
+        "--spaces",
+        type=click.Choice(["underscore", "skip", "keep"]),
+        default="underscore",
+        show_default=True,
+        help="What .vec, .txt and .bin do with a word that has a space, which gensim cannot load.",
+    )(function)
+
+
+def write(source: Source, dest: str, *, dim: int | None = None, float16: bool, spaces: str) -> None:
+    from llme_dask.formats import read_batches, write_vectors
+    from llme_dask.formats.reduction import reduced_batches
+
+    batches = read_batches(source) if dim is None else reduced_batches(source, dim)
+    written = write_vectors(dest, batches, float16=float16, spaces=spaces)
+    log.info("Wrote %s words of %d dimensions to %s", f"{written.words:,}", written.dim, " and ".join(written.files))
+
+
+@click.command("convert")
+@click.argument("sources", metavar="SOURCE")
+@click.argument("dest")
+@writes_vectors
+@takes_sources
+def command(sources: tuple[Source, ...], dest: str, config: str | None, **options: Any) -> None:
+    """Write a source in another format.
+
+    SOURCE is a vector file, a model folder, a URL, hf://OWNER/MODEL or a result. The name of DEST chooses the
+    format: .parquet, .vec, .txt, .bin, .npy, .safetensors, or .tsv for the Embedding Projector.
+    """
+    write(sources[0], dest, **options)

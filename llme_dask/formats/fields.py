@@ -1,0 +1,157 @@
+"""The ways in which a line of text holds a word and its values."""
+
+import csv
+import re
+from dataclasses import dataclass
+
+from llme_dask.errors import LlmeError
+from llme_dask.formats.rows import shown
+
+_NUMBER = r"[ \t]*[-+\u2212]?(?:(?:\d++{0}?\d*+|{0}\d++)(?:e[-+\u2212]?\d+)?|nan|inf|infinity)[ \t]*"
+_NUMBERS = {mark: re.compile(_NUMBER.format(re.escape(mark)), re.IGNORECASE | re.ASCII) for mark in ".,"}
+_TOKEN = re.compile(r"[^ \t]+")
+_LAST_SPACE_BEFORE_LIST = re.compile(r"(.*)(?<!,) (.*)", re.DOTALL)
+QUOTED = re.compile(r'"(?:[^"]|"")*"')
+
+
+def is_number(text: str, decimal: str) -> bool:
+    return _NUMBERS[decimal].fullmatch(text) is not None
+
+
+def is_whole(text: str) -> bool:
+    return text.strip().lstrip("+-").isdigit()
+
+
+def unquoted(text: str) -> str:
+    return text[1:-1].replace('""', '"')
+
+
+def unpacked(cell: str) -> list[str]:
+    """The values of a cell that holds a whole vector: `0.1 0.2`, `0.1,0.2` or `[0.1, 0.2]`."""
+    cell = cell.strip(" \t[]()").rstrip(",")
+    return cell.split(",") if "," in cell else cell.split()
+
+
+def wrong_count(found: int, dim: int) -> str:
+    return f"the row has {found} value{'' if found == 1 else 's'} where {dim} are expected"
+
+
+@dataclass(frozen=True)
+class Spaced:
+    """`word 0.1 0.2`. Whatever stands before the last `dim` numbers is the word."""
+
+    decimal: str = "."
+    dim: int = 0
+    indented: bool = False
+    words_end_in_numbers: bool = False
+
+    def cells(self, line: str) -> list[str]:
+        return _TOKEN.findall(line)
+
+    def score(self, line: str) -> int:
+        """How many values the line seems to hold."""
+        values = self.cells(line)[0 if line[0] in " \t" else 1 :][::-1]
+        return next((count for count, value in enumerate(values) if not is_number(value, self.decimal)), len(values))
+
+    def split(self, line: str) -> tuple[str, list[str]]:
+        word, *values = line.rstrip(" \t").split(" ")
+        if len(values) == self.dim and "" not in values and "\t" not in line:
+            return word, values
+        tokens = list(_TOKEN.finditer(line))[-self.dim :]
+        if len(tokens) < self.dim or tokens[0].start() == 0:
+            raise LlmeError(wrong_count(self.score(line), self.dim))
+        word = line[: tokens[0].start() - 1]
+        word = (word.strip(" \t") if self.indented else word.rstrip(" ")) or word
+        before, _, last = word.rpartition(" ")
+        if before and is_number(last, self.decimal) and not self.words_end_in_numbers:
+            raise LlmeError(
+                f"{wrong_count(self.score(line), self.dim)}; "
+                f"if {shown(word)} is a word, give --values-per-row {self.dim}"
+            )
+        return word, [token[0] for token in tokens]
+
+
+@dataclass(frozen=True)
+class Listed:
+    """`word 0.1,0.2`."""
+
+    decimal: str = "."
+    dim: int = 0
+
+    def cells(self, line: str) -> list[str]:
+        line = line.rstrip(" \t")
+        match = _LAST_SPACE_BEFORE_LIST.fullmatch(line)
+        word, values = match.groups() if match else line.partition(" ")[::2]
+        return [word, *unpacked(values)]
+
+    def score(self, line: str) -> int:
+        word, *values = self.cells(line)
+        is_csv = word.endswith(",") and ", " in line[len(word) :]
+        return sum(is_number(value, self.decimal) for value in values) if len(values) > 1 and not is_csv else 0
+
+    def split(self, line: str) -> tuple[str, list[str]]:
+        word, *values = self.cells(line)
+        if len(values) != self.dim:
+            raise LlmeError(wrong_count(len(values), self.dim))
+        return word, values
+
+
+class OpenQuoteError(LlmeError):
+    """The line ends inside a quoted cell, which may go on in the next line."""
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """CSV and its kin. With `packed`, a single cell holds the whole vector."""
+
+    separator: str
+    decimal: str = "."
+    dim: int = 0
+    quoted: bool = True
+    word_column: int | None = 0
+    value_columns: tuple[int, ...] = ()
+    width: int = 0
+    packed: bool = False
+    padded: bool = False
+
+    def cells(self, line: str) -> list[str]:
+        if self.separator == " ":
+            return line.split()
+        if not self.quoted or '"' not in line:
+            return line.split(self.separator)
+        try:
+            return next(csv.reader([line], delimiter=self.separator, strict=True))
+        except csv.Error as error:
+            fault = OpenQuoteError if "end of data" in str(error) else LlmeError
+            raise fault(f'its quoting is not valid CSV ({error}); the word " is written """"') from None
+
+    def score(self, line: str) -> int:
+        cells = self.cells(line) if self.separator in line else [""]
+        numbers = sum(is_number(cell, self.decimal) for cell in cells)
+        if numbers <= 2 and len(cells) > 1 and self.decimal == "." and (packed := self.packed_count(cells)) > 1:
+            return packed
+        return numbers
+
+    def packed_count(self, cells: list[str]) -> int:
+        last = next((cell for cell in reversed(cells) if cell.strip()), "")
+        values = unpacked(last)
+        # On its own, 1,5 is one number with a decimal comma.
+        return len(values) if all(is_number(value, ".") for value in values) and not is_number(last, ",") else 0
+
+    def split(self, line: str) -> tuple[str, list[str]]:
+        cells = self.cells(line)
+        while cells and not cells[-1].strip(" ") and len(cells) > (self.word_column or 0) + 1:
+            cells.pop()
+        if len(cells) > self.width or len(cells) <= max(self.value_columns[-1], self.word_column or 0):
+            found = max(0, len(cells) - (self.width - self.dim)) if not self.packed else None
+            fault = f"the row has {len(cells)} cells where {self.width} are expected"
+            hint = f"; a word that holds {self.separator!r} needs quotes" if len(cells) > self.width else ""
+            raise LlmeError((fault if found is None else wrong_count(found, self.dim)) + hint)
+        values = [cells[column] for column in self.value_columns]
+        if self.packed and len(values := unpacked(values[0])) != self.dim:
+            raise LlmeError(wrong_count(len(values), self.dim))
+        word = "" if self.word_column is None else cells[self.word_column]
+        return (word.strip(" ") or word) if self.padded else word, values
+
+
+Style = Spaced | Listed | Delimited

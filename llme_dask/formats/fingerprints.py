@@ -1,0 +1,67 @@
+"""A hash of everything that reading a source depends on."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import xxhash
+
+from llme_dask.formats.folders import find_folder
+from llme_dask.formats.opening import blaming, is_web, label_of, locate
+from llme_dask.formats.rows import BLOCK_BYTES
+from llme_dask.formats.word_lists import find_word_list
+from llme_dask.source import Source
+
+# Raise this when a file that was read before would now give other words or values.
+_READER_VERSION = 1
+_NOT_CONTENT = {"path", "name", "weight", "keep", "word_list", "allow_pickle"}
+# What S3 and HTTP, Azure, Google Cloud Storage and the Hugging Face Hub call an object's revision.
+_REVISION_KEYS = ("ETag", "etag", "md5Hash", "blob_id")
+
+
+def fingerprint(source: Source) -> str:
+    """Hash a source's content, side files and reading options, but not its path, name or weight."""
+    options = source.model_dump(exclude=_NOT_CONTENT, exclude_defaults=True)
+    with blaming(source.path):
+        content = list(_content(source))
+        word_list = find_word_list(source)
+    lists = []
+    for location in (source.keep, word_list):
+        with blaming(location or ""):
+            lists.append(location and _of_location(location))
+    return xxhash.xxh3_128_hexdigest(json.dumps([_READER_VERSION, options, content, lists], sort_keys=True).encode())
+
+
+def _content(source: Source) -> Iterator[str]:
+    folder = find_folder(source)
+    if folder is None:
+        yield _of_location(source.path)
+        if source.allow_pickle and (model := Path(source.path)).is_file():
+            arrays = (path for path in model.parent.iterdir() if path.name.startswith(f"{model.name}."))
+            yield from (_of_location(str(path)) for path in sorted(arrays) if path.suffix in (".npy", ".npz"))
+    elif folder.format == "result":
+        from llme_dask.result import load
+
+        # A version never changes, and its manifest covers all that it was made from.
+        result = load(source.path)
+        yield json.dumps([result.version, result.manifest], sort_keys=True, default=str)
+    else:
+        yield from (_of_file(folder.files, entry["name"], entry) for entry in folder.entries.values())
+
+
+def _of_location(location: str) -> str:
+    files, path = locate(location)
+    return _of_file(files, path, files.info(path))
+
+
+def _of_file(files: fsspec.AbstractFileSystem, path: str, facts: dict[str, Any]) -> str:
+    if revision := next((facts[key] for key in _REVISION_KEYS if facts.get(key)), None):
+        # A web server's tag is often just a time and a size, so it means something only at its own address.
+        return f"{revision} {facts['size']} {label_of(path) if is_web(path) else ''}"
+    digest = xxhash.xxh3_128()
+    with files.open(path, "rb") as file:
+        while block := file.read(BLOCK_BYTES):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,160 @@
+"""Sources that are folders: a finished result, a spaCy model, or a model with a token table."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import fsspec
+import numpy as np
+
+from llme_dask.errors import LlmeError
+from llme_dask.formats.arrays import Matrix, choose_tensor, npy_header, safetensors_header
+from llme_dask.formats.opening import is_web, locate
+from llme_dask.formats.rows import Notices, Rows, optional
+from llme_dask.formats.tokens import whole_words
+from llme_dask.formats.word_lists import picked_rows
+from llme_dask.source import Source
+
+_SPACY_FILES = ("vectors", "key2row", "strings.json", "vectors.cfg")
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
+_TOKEN_TABLE = re.compile(
+    r"(^|\.)(word_embeddings?|wte|shared|embed_tokens|embed_in|tok_embeddings|token_embedding)\.weight$"
+    r"|^embeddings$|^embedding\.weight$"
+)
+
+
+@dataclass(frozen=True)
+class Folder:
+    """`entries` holds the store's facts about each file that reading depends on, by file name."""
+
+    format: str
+    files: fsspec.AbstractFileSystem
+    entries: dict[str, dict[str, Any]]
+
+    def open(self, name: str) -> IO[bytes]:
+        # No read-ahead: only the token table of a model's weights is fetched.
+        return self.files.open(self.entries[name]["name"], "rb", cache_type="none")
+
+    def read(self, name: str) -> bytes:
+        return self.files.cat_file(self.entries[name]["name"])
+
+
+def find_folder(source: Source) -> Folder | None:
+    """Tell what kind of folder a source is, or return None for a file."""
+    files, path = locate(source.path)
+    if is_web(source.path) or files.info(path)["type"] != "directory":
+        if source.format in ("spacy", "model"):
+            raise LlmeError(f"the {source.format} format is a folder, and this is a file")
+        return None
+    if not source.path.startswith("hf://"):
+        from llme_dask.result import is_result
+
+        if is_result(source.path):
+            return Folder("result", files, {})
+    if not (folder := _find_model(files, path, depth=2)):
+        raise LlmeError(
+            "this folder is not a finished result, a spaCy model with vectors, "
+            "or a model with tokenizer.json and safetensors weights; name a file in it"
+        )
+    if source.format not in (None, folder.format):
+        raise LlmeError(f"the format is given as {source.format}, but this is a {folder.format} folder")
+    return folder
+
+
+def _find_model(files: fsspec.AbstractFileSystem, path: str, depth: int) -> Folder | None:
+    entries = {PurePosixPath(entry["name"]).name: entry for entry in files.ls(path, detail=True)}
+    if entries.keys() >= set(_SPACY_FILES[:3]):
+        return Folder("spacy", files, {name: entries[name] for name in _SPACY_FILES if name in entries})
+    weights = ["model.safetensors"] if "model.safetensors" in entries else sorted(entries)
+    weights = [name for name in weights if name.endswith(".safetensors")]
+    if weights and (tokenizer := next((name for name in _TOKENIZER_FILES if name in entries), None)):
+        return Folder("model", files, {name: entries[name] for name in [tokenizer, *weights]})
+    # Where spaCy, its installed packages and sentence-transformers nest their tables.
+    inner = [name for name in entries if re.fullmatch(r"vocab|0_\w+|\w+-\d+\.\d+\.\d+", name)]
+    if depth and len(inner) == 1 and files.isdir(entries[inner[0]]["name"]):
+        return _find_model(files, entries[inner[0]]["name"], depth - 1)
+    return None
+
+
+def read_result(folder: Folder, source: Source, notices: Notices) -> Iterator[Rows]:
+    from llme_dask.result import load
+
+    done = 0
+    for words, vectors in load(source.path).batches():
+        yield Rows(list(words), vectors, range(done + 1, done + len(words) + 1))
+        done += len(words)
+
+
+def read_spacy(folder: Folder, source: Source, notices: Notices) -> Iterator[Rows]:
+    """Each row under its first word, then the words that a pruned table points at another word's row."""
+    strings = optional("spacy.strings", "a spaCy model").StringStore(json.loads(folder.read("strings.json")))
+    if "vectors.cfg" in folder.entries and json.loads(folder.read("vectors.cfg")).get("mode") == "floret":
+        raise LlmeError("this spaCy model has floret vectors, which come with no list of words")
+    import srsly
+
+    owners: dict[int, str] = {}
+    sharers = []
+    for key, row in srsly.msgpack_loads(folder.read("key2row")).items():
+        if key not in strings:
+            notices.add("vectors whose word is not in strings.json were dropped", f"row {row + 1}")
+        elif row in owners:
+            sharers.append((row, strings[key]))
+        else:
+            owners[row] = strings[key]
+    if not owners:
+        raise LlmeError("this spaCy model has no word vectors; the md and lg models do")
+    yield from _spacy_rows(folder, list(owners.items()))
+    if sharers:
+        yield from _spacy_rows(folder, sharers)
+        kind = f"words that share another word's vector come last (--first {len(owners)} leaves them out)"
+        notices.add(kind, repr(sharers[0][1]), len(sharers))
+
+
+def _spacy_rows(folder: Folder, wanted: list[tuple[int, str]]) -> Iterator[Rows]:
+    with folder.open("vectors") as stream:
+        matrix = npy_header(stream)
+        matrix.check(None)
+        yield from picked_rows(matrix.blocks(stream), wanted)
+
+
+def read_model(folder: Folder, source: Source, notices: Notices) -> Iterator[Rows]:
+    """The whole-word rows of a model's token table."""
+    tokenizer_file, *weight_files = folder.entries
+    words = whole_words(_tokenizer(folder.read(tokenizer_file), tokenizer_file))
+    tensors: dict[str, tuple[str, Matrix]] = {}
+    for file in weight_files:
+        with folder.open(file) as stream:
+            tensors |= {name: (file, matrix) for name, matrix in safetensors_header(stream)[0].items()}
+    likely = [name for name in tensors if _TOKEN_TABLE.search(name)]
+    # An encoder and a decoder may each store a copy of the table that they share.
+    name = choose_tensor([name for name in likely if "shared" in name] or likely, tensors, source)
+    file, table = tensors[name]
+    table.check(None)
+    with folder.open(file) as stream:
+
+        def per_token(name: str) -> np.ndarray:
+            stream.seek((matrix := tensors[name][1]).offset)
+            return matrix.values(stream, matrix.shape[0])
+
+        # model2vec may keep a weight per token, and let tokens share rows.
+        scale: dict[str, float] = {}
+        if name == "embeddings" and "weights" in tensors:
+            weights = per_token("weights")
+            scale = {word: weights[token] for token, word in reversed(words)}
+        if name == "embeddings" and "mapping" in tensors:
+            mapping = per_token("mapping")
+            words = [(int(mapping[token]), word) for token, word in words]
+        stream.seek(table.offset)
+        for rows in picked_rows(table.blocks(stream), words):
+            factors = np.array([scale.get(word, 1) for word in rows.words], np.float32)
+            yield rows._replace(vectors=rows.vectors * factors[:, None])
+
+
+def _tokenizer(data: bytes, name: str) -> dict[str, Any]:
+    if name.endswith(".json"):
+        return json.loads(data)
+    tokens = re.split(r"\r?\n", data.decode("utf-8-sig"))
+    return {"model": {"vocab": {token: n for n, token in enumerate(tokens)}, "continuing_subword_prefix": "##"}}

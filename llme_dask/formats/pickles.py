@@ -1,0 +1,35 @@
+"""gensim's `.kv` and `.model` files, which are pickles with their large arrays in files beside them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from llme_dask.errors import LlmeError
+from llme_dask.formats.opening import Opened
+from llme_dask.formats.rows import Notices, Rows, check_dim, optional, rows_per_block
+from llme_dask.source import Source
+
+
+def read_gensim(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
+    load = optional("gensim.utils", "a gensim file").SaveLoad.load
+    try:
+        if source.path.endswith((".gz", ".bz2")) and Path(source.path).is_file():
+            model = load(source.path)
+        else:
+            with file.on_disk() as path:
+                model = load(str(path), mmap="r")
+    except FileNotFoundError as error:
+        missing = Path(error.filename).name
+        raise LlmeError(f"gensim keeps its arrays in files beside the model on disk; {missing} is missing") from None
+    except AttributeError as error:
+        raise LlmeError(f"the pickle is not a gensim model or KeyedVectors ({error})") from None
+    table = getattr(model, "wv", model)
+    if not hasattr(table, "index_to_key"):
+        raise LlmeError(f"the pickle holds a {type(model).__name__}, which has no word vectors")
+    check_dim(table.vector_size)
+    step = rows_per_block(table.vector_size)
+    for start in range(0, len(table.index_to_key), step):
+        # Slots that were reserved and never filled have no key.
+        words = ["" if key is None else str(key) for key in table.index_to_key[start : start + step]]
+        yield Rows(words, np.array(table.vectors[start : start + len(words)]), range(start + 1, start + len(words) + 1))

@@ -1,0 +1,220 @@
+"""Text, CSV and TSV. pyarrow parses the clean chunks, on threads; the others are read line by line."""
+
+import codecs
+import itertools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from llme_dask.errors import LlmeError
+from llme_dask.formats.fields import QUOTED, Delimited, OpenQuoteError, Spaced, Style, is_number, unquoted, wrong_count
+from llme_dask.formats.layout import Layout, find_layout
+from llme_dask.formats.lines import count_lines, text_chunks
+from llme_dask.formats.opening import Opened
+from llme_dask.formats.promise import ACCEPT_TRUNCATED, Promise
+from llme_dask.formats.rows import MAX_LINE, MAX_WORD, Notices, Rows, decode_word, shown
+from llme_dask.formats.threads import map_ahead
+from llme_dask.formats.word_lists import find_word_list, named_rows, read_word_list
+from llme_dask.source import Source
+
+Chunk = tuple[int, bytes]
+_SAMPLE_LINES = 100
+_BLANK = re.compile(r'(?:[ \t\r\x1a]|[,;|]{2,}|""[,;|]?)*+')
+_SPREADSHEET_ERRORS = frozenset({"#NAME?", "#VALUE!", "#REF!", "#ERROR!"})
+
+
+def read_text(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
+    chunks = text_chunks(file.stream, source.encoding)
+    head = _head(chunks)
+    word_list = find_word_list(source)
+    layout = find_layout(_sample(head), source, file.name.lower(), bool(word_list), notices)
+    if layout.count is not None:
+        Promise(layout.count, source).check_size(file.size, 2 * layout.style.dim)
+    body = b"".join(head.split(b"\n", layout.first_line - 1)[layout.first_line - 1 :])
+    blocks = _Parser(layout, source, notices).parse(itertools.chain([(layout.first_line, body)], chunks))
+    if word_list and isinstance(layout.style, Delimited) and layout.style.word_column is None:
+        blocks = named_rows((rows.vectors for rows in blocks), read_word_list(word_list, source.encoding))
+    yield from blocks
+
+
+def _head(chunks: Iterator[Chunk]) -> bytes:
+    head = b""
+    for _, chunk in chunks:
+        head += chunk
+        if len(head) > MAX_LINE or count_lines(head) > _SAMPLE_LINES:
+            break
+    return head
+
+
+def _sample(head: bytes) -> list[tuple[int, str]]:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or 10 * head.count(b"\0", 0, 4096) > min(
+        len(head), 4096
+    ):
+        raise LlmeError("this is not UTF-8 text or a known binary format; for UTF-16, give --encoding utf-16")
+    if head.startswith((b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"PK\x03\x04")):
+        raise LlmeError("this is compressed data; its name must end in .gz, .bz2, .xz or .zip to say which kind")
+    lines = enumerate(head.decode("utf-8", "surrogateescape").split("\n"), 1)
+    filled = ((number, line.rstrip("\r")) for number, line in lines if not _BLANK.fullmatch(line))
+    if not (sample := list(itertools.islice(filled, _SAMPLE_LINES))):
+        raise LlmeError("the file holds no vectors")
+    return sample
+
+
+def _parse_clean(chunk: bytes, style: Style) -> tuple[list[str], np.ndarray] | None:
+    """Parse a chunk in which every line is a plain row, or return None."""
+    if isinstance(style, Spaced):
+        style = Delimited(" ", style.decimal, style.dim, False, 0, tuple(range(1, style.dim + 1)), style.dim + 1)
+    # pyarrow would drop a byte order mark that starts a word.
+    if not isinstance(style, Delimited) or style.packed or style.padded or chunk.startswith(codecs.BOM_UTF8):
+        return None
+    if not chunk.endswith(b"\n") or style.separator == style.decimal:
+        return None
+    width = chunk.count(style.separator.encode(), 0, chunk.find(b"\n")) + 1
+    if not style.width <= width <= style.width + 100:
+        return None
+    names = [str(column) for column in range(width)]
+    values = [names[column] for column in style.value_columns]
+    types = dict.fromkeys(names, pa.string()) | dict.fromkeys(values, pa.float32())
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(chunk),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(chunk) + 1),
+            csv.ParseOptions(delimiter=style.separator, quote_char=False, ignore_empty_lines=False),
+            csv.ConvertOptions(column_types=types, null_values=[], decimal_point=style.decimal),
+        )
+    except pa.ArrowInvalid:
+        return None
+    spare = (pc.max(pc.binary_length(table[name])).as_py() for name in names[style.width :])
+    if len(table) != count_lines(chunk) or any(spare):
+        return None
+    words = [""] * len(table) if style.word_column is None else table[style.word_column].to_pylist()
+    if style.quoted:
+        if not all(QUOTED.fullmatch(word) for word in words if word.startswith('"')):
+            return None
+        words = [unquoted(word) if word.startswith('"') else word for word in words]
+    return words, np.concatenate([np.asarray(batch.to_tensor()) for batch in table.select(values).to_batches()])
+
+
+class _Parser:
+    def __init__(self, layout: Layout, source: Source, notices: Notices) -> None:
+        self.style, self.source, self.notices = layout.style, source, notices
+        self.promise = None if layout.count is None else Promise(layout.count, source)
+        self.found = 0
+        self.open_row: tuple[int, str] | None = None
+        self.cut_line: int | None = None
+
+    def parse(self, chunks: Iterator[Chunk]) -> Iterator[Rows]:
+        for (line, chunk), clean in map_ahead(lambda item: _parse_clean(item[1], self.style), _last_line_apart(chunks)):
+            if clean and not self.open_row:
+                yield self._rows(*clean, list(range(line, line + len(clean[0]))))
+            else:
+                yield from self._parse_odd(line, chunk)
+        if self.open_row:
+            raise LlmeError(f"line {self.open_row[0]}: a quote opens here and never closes")
+        if self.promise:
+            self.promise.check_found(self.found, self.notices, self.cut_line and f"line {self.cut_line}" or None)
+        elif self.cut_line:
+            self.notices.add(f"the file is truncated inside line {self.cut_line}, which was dropped")
+
+    def _parse_odd(self, first_line: int, chunk: bytes) -> Iterator[Rows]:
+        """Yield the rows above a fault before raising it: `first` may not need the rest."""
+        words, vectors, places = [], [], []
+        unended = not chunk.endswith(b"\n")
+        fault = None
+        for number, line in enumerate(
+            chunk.decode("utf-8", "surrogateescape").removesuffix("\n").split("\n"), first_line
+        ):
+            if self.open_row:
+                number, line = self.open_row[0], f"{self.open_row[1]}\n{line}"
+                self.open_row = None
+            elif self._is_blank(line):
+                continue
+            if unended and self.promise and self.found + 1 < self.promise.count:
+                self.cut_line = number  # It may parse, with its last number cut short.
+                break
+            try:
+                word, values = self.style.split(line.rstrip("\r\x1a"))
+                word, vector = self._decoded(word, number), self._numbers(values, line)
+            except LlmeError as error:
+                if isinstance(error, OpenQuoteError) and len(line) <= 2 * MAX_WORD:
+                    self.open_row = number, line
+                    continue
+                if unended and self.source.allow_truncated:
+                    self.cut_line = number
+                else:
+                    cut = f"; if the file is truncated, {ACCEPT_TRUNCATED}" if unended else ""
+                    fault = LlmeError(f"line {number}: {error}{cut}")
+                break
+            words.append(word)
+            vectors.append(vector)
+            places.append(number)
+        if words:
+            yield self._rows(words, np.array(vectors), places)
+        if fault:
+            raise fault
+
+    def _is_blank(self, line: str) -> bool:
+        return bool(_BLANK.fullmatch(line)) or (
+            isinstance(self.style, Delimited) and not line.strip(f" \r{self.style.separator}")
+        )
+
+    def _decoded(self, word: str, number: int) -> str:
+        raw = word.encode("utf-8", "surrogateescape")
+        try:
+            return raw.decode()
+        except UnicodeDecodeError as error:
+            # After other characters in UTF-8, an unfinished last one was cut; it is not another encoding.
+            if error.reason == "unexpected end of data" and not raw[: error.start].isascii():
+                return decode_word(raw, "utf-8", f"line {number}", self.notices)
+            encoding = self.source.encoding.upper()
+            raise LlmeError(f"the text is not {encoding}; name its encoding, such as --encoding cp1252") from None
+
+    def _numbers(self, values: list[str], line: str) -> np.ndarray:
+        decimal = self.style.decimal
+        if decimal == ".":
+            try:
+                return _to_float32(values)
+            except ValueError:
+                pass
+        for value in values:
+            if not is_number(value, decimal):
+                if isinstance(self.style, Spaced) and self.style.score(line) == self.style.dim - 1 and value.isalpha():
+                    raise LlmeError(
+                        f"{wrong_count(self.style.dim - 1, self.style.dim)}; {shown(value)} is not a number"
+                    )
+                mark = f" with this file's decimal mark, {decimal!r}" if re.fullmatch(r"[-+\d.,]+", value) else ""
+                raise LlmeError(f"{shown(value)} is not a number{mark}" if value.strip() else "a value is missing")
+        return _to_float32([value.strip().replace(",", ".").replace("\u2212", "-") for value in values])
+
+    def _rows(self, words: list[str], vectors: np.ndarray, places: list[int]) -> Rows:
+        self.found += len(words)
+        if isinstance(self.style, Delimited):
+            for row, word in enumerate(words):
+                if word in _SPREADSHEET_ERRORS:
+                    self.notices.add("words that a spreadsheet took for formulas are lost", f"line {places[row]}")
+                elif not self.style.quoted and QUOTED.fullmatch(word) and re.search('[",]', word[1:-1]):
+                    # TSV has no quoting, but spreadsheets quote just such words when they save it.
+                    words[row] = unquoted(word)
+                    self.notices.add(
+                        "words in a spreadsheet's quotes were unquoted", f"{shown(word)} at line {places[row]}"
+                    )
+        return Rows(words, vectors, places, "line")
+
+
+def _to_float32(values: list[str]) -> np.ndarray:
+    """The same conversion as in a clean chunk, so that a value never depends on its neighbours."""
+    return pa.array(values, pa.string()).cast(pa.float32()).to_numpy()
+
+
+def _last_line_apart(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """A last line with no line end gets a chunk of its own, since it may have been cut short."""
+    for line, chunk in chunks:
+        end = chunk.rfind(b"\n") + 1
+        if end:
+            yield line, chunk[:end]
+        if end < len(chunk):
+            yield line + count_lines(chunk), chunk[end:]

@@ -1,0 +1,209 @@
+"""Writes vectors in the format that a file's name asks for, streaming and atomically."""
+
+import itertools
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+from fsspec.compression import compr
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import infer_compression
+
+from llme_dask.errors import LlmeError, log
+from llme_dask.formats import writers
+from llme_dask.formats.fields import is_number
+from llme_dask.formats.opening import blaming, is_web, label_of, locate
+from llme_dask.formats.rows import Batch, Notices, rows_per_block, shown
+from llme_dask.formats.word_lists import list_beside
+
+
+class _Format(NamedTuple):
+    write: Callable[[IO[bytes], writers.Table], None]
+    unfit: str | None = None  # Matches the words that it cannot hold.
+    spaced: bool = False  # A space ends the word, for gensim at least.
+    has_list: bool = False
+
+
+_TEXT = _Format(writers.write_text, r"[\n\r\t]", spaced=True)
+_FORMATS = {
+    ".vec": _TEXT,
+    ".txt": _TEXT,
+    ".bin": _Format(writers.write_word2vec, r"[\n\0]", spaced=True),
+    ".npy": _Format(writers.write_npy, r"[\n\r]", has_list=True),
+    ".safetensors": _Format(writers.write_safetensors),
+    # The Projector skips blank lines of its metadata, which would shift every later label.
+    ".tsv": _Format(writers.write_projector, r"[\n\r\t]|\A[\s\ufeff]*\Z", has_list=True),
+}
+
+
+class Written(NamedTuple):
+    words: int
+    dim: int
+    files: list[str]
+
+
+def check_writable(dest: str, *, float16: bool = False, spaces: str = "underscore") -> None:
+    """Raise `LlmeError` for what can be known before any row is read."""
+    with blaming(dest):
+        suffix, codec = _suffix_and_codec(dest)
+        if suffix not in (*_FORMATS, ".parquet") or (
+            codec and (codec == "zip" or suffix not in (".vec", ".txt", ".bin"))
+        ):
+            raise LlmeError(
+                "the name must end in .parquet, .npy, .safetensors or .tsv, "
+                "or in .vec, .txt or .bin, which .gz, .bz2 or .xz may follow"
+            )
+        if suffix == ".bin" and float16:
+            raise LlmeError("word2vec binary holds only float32; for float16 write .parquet, .npy or .safetensors")
+        if suffix == ".bin" and spaces == "keep":
+            raise LlmeError("word2vec binary cannot hold a word with a space; write .vec or .parquet")
+        if is_web(dest):
+            raise LlmeError("cannot write to a web address")
+        files, path = locate(dest)
+        if isinstance(files, LocalFileSystem):
+            if Path(path).is_dir():
+                raise LlmeError("this is a folder; name the file to write")
+            if not Path(path).parent.is_dir():
+                raise LlmeError(f"the folder {Path(path).parent} does not exist")
+            if not os.access(Path(path).parent, os.W_OK):
+                raise LlmeError(f"the folder {Path(path).parent} is not writable")
+
+
+def write_vectors(
+    dest: str,
+    batches: Iterable[Batch],
+    *,
+    count: int | None = None,
+    float16: bool = False,
+    spaces: str = "underscore",
+    warn: Callable[[str], None] = log.warning,
+) -> Written:
+    """Write batches of unique words. Nothing appears at `dest` unless all goes well.
+
+    `count`, if given, is the number of rows that must arrive. `spaces` says what word2vec's formats do with a word
+    that has one: "underscore", "skip" or "keep". Any other word that the format cannot hold is left out with a warning.
+    """
+    check_writable(dest, float16=float16, spaces=spaces)
+    suffix, codec = _suffix_and_codec(dest)
+    dtype = np.dtype("<f2" if float16 else "<f4")
+    words: list[str] = []
+    batches = _checked(batches, dtype, count, words)
+    if (first := next(batches, None)) is None:
+        raise LlmeError(f"{label_of(dest)}: there are no vectors to write")
+    dim = first.vectors.shape[1]
+    if suffix == ".parquet":
+        with _published([dest]) as (file,):
+            writers.write_parquet(file, first, batches)
+        return Written(len(words), dim, [dest])
+    kind, notices = _FORMATS[suffix], Notices()
+    dests = [dest, str(list_beside(dest))] if kind.has_list else [dest]
+    with _published(dests) as files, ExitStack() as stack:
+        # A header needs the count, and a respelt word must not take the place of a later one: so the rows wait here.
+        spool = stack.enter_context(tempfile.TemporaryFile(dir=Path(files[0].name).parent))
+        spool.writelines(batch.vectors.tobytes() for batch in itertools.chain([first], batches))
+        spellings = _spellings(words, kind, spaces, notices)
+        if not (held := list(filter(None, spellings))):
+            raise LlmeError(f"{label_of(dest)}: this format can hold none of the words; write .parquet")
+        file = stack.enter_context(_compressing(files[0], codec)) if codec else files[0]
+        kind.write(file, writers.Table(held, dim, dtype, _unspooled(spool, spellings, dim, dtype)))
+        if kind.has_list:
+            writers.write_word_list(files[1], held)
+    notices.report(label_of(dest), warn)
+    return Written(len(held), dim, dests)
+
+
+def _suffix_and_codec(dest: str) -> tuple[str, str | None]:
+    codec = infer_compression(dest)
+    return Path(Path(dest).stem if codec else dest).suffix.lower(), codec
+
+
+def _compressing(file: IO[bytes], codec: str) -> IO[bytes]:
+    # By default gzip records the temporary file's name, and works four times as long to gain a hundredth.
+    return compr[codec](file, mode="wb", **({"filename": "", "compresslevel": 3} if codec == "gzip" else {}))
+
+
+def _checked(batches: Iterable[Batch], dtype: np.dtype, count: int | None, words: list[str]) -> Iterator[Batch]:
+    """Cast the batches, cut them to a modest size, and gather their words in `words`."""
+    for batch_words, values in batches:
+        with np.errstate(over="ignore"):
+            vectors = np.ascontiguousarray(values, dtype)
+        if not (finite := np.isfinite(vectors).all(axis=1)).all():
+            raise LlmeError(f"a value of {shown(batch_words[finite.argmin()])} is not a finite number in {dtype}")
+        words += batch_words
+        step = rows_per_block(vectors.shape[1])
+        for start in range(0, len(vectors), step):
+            yield Batch(batch_words[start : start + step], vectors[start : start + step])
+    if count not in (None, len(words)):
+        raise LlmeError(f"{count:,} rows were to be written, but {len(words):,} came")
+
+
+def _spellings(words: list[str], kind: _Format, spaces: str, notices: Notices) -> list[str]:
+    """How each word is written, or "" for one that is left out."""
+    if kind.unfit is None:
+        return words
+    unfit = re.compile(kind.unfit)
+    taken = {word for word in words if "_" in word}
+    spellings: list[str] = []
+    is_first = True
+    for word in words:
+        spelling, done = word, None
+        # At the start of a word list, U+FEFF would be read as a byte order mark.
+        if unfit.search(word) or (is_first and kind.has_list and word.startswith("\ufeff")):
+            spelling, done = "", "words that this format cannot hold were left out (.parquet holds any)"
+        elif kind.spaced and " " in word:
+            spelling, done = _without_spaces(word, spaces, taken)
+        if done:
+            notices.add(done, shown(word))
+        spellings.append(spelling)
+        is_first = is_first and not spelling
+    return spellings
+
+
+def _without_spaces(word: str, spaces: str, taken: set[str]) -> tuple[str, str]:
+    if spaces == "skip":
+        return "", "words with a space were left out"
+    if spaces == "keep":
+        last = word.rpartition(" ")[2]
+        if word != " " and (word != word.strip(" ") or is_number(last, ".")):
+            return "", "words that start or end with a space, or end in a number after one, were left out"
+        return word, "words with a space were kept, so gensim cannot load the file"
+    if (joined := word.replace(" ", "_")) in taken:
+        return "", "words with a space were left out because their spelling with _ is another word"
+    taken.add(joined)
+    return joined, "words with a space were written with _ in its place (see --spaces)"
+
+
+def _unspooled(spool: IO[bytes], spellings: list[str], dim: int, dtype: np.dtype) -> Iterator[Batch]:
+    spool.seek(0)
+    step = rows_per_block(dim)
+    for start in range(0, len(spellings), step):
+        words = spellings[start : start + step]
+        vectors = np.frombuffer(spool.read(len(words) * dim * dtype.itemsize), dtype).reshape(-1, dim)
+        yield Batch(list(filter(None, words)), vectors[[bool(word) for word in words]])
+
+
+@contextmanager
+def _published(dests: list[str]) -> Iterator[list[IO[bytes]]]:
+    """Files that take the places of `dests` only if the block ends well. The first, the main one, goes last."""
+    store, path = locate(dests[0])
+    is_local = isinstance(store, LocalFileSystem)
+    try:
+        with ExitStack() as stack:
+            parent = Path(path).parent if is_local else None
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".llme-", dir=parent)))
+            files: list[IO[bytes]] = [stack.enter_context((folder / str(n)).open("wb")) for n in range(len(dests))]
+            yield files
+            for file in files:
+                file.flush()
+                os.fsync(file.fileno())
+                file.close()
+            for file, dest in zip(reversed(files), reversed(dests), strict=True):
+                with blaming(dest):
+                    (os.replace if is_local else store.put_file)(file.name, locate(dest)[1])
+    except OSError as error:
+        raise LlmeError(f"{label_of(dests[0])}: cannot write: {error.strerror or error}") from error
