@@ -1,0 +1,71 @@
+"""llme compare"""
+
+import json
+from typing import Any
+
+import click
+
+from llme_dask.cli.evaluate import ListingCommand, exam_flags, listed, print_scores, take_exam
+from llme_dask.cli.flags import flags_of, takes_sources
+from llme_dask.cli.report import PAGE, cache_in, words_flag
+from llme_dask.job import make_job
+from llme_dask.settings import Resources, Settings
+from llme_dask.source import Source
+
+
+@click.command("compare", cls=ListingCommand)
+@click.argument("sources", nargs=-1, metavar="SOURCE...")
+@click.option("--out", metavar="DIR", help="The folder for the merges and the report. Running again resumes.")
+@click.option(
+    "--methods",
+    "--method",
+    metavar="NAME,...",
+    multiple=True,
+    help="Some of anchored, lle, conc, svd, avg, gcca, 1ton and 1ton+, or all.  [default: anchored,gcca,svd,conc,avg]",
+)
+@click.option("--ablate", is_flag=True, help="Also build the first method without each source in turn.")
+@click.option(
+    "--sweep", metavar="SETTING=A,B,...", multiple=True, help="Also build the first method at these values. Repeatable."
+)
+@words_flag
+@click.option("--json", "as_json", is_flag=True, help="Print the scores as `llme evaluate --json` does.")
+@exam_flags
+@flags_of(Settings, Resources, skip=["method"])
+@takes_sources
+def command(
+    sources: tuple[Source, ...],
+    out: str | None,
+    methods: tuple[str, ...],
+    ablate: bool,
+    sweep: tuple[str, ...],
+    words: tuple[str, ...],
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Merge by several methods, score them beside the sources, and write a report."""
+    from llme_dask.evaluation.report import Report
+    from llme_dask.evaluation.rows import Row, source_rows
+    from llme_dask.evaluation.study import build_study, plan_study
+    from llme_dask.pipeline import open_run
+    from llme_dask.progress import terminal_progress
+    from llme_dask.store import Folder
+
+    merging = {name: options.pop(name) for name in list(options) if name in {*Settings.model_fields, "config"}}
+    job = make_job(sources, out, **merging, **{name: options.pop(name) for name in Resources.model_fields})
+    study, folder = plan_study(job, listed(methods), ablate, sweep), Folder(job.out)
+    exam = take_exam(options, cache_in(folder))
+    exam.check([Row(source) for source in job.sources], study.jobs)
+    with terminal_progress() as progress, open_run(job, progress) as current:
+        built, refusals = build_study(current, study)
+    originals, absences = source_rows(built[0], taken=study.jobs)
+    merges, variants = ([row for row in built if (row.name in study.methods) == main] for main in (True, False))
+    report = Report(originals, merges, refusals + absences, variants, study.without, study.sweeps)
+    report.score(exam)
+    page, images = report.render(listed(words), exam.cache)
+    for name, png in images.items():
+        with folder.writing(f"{name}.png") as path:
+            path.write_bytes(png)
+    folder.write_text("scores.json", json.dumps(report.scores, indent=2))
+    folder.write_text(PAGE, page)
+    print_scores(report.scores, report.notes, as_json)
+    click.echo(f"The report is {(folder / PAGE).url}", err=True)

@@ -1,0 +1,59 @@
+"""llme report"""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from llme_dask.cli.evaluate import ListingCommand, exam_flags, listed, take_exam
+from llme_dask.errors import LlmeError, log
+from llme_dask.job import absolute
+from llme_dask.source import Source
+
+if TYPE_CHECKING:
+    from llme_dask.store import Folder
+
+PAGE = "report.html"
+words_flag = click.option(
+    "--words", metavar="WORD,...", multiple=True, help="Show these words' neighbours; by default a sample's."
+)
+
+
+def cache_in(folder: "Folder") -> Path | None:
+    from llme_dask.store.output import MANIFEST
+
+    # Neither a version's own folder nor an object store is a place for many small files.
+    return Path(folder.url, "score-cache") if folder.is_local and not folder.path(MANIFEST).exists() else None
+
+
+@click.command("report", cls=ListingCommand)
+@click.argument("result", metavar="DIR")
+@click.option("--out", metavar="FILE.html", help=f"Where to write the page.  [default: DIR/{PAGE}]")
+@click.option("--no-scores", is_flag=True, help="Leave the scores out, and need no task files.")
+@words_flag
+@exam_flags
+def command(result: str, out: str | None, no_scores: bool, words: tuple[str, ...], **options: Any) -> None:
+    """Write a page that shows a finished merge beside its sources."""
+    from llme_dask.evaluation.cache import Cache
+    from llme_dask.evaluation.download import OfflineError
+    from llme_dask.evaluation.report import Report
+    from llme_dask.evaluation.rows import Row, source_rows
+    from llme_dask.store import Folder
+
+    folder = Folder(absolute(result))
+    if out and not out.lower().endswith((".html", ".htm")):
+        raise LlmeError(f"--out {out}: give the name of an .html file")
+    merge = Row(Source(path=folder.url, name="merged"))
+    sources, absences = source_rows(merge, taken=[merge.name])
+    report, cache = Report(sources, [merge], absences), Cache(options["cache"] or cache_in(folder))
+    if not no_scores:
+        try:
+            report.score(take_exam(options, cache_in(folder)))
+        except OfflineError as error:
+            report.warnings = [*absences, "There are no scores, as the tasks could not be downloaded."]
+            log.warning(f"the report has no scores: {error}")
+    page = absolute(out) if out else (folder / PAGE).url
+    parent, name = os.path.split(page)
+    Folder(parent).write_text(name, report.render(listed(words), cache)[0])
+    click.echo(f"The report is {page}")
