@@ -32,7 +32,10 @@ def choose_value_columns(names: Sequence[str], candidates: list[int]) -> list[in
     stems = {column: re.sub(r"\d+", "0", names[column].strip().lower()) for column in columns}
     stem, count = Counter(stems.values()).most_common(1)[0] if stems else ("", 0)
     if "0" in stem and count >= 2 and 2 * count > len(columns):
-        return [column for column in columns if "0" in stems[column]]
+        columns = [column for column in columns if "0" in stems[column]]
+        if len(columns) == count:
+            # Sorting a table's columns by name puts d10 before d2.
+            columns.sort(key=lambda column: [int(number) for number in re.findall(r"\d{1,9}", names[column])])
     return columns
 
 

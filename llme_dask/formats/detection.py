@@ -15,12 +15,15 @@ _SIGNATURES = {
     "safetensors": rb'(?s).{4}\0{4}\{\s*["}]',
     "gensim": rb"\x80[\x02-\x05]",
 }
+# <html> with numbers after it is a word.
+_HTML = (
+    rb"(?is)(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*|<!--.*?-->\s*)?"
+    rb"<(!doctype\s+html|html(>(?![ \t,;]+[-+.\d])|\s+[a-z]))"
+)
 _NOT_VECTORS = {
     rb"\Z": "the file is empty",
     rb"version https://git-lfs": "this is a Git LFS pointer, not the vectors; fetch them with `git lfs pull`",
-    rb"(?is)(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(!doctype\s+html|html(>(?![ \t,;]+[-+.\d])|\s+[a-z]))": (
-        "this is an HTML page, not vectors; the download probably needs a sign-in or a direct link"
-    ),
+    _HTML: "this is an HTML page, not vectors; the download probably needs a sign-in or a direct link",
     rb"(?s)PK\x03\x04.*(xl/|opendocument\.spreadsheet)|\xd0\xcf\x11\xe0": "this is a workbook; save it as CSV (UTF-8)",
     rb"(?s)PK\x03\x04.*data\.pkl": "this is a PyTorch pickle; give the folder of a model with safetensors weights",
     rb"(?s).{257}ustar[\0 ]": "this is a tar archive; unpack it first",

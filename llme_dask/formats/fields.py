@@ -63,7 +63,7 @@ class Spaced:
         word = line[: tokens[0].start() - 1]
         word = (word.strip(" \t") if self.indented else word.rstrip(" ")) or word
         before, _, last = word.rpartition(" ")
-        if before and is_number(last, self.decimal) and not self.words_end_in_numbers:
+        if before and is_number(last, self.decimal) and not self.words_end_in_numbers and self.score(line) > self.dim:
             raise LlmeError(
                 f"{wrong_count(self.score(line), self.dim)}; "
                 f"if {shown(word)} is a word, give --values-per-row {self.dim}"
@@ -142,10 +142,16 @@ class Delimited:
         cells = self.cells(line)
         while cells and not cells[-1].strip(" ") and len(cells) > (self.word_column or 0) + 1:
             cells.pop()
-        if len(cells) > self.width or len(cells) <= max(self.value_columns[-1], self.word_column or 0):
+        if not self.quoted and cells[0].startswith('"') and len(cells) != self.width and cells[0].count('"') % 2:
+            raise LlmeError("the row has the wrong length; in TSV, quotes cannot hold a tab or line break, so use CSV")
+        if len(cells) > self.width or len(cells) <= max(*self.value_columns, self.word_column or 0):
             found = max(0, len(cells) - (self.width - self.dim)) if not self.packed else None
             fault = f"the row has {len(cells)} cells where {self.width} are expected"
-            hint = f"; a word that holds {self.separator!r} needs quotes" if len(cells) > self.width else ""
+            hint = (
+                f"; a word that holds {self.separator!r} needs quotes"
+                if len(cells) > self.width and self.quoted
+                else ""
+            )
             raise LlmeError((fault if found is None else wrong_count(found, self.dim)) + hint)
         values = [cells[column] for column in self.value_columns]
         if self.packed and len(values := unpacked(values[0])) != self.dim:

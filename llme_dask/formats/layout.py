@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from llme_dask.errors import LlmeError
@@ -30,7 +31,7 @@ def find_layout(sample: list[tuple[int, str]], source: Source, name: str, has_li
     names: list[str] = []
     start = 0
     for start, (number, line) in enumerate(sample):
-        counts = _COUNT_LINE.fullmatch(line)
+        counts = _COUNT_LINE.fullmatch(line) if line not in (",0,1", ";0;1", "\t0\t1") else None  # pandas' header
         if counts and count is None and not has_list and _is_count_line(line, int(counts[2]), style, score):
             count, dim = int(counts[1]), int(counts[2])
         elif count is None and not names and _is_numbered_header(number, line, style, sample[start + 1 :], notices):
@@ -61,7 +62,18 @@ def find_layout(sample: list[tuple[int, str]], source: Source, name: str, has_li
     else:
         style = replace(style, dim=dim or score)
     check_dim(style.dim if dim is None else dim)
+    if dim is None and not names:
+        _note_leading_count(style, rows, notices)
     return Layout(style, sample[start][0] if start < len(sample) else sample[-1][0] + 1, count)
+
+
+def _note_leading_count(style: Style, rows: list[str], notices: Notices) -> None:
+    """With no header to say otherwise, a frequency between the word and its vector passes for a dimension."""
+    with suppress(LlmeError):
+        table = [style.split(line)[1] for line in rows]
+        whole = [all(map(is_whole, column)) for column in zip(*table, strict=True)]
+        if len(table) >= 10 and len(whole) > 1 and whole[0] and not any(whole[1:]):
+            notices.add("only the first value of each row is a whole number; it was read as a dimension, not a count")
 
 
 def _mostly(facts: list[bool]) -> bool:
@@ -203,7 +215,7 @@ def _with_columns(
         values = filled[-1:]
     else:
         values = choose_value_columns(names, [column for column in numeric if column != word])
-        if word and values and values[0] < word < values[-1]:
+        if word and values and min(values) < word < max(values):
             values = [column for column in values if column > word or not all(map(is_whole, columns[column]))]
     if not values:
         raise LlmeError("no column holds numbers")

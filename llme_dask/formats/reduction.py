@@ -11,6 +11,8 @@ from llme_dask.formats.reading import read_batches
 from llme_dask.formats.rows import Batch
 from llme_dask.source import Source
 
+_MAX_PCA_WIDTH = 8192
+
 
 def reduced_batches(source: Source, dim: int, warn: Callable[[str], None] = log.warning) -> Iterator[Batch]:
     """Keep the leading columns of a result whose columns have an order; reduce anything else by PCA.
@@ -44,6 +46,8 @@ def reduced_batches(source: Source, dim: int, warn: Callable[[str], None] = log.
 
 
 def _principal_axes(batches: Iterator[Batch], width: int, dim: int) -> tuple[np.ndarray, np.ndarray]:
+    if width > _MAX_PCA_WIDTH:
+        raise LlmeError(f"PCA takes at most {_MAX_PCA_WIDTH:,} dimensions, and the source has {width:,}")
     count, total, gram = 0, np.zeros(width), np.zeros((width, width))
     for batch in batches:
         vectors = batch.vectors.astype(np.float64)

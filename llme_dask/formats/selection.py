@@ -45,7 +45,7 @@ class _Selection:
     def take(self, rows: Rows) -> Batch:
         with np.errstate(over="ignore"):
             vectors = np.ascontiguousarray(rows.vectors, np.float32)
-        finite, non_zero = np.isfinite(vectors).all(axis=1).tolist(), vectors.any(axis=1).tolist()
+        finite, non_zero = list(np.all(np.isfinite(vectors), axis=1)), list(np.any(vectors, axis=1))
         words, kept = [], []
         for row, spelling in enumerate(rows.words):
             if len(spelling) > MAX_WORD:

@@ -4,6 +4,7 @@ import codecs
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -17,14 +18,15 @@ from llme_dask.formats.lines import count_lines, text_chunks
 from llme_dask.formats.opening import Opened
 from llme_dask.formats.promise import ACCEPT_TRUNCATED, Promise
 from llme_dask.formats.rows import MAX_LINE, MAX_WORD, Notices, Rows, decode_word, shown
+from llme_dask.formats.spreadsheets import without_spreadsheet_marks
 from llme_dask.formats.threads import map_ahead
 from llme_dask.formats.word_lists import find_word_list, named_rows, read_word_list
 from llme_dask.source import Source
 
 Chunk = tuple[int, bytes]
 _SAMPLE_LINES = 100
-_BLANK = re.compile(r'(?:[ \t\r\x1a]|[,;|]{2,}|""[,;|]?)*+')
-_SPREADSHEET_ERRORS = frozenset({"#NAME?", "#VALUE!", "#REF!", "#ERROR!"})
+# Also a spreadsheet's empty row, DOS's end mark, and the fence around a pasted table.
+_BLANK = re.compile(r'(?:[ \t\r\x1a]|[,;|]{2,}|""[,;|]?|```[a-z]*)*+')
 
 
 def read_text(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
@@ -36,8 +38,11 @@ def read_text(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
         Promise(layout.count, source).check_size(file.size, 2 * layout.style.dim)
     body = b"".join(head.split(b"\n", layout.first_line - 1)[layout.first_line - 1 :])
     blocks = _Parser(layout, source, notices).parse(itertools.chain([(layout.first_line, body)], chunks))
-    if word_list and isinstance(layout.style, Delimited) and layout.style.word_column is None:
-        blocks = named_rows((rows.vectors for rows in blocks), read_word_list(word_list, source.encoding))
+    if isinstance(layout.style, Delimited):
+        if word_list and layout.style.word_column is None:
+            blocks = named_rows((rows.vectors for rows in blocks), read_word_list(word_list, source.encoding))
+        else:
+            blocks = without_spreadsheet_marks(blocks, layout.style.quoted, notices)
     yield from blocks
 
 
@@ -51,12 +56,11 @@ def _head(chunks: Iterator[Chunk]) -> bytes:
 
 
 def _sample(head: bytes) -> list[tuple[int, str]]:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or 10 * head.count(b"\0", 0, 4096) > min(
-        len(head), 4096
-    ):
-        raise LlmeError("this is not UTF-8 text or a known binary format; for UTF-16, give --encoding utf-16")
     if head.startswith((b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"PK\x03\x04")):
         raise LlmeError("this is compressed data; its name must end in .gz, .bz2, .xz or .zip to say which kind")
+    start = head[:4096]
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or 3 * start.count(b"\0") > len(start):
+        raise LlmeError("this is not UTF-8 text or a known binary format; for UTF-16, give --encoding utf-16")
     lines = enumerate(head.decode("utf-8", "surrogateescape").split("\n"), 1)
     filled = ((number, line.rstrip("\r")) for number, line in lines if not _BLANK.fullmatch(line))
     if not (sample := list(itertools.islice(filled, _SAMPLE_LINES))):
@@ -116,7 +120,7 @@ class _Parser:
         if self.open_row:
             raise LlmeError(f"line {self.open_row[0]}: a quote opens here and never closes")
         if self.promise:
-            self.promise.check_found(self.found, self.notices, self.cut_line and f"line {self.cut_line}" or None)
+            self.promise.check_found(self.found, self.notices, f"line {self.cut_line}" if self.cut_line else None)
         elif self.cut_line:
             self.notices.add(f"the file is truncated inside line {self.cut_line}, which was dropped")
 
@@ -176,10 +180,8 @@ class _Parser:
     def _numbers(self, values: list[str], line: str) -> np.ndarray:
         decimal = self.style.decimal
         if decimal == ".":
-            try:
-                return _to_float32(values)
-            except ValueError:
-                pass
+            with suppress(ValueError):
+                return _to_float32([value.strip(" ") for value in values] if values[-1][:1] == " " else values)
         for value in values:
             if not is_number(value, decimal):
                 if isinstance(self.style, Spaced) and self.style.score(line) == self.style.dim - 1 and value.isalpha():
@@ -192,16 +194,6 @@ class _Parser:
 
     def _rows(self, words: list[str], vectors: np.ndarray, places: list[int]) -> Rows:
         self.found += len(words)
-        if isinstance(self.style, Delimited):
-            for row, word in enumerate(words):
-                if word in _SPREADSHEET_ERRORS:
-                    self.notices.add("words that a spreadsheet took for formulas are lost", f"line {places[row]}")
-                elif not self.style.quoted and QUOTED.fullmatch(word) and re.search('[",]', word[1:-1]):
-                    # TSV has no quoting, but spreadsheets quote just such words when they save it.
-                    words[row] = unquoted(word)
-                    self.notices.add(
-                        "words in a spreadsheet's quotes were unquoted", f"{shown(word)} at line {places[row]}"
-                    )
         return Rows(words, vectors, places, "line")
 
 

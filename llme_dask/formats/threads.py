@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from llme_dask.errors import LlmeError
+
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 _MAX_THREADS = 4
@@ -16,10 +18,17 @@ def map_ahead(function: Callable[[Item], Outcome], items: Iterable[Item]) -> Ite
     threads = min(_MAX_THREADS, os.cpu_count() or 1)
     pending: deque[tuple[Item, Future[Outcome]]] = deque()
     with ThreadPoolExecutor(threads, "llme-formats") as pool:
-        for item in items:
-            pending.append((item, pool.submit(function, item)))
-            if len(pending) > threads + 1:
-                item, outcome = pending.popleft()
-                yield item, outcome.result()
+        fault = None
+        try:
+            for item in items:
+                pending.append((item, pool.submit(function, item)))
+                if len(pending) > threads + 1:
+                    item, outcome = pending.popleft()
+                    yield item, outcome.result()
+        except (LlmeError, EOFError) as error:
+            # A fault further on waits its turn: the consumer may stop, or find its own, before it.
+            fault = error
         for item, outcome in pending:
             yield item, outcome.result()
+        if fault:
+            raise fault

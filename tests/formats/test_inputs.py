@@ -6,10 +6,7 @@ import re
 
 import pyarrow.parquet as pq
 import pytest
-from click.testing import CliRunner
 
-from llme_dask.cli import main
-from llme_dask.errors import log
 from llme_dask.formats import lines, word2vec
 from tests.formats.reading import INPUTS, assert_reads, read, refusal, saved
 
@@ -28,17 +25,9 @@ CAUSES = {
 }
 
 
-@pytest.fixture
-def convert(monkeypatch):
-    for name in ("handlers", "propagate", "level"):
-        monkeypatch.setattr(log, name, getattr(log, name))
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    return lambda *arguments: CliRunner().invoke(main, ["convert", *map(str, arguments)])
-
-
 @pytest.mark.parametrize("name", CASES)
-def test_convert(name, convert, tmp_path):
-    case, outcome = CASES[name], convert(INPUTS / name, tmp_path / "out.parquet")
+def test_convert(name, llme, tmp_path):
+    case, outcome = CASES[name], llme("convert", INPUTS / name, tmp_path / "out.parquet")
     if "error" in case:
         assert outcome.exit_code == 1
         assert re.search(CAUSES[name], outcome.stderr.partition(f"{name}: ")[2])
@@ -70,10 +59,10 @@ def test_forms_combine(name, tmp_path):
     assert_reads(path, case["words"], case["vectors"], case.get("warns"))
 
 
-def test_options_come_from_flags_and_the_config_file(convert, tmp_path):
+def test_options_come_from_flags_and_the_config_file(llme, tmp_path):
     config = saved(tmp_path, "llme.toml", f"[[sources]]\npath = '{INPUTS}/uri_words.txt.gz'\nstrip-prefix = '/c/en/'\n")
-    outcome = convert(
-        INPUTS / "uri_words.txt.gz", tmp_path / "o.npy", "--config", config, "--drop-phrases", "--first=2"
+    outcome = llme(
+        "convert", INPUTS / "uri_words.txt.gz", tmp_path / "o.npy", "--config", config, "--drop-phrases", "--first=2"
     )
     assert outcome.exit_code == 0, outcome.output
     assert (tmp_path / "o.words.txt").read_text() == "##th\ngutter\n"

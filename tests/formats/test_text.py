@@ -44,12 +44,15 @@ SAME = {
     "pandas index": ",0,1,2\n" + CSV,
     "pandas list": "word,embedding\n" + as_text('{},"[{}, {}, {}]"\n'),
     "R": '"V1","V2","V3"\n' + as_text('"{}",{},{},{}\n'),
+    "columns out of order": "word,d10,d2,d9\n" + as_text("{0},{3},{1},{2}\n"),
+    "pasted with its fence": f"```csv\n{CSV}```\n",
     "word last": "x,y,z,Word\n" + as_text("{1},{2},{3},{0}\n"),
     "names over spaces": "word d0 d1 d2\n" + PLAIN,
 }
 SAME_WITH_A_WARNING = {
     "title with a year": ("Plant vectors 2024\n\n4 3\n" + PLAIN, "skipped"),
     "title over names": ("Plants,,,\nMade on 2024-01-02,,,\nword,x,y,z\n" + CSV, "skipped: 2"),
+    "totals": (CSV + "Total,3.75,2.5,0.125\n", "total the rows above"),
     "separator line": ("sep=;\n" + as_text("{};{};{};{}\n"), "skipped"),
     "row numbers": (",word,d0,d1,d2\n" + as_text("9,{},{},{},{}\n"), "left out"),
     "counts": ("word,count,x,y,z\n" + as_text("{},31,{},{},{}\n"), "'count'"),
@@ -68,6 +71,7 @@ REFUSED = {
     "a;1,5;2,5\nb;1,5;2,5\nc;1.234;2,5\n": "line 3: '1.234' is not a number with this file's decimal mark",
     'a,1,2\nc,1,2\n"b,1,2\n': "line 3: a quote opens here and never closes",
     "a 0.1,0.2\nb 0.1,0.2,0.3\nc 0.1,0.2\n": "line 2: the row has 3 values where 2 are expected",
+    "a 1 2\nb 1 2\nc 1 2 oops\n": "line 3: 'oops' is not a number",
     "0.5 0.25 1\n0.75 0.5 2\n": "the rows hold only numbers",
     "0.5\t0.25\t1\n0.75\t0.5\t2\n": "the rows hold only numbers",
     "a,noun,1,2\nb,verb,1,2\n": "column 2 holds text",
@@ -125,6 +129,18 @@ def test_a_spreadsheet_quotes_some_words_of_a_tsv(tmp_path):
     assert_reads(saved(tmp_path, "v.tsv", content), ['12"', "mud, boiling", '"latch"', "x"], warns="unquoted: 2")
 
 
+def test_doubtful_rows_are_kept_and_reported(tmp_path):
+    for word, warning in [("total", None), (" reed ", "with a space"), ("#NAME?", "formulas")]:
+        words = [*WORDS[:3], word]
+        assert_reads(saved(tmp_path, "v.csv", as_text("{},{},{},{}\n", words)), words, warns=warning)
+    counted = saved(tmp_path, "v.txt", "".join(f"w{n} {n} 0.5 0.25\n" for n in range(20)))
+    assert "not a count" in read(counted)[2][0]
+
+
+def test_two_numbered_columns_are_not_a_count_line(tmp_path):
+    assert_reads(saved(tmp_path, "v.csv", ",0,1\n" + as_text("{},{},{}\n")), WORDS, VECTORS[:, :2])
+
+
 def test_other_encodings_are_named_not_guessed(tmp_path):
     path = saved(tmp_path, "v.txt", PLAIN.encode("utf-16"))
     assert "--encoding utf-16" in refusal(path)
@@ -146,13 +162,15 @@ def test_a_cut_last_number_is_never_read(tmp_path):
 def test_input_past_the_limits_is_refused(tmp_path):
     endless = saved(tmp_path, "v.txt.gz", gzip.compress(b"a 1 2\n" + b"x" * (9 << 20), 1))
     assert refusal(endless) == "line 2: the line is longer than the limit of 4 MiB"
+    later = saved(tmp_path, "w.txt.gz", gzip.compress(b"a 1 2\n" * 200 + b"x" * (9 << 20), 1))
+    assert_reads(later, ["a"], [[1, 2]], first=1)
     boastful = saved(tmp_path, "v.vec", "999999999999 2\n" + "a 1 2\n" * 800_000)
     assert "bytes cannot hold" in refusal(boastful)
 
 
 def test_faults_deep_in_a_file_keep_their_line_numbers(tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "CHUNK_BYTES", 1000)
-    rows = [f"w{n} {n + 1} 0.5" for n in range(3000)]
+    rows = [f"w{n} {n + 1}.0 0.5" for n in range(3000)]
     rows[700], rows[1500], rows[1600], rows[2000] = "", "two words 1 2", "w3 9 9", "w4 9 9"
     words, vectors, warnings = read(saved(tmp_path, "v.txt", "\n".join(rows)))
     assert (len(words), words[1499], vectors[-1].tolist()) == (2997, "two words", [3000, 0.5])
@@ -188,4 +206,5 @@ def test_whatever_the_csv_module_writes(tmp_path_factory, words, separator, quot
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "CHUNK_BYTES", chunk)
         patch.setattr(text, "_SAMPLE_LINES", 4)
-        assert_reads(saved(tmp_path_factory.mktemp("csv"), "v.csv", content.getvalue()), words, vectors)
+        padded = "with a space" if any(word.strip(" ") not in (word, "") for word in words) else None
+        assert_reads(saved(tmp_path_factory.mktemp("csv"), "v.csv", content.getvalue()), words, vectors, padded)

@@ -1,0 +1,78 @@
+"""Exporting real results, and fewer dimensions."""
+
+import shutil
+
+import numpy as np
+import pytest
+from sklearn.decomposition import PCA
+
+import llme_dask
+from llme_dask.errors import LlmeError
+from llme_dask.formats import Batch, fingerprint, write_vectors
+from llme_dask.formats.reduction import reduced_batches
+from llme_dask.source import Source
+from tests.formats.reading import assert_reads, read, saved
+
+WORDS = [f"w{n}" for n in range(120)]
+TABLE = (np.random.default_rng(0).normal(size=(120, 8)) * np.arange(1, 9) + 3).astype(np.float32)
+
+
+def unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def reduced(path, dim, **options):
+    warnings = []
+    batches = reduced_batches(Source(path=path, **options), dim, warnings.append)
+    return np.concatenate([batch.vectors for batch in batches]), warnings
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, scheduler):
+    """`out` has two versions, the second rotated onto the first; `fresh` is the second without a rotation."""
+    folder = tmp_path_factory.mktemp("export")
+    write_vectors(str(a := folder / "a.parquet"), [Batch(WORDS, TABLE)])
+    write_vectors(str(b := folder / "b.parquet"), [Batch(WORDS, np.sin(TABLE[:, ::-1] / 4))])
+    for sources, out in [([a], "out"), ([a, b], "out"), ([a, b], "fresh")]:
+        llme_dask.run(sources, folder / out, dim=6, neighbours=10, search="exact", scheduler=scheduler)
+    return folder
+
+
+def test_a_result_is_a_source(folder, tmp_path):
+    result = llme_dask.load(folder / "out")
+    assert_reads(folder / "out", result.words, result[result.words])
+    copy = shutil.copytree(folder / "out", tmp_path / "copy")
+    versions = {path.name: fingerprint(Source(path=path)) for path in (folder / "out" / "versions").iterdir()}
+    assert len(set(versions.values())) == 2
+    assert fingerprint(Source(path=copy)) == versions[result.version]
+
+
+def test_export_takes_first_words_and_a_list(folder, llme, tmp_path):
+    result = llme_dask.load(folder / "out")
+    keep = saved(tmp_path, "keep.txt", "\n".join(result.words[9:4:-1]))
+    outcome = llme("export", folder / "out", tmp_path / "v.npy", "--keep", keep, "--first", 2, "--float16")
+    assert outcome.exit_code == 0, outcome.output
+    assert_reads(tmp_path / "v.npy", result.words[5:7], result[result.words[5:7]].astype(np.float16))
+
+
+def test_fewer_dimensions_undo_the_rotation(folder, llme, tmp_path):
+    aligned, fresh = llme_dask.load(folder / "out"), llme_dask.load(folder / "fresh")
+    assert not np.allclose(np.abs(aligned.rotation), np.eye(6), atol=0.1)
+    outcome = llme("export", folder / "out", tmp_path / "v.vec", "--dim", 3)
+    assert "the alignment is gone" in outcome.stderr
+    words, vectors, _ = read(tmp_path / "v.vec")
+    np.testing.assert_allclose(vectors, unit(fresh[words][:, :3]), atol=1e-3)
+
+
+def test_other_sources_are_reduced_by_pca_of_all_their_words(folder):
+    vectors, warnings = reduced(folder / "a.parquet", 3)
+    expected = unit(PCA(3).fit_transform(TABLE))
+    np.testing.assert_allclose(vectors * np.sign(vectors[0] * expected[0]), expected, atol=1e-4)
+    np.testing.assert_allclose(reduced(folder / "a.parquet", 3, first=2)[0], vectors[:2], atol=1e-6)
+    assert warnings == []
+
+
+def test_the_same_dimension_changes_nothing_and_more_is_refused(folder):
+    np.testing.assert_array_equal(reduced(folder / "a.parquet", 8)[0], TABLE)
+    with pytest.raises(LlmeError, match="it has 8 dimensions"):
+        reduced(folder / "a.parquet", 9)
