@@ -1,0 +1,37 @@
+"""Turns groups of options into flat flow parameters."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field
+from pydantic.fields import FieldInfo
+
+from llme_dask.options import Options
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def parameters_of(*groups: type[Options], defaults: dict[str, Any]) -> Callable[[Function], Function]:
+    """Show Prefect one parameter per field, in place of the function's `**options`.
+
+    One that is left out arrives as `None`, so that a preset or a config file can supply it.
+    `defaults` names the fields whose default is not the group's own.
+    """
+
+    def decorate(function: Function) -> Function:
+        own = [p for p in inspect.signature(function).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        fields = [field for group in groups for field in group.model_fields.items()]
+        parameters = own + [_parameter(name, field, defaults.get(name, field.default)) for name, field in fields]
+        function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return function
+
+    return decorate
+
+
+def _parameter(name: str, field: FieldInfo, default: Any) -> inspect.Parameter:
+    kind: Any = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+    text = f"{field.description} Default: {default}." if default is not None else field.description
+    annotation = Annotated[kind | None, Field(description=text)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

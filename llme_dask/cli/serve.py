@@ -1,0 +1,126 @@
+"""llme serve"""
+
+import shlex
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from llme_dask.cli.flags import flags_of
+from llme_dask.errors import LlmeError
+from llme_dask.job import absolute, make_job, read_config
+from llme_dask.settings import Release, Resources, Settings
+
+_EVERY_SECONDS = 60
+
+
+@click.command("serve")
+@click.option("--sources", metavar="DIR", help="The folder or s3:// URL that holds the sources.")
+@click.option("--out", metavar="DIR", help="The output folder or s3:// URL.")
+@click.option("--config", metavar="FILE.toml", help="Each run reads sources and options from this file; flags win.")
+@click.option("--include", multiple=True, metavar="PATTERN", help="Take only names that match, such as '*.vec'.")
+@click.option("--allow-removed", is_flag=True, help="Publish even if a source of the latest version is missing.")
+@click.option(
+    "--every",
+    type=click.FloatRange(0, 10**8),
+    metavar="SECONDS",
+    help=f"Look for changes this often; 0 for never.  [default: {_EVERY_SECONDS}]",
+)
+@click.option("--cron", metavar="SCHEDULE", help="Look for changes at these times (UTC), such as '0 2 * * *'.")
+@click.option(
+    "--settle",
+    type=click.FloatRange(0, 86400),
+    default=10,
+    metavar="SECONDS",
+    help="How long a source must stand still to count as copied.  [default: 10]",
+)
+@click.option("--port", type=click.IntRange(1, 65535), default=4200, show_default=True, help="Prefect's port.")
+@click.option("--dashboard-port", type=click.IntRange(0, 65535), help="Dask's; by default 8787, or else a free one.")
+@click.option("--api-url", metavar="URL", help="The API of a Prefect server to use instead of starting one.")
+@click.option("--align/--no-align", default=None, help=f"{Release.model_fields['align'].description}  [default: on]")
+@flags_of(Settings, Release, Resources, skip=["align"])
+def command(
+    sources: str | None,
+    out: str | None,
+    config: str | None,
+    include: tuple[str, ...],
+    allow_removed: bool,
+    every: float | None,
+    cron: str | None,
+    settle: float,
+    port: int,
+    dashboard_port: int | None,
+    api_url: str | None,
+    **options: Any,
+) -> None:
+    """Merge on demand and whenever the sources change, under Prefect."""
+    watcher = _schedule(every, cron) | {"settle": settle}
+    if not sources and not read_config(config).get("sources"):
+        raise LlmeError("no sources: give --sources DIR, or [[sources]] in the config file")
+    # The folder may still be empty, so it stands in for its sources while the options are checked.
+    job = make_job([sources] if sources else [], out, config=config, **options)
+
+    from llme_dask.cluster import connect
+    from llme_dask.flows.serving import Addresses, serve
+    from llme_dask.store import Folder, Output
+    from llme_dask.watching import find_sources
+
+    if sources and absolute(sources).rstrip("/") == job.out.rstrip("/"):
+        raise LlmeError("--sources and --out must be different folders")
+    found = find_sources(sources, include=include, config=config, out=job.out)
+    Output(Folder(job.out)).claim()
+    if job.resources.scheduler:
+        with connect(job.resources):
+            pass
+    places = {"sources": sources, "out": job.out, "config": config, "gate_benchmarks": options["gate_benchmarks"]}
+    parameters = {name: value for name, value in options.items() if value is not None}
+    parameters |= {name: absolute(place) for name, place in places.items() if place}
+    parameters |= {"include": list(include) or None, "allow_removed": allow_removed}
+
+    def announce(addresses: Addresses) -> None:
+        when = (
+            f"every {watcher['every']:g} s" if watcher["every"] else f"at '{cron}' (UTC)" if cron else "only when run"
+        )
+        click.echo(f"Serving meta-embed/full over {len(found)} source{'s' * (len(found) != 1)}.")
+        click.echo(f"meta-embed/watch looks for changes {when}.")
+        click.echo(f"Prefect: {addresses.api_url.removesuffix('/api')}")
+        if addresses.dashboard:
+            click.echo(f"Dask dashboard: {addresses.dashboard}")
+        if addresses.dashboard or not api_url:
+            click.echo(f"Server logs: {addresses.logs}")
+        click.echo(f"Ctrl-C stops it all. To merge now, in another terminal:\n\n  {_next_command(addresses.api_url)}\n")
+
+    with suppress(KeyboardInterrupt):
+        serve(
+            parameters,
+            watcher,
+            api_url=api_url,
+            port=port,
+            dashboard_port=dashboard_port,
+            own_cluster=not job.resources.scheduler,
+            threads=job.resources.workers,
+            announce=announce,
+        )
+
+
+def _schedule(every: float | None, cron: str | None) -> dict[str, Any]:
+    if cron is None:
+        return {"every": _EVERY_SECONDS if every is None else every or None, "cron": None}
+    if every is not None:
+        raise LlmeError("give --every or --cron, not both")
+    from prefect.client.schemas.schedules import CronSchedule
+
+    try:
+        CronSchedule(cron=cron)
+    except ValueError:
+        raise LlmeError(f"--cron {cron!r} is not a schedule; '0 2 * * *' means 02:00 UTC every day") from None
+    return {"every": None, "cron": cron}
+
+
+def _next_command(api_url: str) -> str:
+    """Tools such as pipx put only `llme` on the PATH."""
+    prefect = "prefect" if shutil.which("prefect") else shlex.quote(str(Path(sys.executable).with_name("prefect")))
+    return f"DO_NOT_TRACK=1 PREFECT_API_URL={shlex.quote(api_url)} {prefect} deployment run meta-embed/full --watch"
