@@ -1,0 +1,104 @@
+"""Joins the sources' maps into one mapper, and measures it on the test words."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from llme_dask.extension.fitting import HeldOut, SourceFit, log_lengths_of
+from llme_dask.extension.mapper import Mapper
+from llme_dask.kernels.blend import source_shares, word_grams
+from llme_dask.kernels.rows import unit_rows
+from llme_dask.kernels.spread import Neighbourhoods, main_axes, mean_cosine, tune_spread
+
+SAMPLE_WORDS = 10_000
+_FEWEST_TOGETHER = 10
+
+
+class Sample(NamedTuple):
+    """Some of the target's words, in random order. They show what its space looks like."""
+
+    ids: np.ndarray  # as in `Pairs`; -1 for a word that no source has
+    vectors: np.ndarray
+
+
+class _Aligned(NamedTuple):
+    """Several sources' held-out words in one table, with zeros where a source has no prediction."""
+
+    present: np.ndarray  # (n_words, n_sources)
+    images: np.ndarray  # (n_sources, n_words, dim)
+    log_lengths: np.ndarray  # (n_words, n_sources)
+    true: np.ndarray  # (n_words, dim)
+
+
+def combine(fits: Mapping[str, SourceFit], sample: Sample, *, spread: bool) -> Mapper:
+    validations, tests = [fit.validation for fit in fits.values()], [fit.test for fit in fits.values()]
+    real = unit_rows(sample.vectors)
+    axes, lengths = main_axes(real), log_lengths_of(sample.vectors)
+
+    def among_others(held: Sequence[HeldOut]) -> Neighbourhoods:
+        """A word would find its own true vector, so held-out words are left out; unless that is nearly all."""
+        others = ~np.isin(sample.ids, np.concatenate([each.ids for each in held]))
+        return Neighbourhoods(real[others] if others.sum() > _FEWEST_TOGETHER else real)
+
+    among = among_others([*validations, *tests])
+    powers = [tune_spread(held.images, unit_rows(held.true), axes, among) if spread else 0 for held in validations]
+    aligned = _align(validations)
+    mapper = Mapper(
+        sources=tuple(fits),
+        quality={},
+        maps=tuple(fit.map for fit in fits.values()),
+        grams=word_grams(list(aligned.images), unit_rows(aligned.true)),
+        axes=axes,
+        powers=np.array(powers, np.float32),
+        length_range=np.array([lengths.min(), lengths.max()]),
+    )
+    return replace(mapper, quality=_quality(mapper, fits, among, real.mean(axis=0)))
+
+
+def _align(held: Sequence[HeldOut]) -> _Aligned:
+    ids = np.unique(np.concatenate([each.ids for each in held]))
+    shape, dim = (len(ids), len(held)), held[0].true.shape[1]
+    table = _Aligned(
+        np.zeros(shape, bool),
+        np.zeros((len(held), len(ids), dim), np.float32),
+        np.zeros(shape, np.float32),
+        np.zeros((len(ids), dim), np.float32),
+    )
+    for number, each in enumerate(held):
+        rows = np.searchsorted(ids, each.ids)
+        table.present[rows, number], table.log_lengths[rows, number] = True, each.log_lengths
+        table.images[number, rows], table.true[rows] = each.images, each.true
+    return table
+
+
+def _quality(mapper: Mapper, fits: Mapping[str, SourceFit], among: Neighbourhoods, mean: np.ndarray) -> dict[str, Any]:
+    test = _align([fit.test for fit in fits.values()])
+
+    def measure(using: np.ndarray) -> dict[str, Any]:
+        words = using.any(axis=1)
+        shares = source_shares(mapper.grams, using[words])
+        images = np.einsum("ws,swd->wd", shares, test.images[:, words])
+        predicted, true = mapper.finish(images, test.log_lengths[words], shares), test.true[words]
+        unit, true_unit = unit_rows(predicted), unit_rows(true)
+        return {
+            "test_words": len(true),
+            "cosine": mean_cosine(unit, true_unit),
+            "chance": mean_cosine(np.broadcast_to(mean, true.shape), true_unit),
+            "neighbours_kept": among.kept_neighbours(unit, true_unit),
+            "presence": among.presence(unit, true_unit),
+            "length": float(np.exp((log_lengths_of(predicted) - log_lengths_of(true)).mean())),
+        }
+
+    own = {
+        name: measure(test.present & column) | {"blend": fit.blend}
+        for (name, fit), column in zip(fits.items(), np.eye(len(fits), dtype=bool), strict=True)
+    }
+    quality: dict[str, Any] = {"sources": own}
+    several = test.present & (test.present.sum(axis=1, keepdims=True) > 1)
+    if several.any(axis=1).sum() >= _FEWEST_TOGETHER:
+        cosines = np.where(several, [each["cosine"] for each in own.values()], -np.inf)
+        best_alone = several & (np.arange(len(fits)) == cosines.argmax(axis=1, keepdims=True))
+        quality["together"] = measure(several) | {"best_alone": measure(best_alone)["cosine"]}
+    return quality

@@ -1,0 +1,172 @@
+"""A whole extension: check it, pass the target through, fit, predict, and write."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+
+from llme_dask import formats
+from llme_dask.errors import LlmeError, log
+from llme_dask.extension import stages
+from llme_dask.extension.mapper import Mapper, writing
+from llme_dask.extension.settings import MapperSettings
+from llme_dask.extension.target import TargetNotes
+from llme_dask.formats.rows import shown
+from llme_dask.formats.word_lists import read_word_list
+from llme_dask.job import Job, Location, absolute, choose_sources
+from llme_dask.merge import load_all, prepare
+from llme_dask.progress import Progress
+from llme_dask.running import Run, open_run
+from llme_dask.settings import Release, Resources, Settings
+from llme_dask.source import Source, SourceLike
+from llme_dask.stages.union import unite
+
+RECORD_SUFFIX = ".sources.jsonl"
+
+
+@dataclass(frozen=True)
+class Extension:
+    """What `extend` did."""
+
+    kept: int
+    added: int
+    supplied: dict[str, int]  # by source, the new words that it had a share in
+    mapper: Mapper
+
+    @property
+    def quality(self) -> dict[str, Any]:
+        return self.mapper.quality
+
+
+def extend(target: SourceLike, sources: Iterable[SourceLike], out: Location, **options: Any) -> Extension:
+    """Write to the file `out` the target's own vectors, then predicted ones for the words that only `sources` have.
+
+    The target and each source is a path, a URL, or a dict of source options. `options` are those of `llme extend`,
+    with underscores; `words` may also be a list.
+    """
+    return extend_with(Progress(), target, sources, out, **options)
+
+
+def extend_with(
+    progress: Progress,
+    target: SourceLike,
+    sources: Iterable[SourceLike],
+    out: Location,
+    *,
+    words: Location | Iterable[str] | None = None,
+    save_mapper: Location | None = None,
+    work: Location | None = None,
+    **options: Any,
+) -> Extension:
+    if isinstance(sources, str | os.PathLike | dict):
+        raise LlmeError("sources must be a list, even of one source")
+    resources = Resources.checked({name: options.pop(name, None) for name in ("workers", "scheduler")})
+    settings, out = MapperSettings.checked(options), absolute(out)
+    (own,), chosen = choose_sources([target], []), choose_sources(sources, [])
+    _check_files([own, *chosen], out, absolute(save_mapper) if save_mapper else None)
+    wanted = None if words is None else _read_wanted(words)
+    with ExitStack() as stack:
+        work = absolute(work or stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-extend-")))
+        run = stack.enter_context(open_run(Job(chosen, work, Settings(), Release(), resources), progress))
+        # The record takes its name after the vectors have, so a failed run leaves neither.
+        record = stack.enter_context(stack.enter_context(writing(out + RECORD_SUFFIX)).open("w", encoding="utf-8"))
+        extender = _Extender(run, settings, stack.enter_context(tempfile.TemporaryFile()))
+        formats.write_vectors(out, extender.batches(own, wanted, record))
+        if save_mapper:
+            extender.outcome.mapper.save(save_mapper)
+    return extender.outcome
+
+
+def _check_files(inputs: list[Source], out: str, mapper_file: str | None) -> None:
+    for source in inputs:
+        formats.check_readable(source)
+        if source.weight != 1:
+            raise LlmeError(f"{source.name} has a weight, but extend weighs each source by how well it predicts")
+    formats.check_writable(out)
+    taken = {os.path.realpath(source.path) for source in inputs}
+    for path in filter(None, (out, out + RECORD_SUFFIX, mapper_file)):
+        if os.path.realpath(path) in taken:
+            raise LlmeError(f"{path} is already an input or output of this run; write to another file")
+        if os.path.isdir(path):  # noqa: PTH112 - it may be a URL
+            raise LlmeError(f"{path} is a folder; name the file to write")
+        taken.add(os.path.realpath(path))
+
+
+def _read_wanted(words: Location | Iterable[str]) -> set[str]:
+    listed = read_word_list(absolute(words), "utf-8") if isinstance(words, str | os.PathLike) else words
+    if not (wanted := {word for word in listed if word.strip()}):
+        raise LlmeError("the list of words to add is empty")
+    return wanted
+
+
+class _Extender:
+    """Loads the sources at once. The rest happens as the writer asks for rows, so the target is read only once."""
+
+    outcome: Extension
+
+    def __init__(self, run: Run, settings: MapperSettings, spool: IO[bytes]) -> None:
+        self._run, self._settings = run, settings
+        loaded = load_all(run, run.side_by_side(formats.fingerprint, run.job.sources))
+        self._sources = run.side_by_side(lambda source: prepare(run, source, centre=False), loaded)
+        self._union = run.do("union", unite, loaded)
+        self._offered: list[str] = self._union.words().to_pylist()
+        self._notes = TargetNotes(self._offered, spool, settings.seed)
+
+    def batches(self, target: Source, wanted: set[str] | None, record: IO[str]) -> Iterator[formats.Batch]:
+        unknown = self._unknown(wanted) if wanted else set()
+        for batch in self._notes.watch(formats.read_batches(target, _warn_about_target)):
+            if unknown:
+                unknown.difference_update(batch.words)
+            yield batch
+        fitted = self._run.do("fit", stages.fit, self._notes, self._union, self._sources, self._settings)
+        ids = self._new_ids(wanted, unknown)
+        parts = self._run.do("predict", stages.predict, fitted, self._union, self._sources, ids)
+        # A copy, since the work folder may be about to go.
+        mapper = Mapper.from_arrays({name: np.array(array) for name, array in fitted.mapper().to_arrays().items()})
+        supplied = np.zeros(len(mapper.sources), int)
+        for name, span in parts.ranges.items():
+            words, shares = [self._offered[row] for row in ids[span]], parts.files.array(f"{name}.shares")
+            record.writelines(_record_lines(words, mapper.sources, shares))
+            supplied += (shares > 0).sum(axis=0)
+            yield formats.Batch(words, parts.files.array(name))
+        by_source = dict(zip(mapper.sources, supplied.tolist(), strict=True))
+        self.outcome = Extension(self._notes.count, len(ids), by_source, mapper)
+
+    def _unknown(self, wanted: set[str]) -> set[str]:
+        """The wanted words that no source has. One that only has stray spaces around it is mended in `wanted`."""
+        unknown = wanted.difference(self._offered)
+        wanted.update(word.strip() for word in unknown)
+        return {word.strip() for word in unknown}.difference(self._offered)
+
+    def _new_ids(self, wanted: set[str] | None, unknown: set[str]) -> np.ndarray:
+        ids = np.flatnonzero(~self._notes.taken)
+        if wanted:
+            ids = ids[np.array([self._offered[row] in wanted for row in ids], bool)]
+        if unknown:
+            log.warning(
+                f"listed words that no source has were not added: {len(unknown):,}, such as {shown(min(unknown))}"
+            )
+        if not len(ids):
+            log.warning("there is no word to add, so only the target's own are written")
+        return ids
+
+
+def _warn_about_target(warning: str) -> None:
+    moved = "; so later words have lower row numbers than in the target" if " dropped" in warning else ""
+    log.warning(warning + moved)
+
+
+def _record_lines(words: list[str], names: tuple[str, ...], shares: np.ndarray) -> Iterator[str]:
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    patterns, pattern_of_word = np.unique(shares, axis=0, return_inverse=True)
+    texts = [
+        encode({name: round(share, 3) for name, share in zip(names, pattern, strict=True) if share})
+        for pattern in patterns.tolist()
+    ]
+    for word, pattern in zip(words, pattern_of_word.reshape(-1).tolist(), strict=True):
+        yield f'{{"word": {encode(word)}, "sources": {texts[pattern]}}}\n'

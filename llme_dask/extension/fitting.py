@@ -1,0 +1,194 @@
+"""Fits one source's map on the words that it shares with the target."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from llme_dask.extension.settings import MapperSettings
+from llme_dask.extension.source_map import Anchors, SourceMap
+from llme_dask.kernels.blend import blend_weights, word_grams
+from llme_dask.kernels.cells import assign_cells, build_cells, cell_count
+from llme_dask.kernels.linear import mapped, ridge_map
+from llme_dask.kernels.network import Network, network_outputs, train_network
+from llme_dask.kernels.recall import tune_reach
+from llme_dask.kernels.rows import centred_rows, unit_rows
+from llme_dask.kernels.spread import mean_cosine
+
+_MOST_HELD_OUT = 2000
+_STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_RECALL = 0.9
+# Every mapper is a weighted sum of these. "+local" corrects a map by its own errors on the word's neighbours.
+_CANDIDATES = ("ridge", "local", "network", "network+local")
+
+
+def split_words(draws: np.ndarray, max_shared: int) -> np.ndarray:
+    """Order shared words, given a random draw for each, as `Pairs` wants them. Any past `max_shared` are left out.
+
+    Validation and test words come from the two ends, so that every source holds out the same ones if it can.
+    """
+    order, count = np.argsort(draws, kind="stable"), min(len(draws), max_shared)
+    held = _held_out(count)
+    return np.concatenate([order[held : count - held], order[:held], order[-held:]])
+
+
+def _held_out(count: int) -> int:
+    return min(count // 10, _MOST_HELD_OUT)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Shared words: first those to train on, then those to make choices on, then those to report on."""
+
+    ids: np.ndarray  # one number per word, the same for every source
+    source: np.ndarray  # unit rows
+    target: np.ndarray
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.source.mean(axis=0, dtype=np.float64).astype(np.float32)
+
+    @cached_property
+    def inputs(self) -> np.ndarray:
+        return centred_rows(self.source, self.mean)
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        return unit_rows(self.target)
+
+    @property
+    def parts(self) -> tuple[slice, slice, slice]:
+        held = _held_out(len(self.ids))
+        start = len(self.ids) - 2 * held
+        return slice(0, start), slice(start, start + held), slice(start + held, len(self.ids))
+
+
+class HeldOut(NamedTuple):
+    """Predictions for words that the map had not learnt from."""
+
+    ids: np.ndarray
+    images: np.ndarray  # unit rows
+    log_lengths: np.ndarray
+    true: np.ndarray
+
+
+class SourceFit(NamedTuple):
+    map: SourceMap
+    blend: dict[str, float]
+    validation: HeldOut
+    test: HeldOut
+
+
+def fit_network(
+    pairs: Pairs, settings: MapperSettings, on_epoch: Callable[[int], None] = lambda done: None
+) -> tuple[Network, int]:
+    train, validation, _ = pairs.parts
+    return train_network(
+        pairs.inputs[train],
+        pairs.directions[train],
+        (pairs.inputs[validation], pairs.directions[validation]),
+        hidden_units=settings.hidden_units,
+        max_epochs=settings.max_epochs,
+        seed=settings.seed,
+        on_epoch=on_epoch,
+    )
+
+
+def fit_source(pairs: Pairs, settings: MapperSettings, network: Network | None) -> SourceFit:
+    """Choose and measure a map on the training words, then give its ridge and local terms all the words."""
+    train, validation, test = pairs.parts
+    strength = _best_strength(pairs)
+    builder = _Builder(pairs, settings, network, strength, _length_map(pairs))
+    blend = builder.best_blend() if settings.mapper == "auto" else {str(settings.mapper): 1.0}
+    trial = builder.build(blend, train)
+
+    def held_out(words: slice) -> HeldOut:
+        images, log_lengths = trial.apply(pairs.source[words])
+        return HeldOut(pairs.ids[words], unit_rows(images), log_lengths, pairs.target[words].copy())
+
+    return SourceFit(builder.build(blend, slice(0, test.stop)), blend, held_out(validation), held_out(test))
+
+
+@dataclass
+class _Builder:
+    pairs: Pairs
+    settings: MapperSettings
+    network: Network | None
+    strength: float
+    length: np.ndarray
+
+    def best_blend(self) -> dict[str, float]:
+        assert self.network is not None
+        train, validation, _ = self.pairs.parts
+        inputs, true = self.pairs.inputs, self.pairs.directions
+        (linear,) = _ridge_maps(inputs[train], true[train], [self.strength])
+        predictions = []
+        for images in (mapped(inputs, linear), network_outputs(inputs, self.network)):
+            fixes = self._anchors(train, true[train] - images[train]).corrections(inputs[validation])
+            predictions += [images[validation], images[validation] + fixes]
+        weights = blend_weights(word_grams(predictions, true[validation]).sum(axis=0, dtype=np.float64))
+        return {name: float(weight) for name, weight in zip(_CANDIDATES, weights, strict=True) if weight > 0}
+
+    def build(self, blend: dict[str, float], words: slice) -> SourceMap:
+        ridge, local, network, network_local = (blend.get(name, 0.0) for name in _CANDIDATES)
+        inputs, true = self.pairs.inputs[words], self.pairs.directions[words]
+        (linear,) = _ridge_maps(inputs, true, [self.strength])
+        built = SourceMap(self.pairs.mean, (ridge + local) * linear, self.length)
+        if self.network and (network or network_local):
+            built = replace(built, network=self.network.times(network + network_local))
+        if local or network_local:
+            errors = local * (true - mapped(inputs, linear))
+            if self.network and network_local:
+                errors += network_local * (true - network_outputs(inputs, self.network))
+            built = replace(built, anchors=self._anchors(words, errors))
+        return built
+
+    def _anchors(self, words: slice, errors: np.ndarray) -> Anchors:
+        cell_of_row, reach = self._search
+        return Anchors(self.pairs.inputs[words], errors, cell_of_row[words], np.array(self._k), np.array(reach or 0.0))
+
+    @property
+    def _k(self) -> int:
+        return min(self.settings.neighbours, self.pairs.parts[0].stop)
+
+    @cached_property
+    def _search(self) -> tuple[np.ndarray, float | None]:
+        """Each shared word's cell, and how far to search; None if there are so few that all are searched."""
+        (train, validation, _), inputs = self.pairs.parts, self.pairs.inputs
+        seeds = inputs[: cell_count(len(inputs))]  # the words are in random order
+        cell_of_row = assign_cells(inputs, seeds, np.random.default_rng(self.settings.seed))
+        cells = build_cells(inputs, np.arange(train.stop), cell_of_row)
+        queries = np.arange(validation.start, validation.stop)
+        return cell_of_row, tune_reach(inputs, queries, cells, self._k, _RECALL, self.settings.seed).effort
+
+
+def _ridge_maps(inputs: np.ndarray, targets: np.ndarray, strengths: list[float]) -> list[np.ndarray]:
+    """A (dim + 1, width) map for each strength. Its last row, the offset, is not penalised."""
+    mean = inputs.mean(axis=0)
+    centred = inputs - mean
+    gram, cross = (centred.T @ centred).astype(np.float64), (centred.T @ targets).astype(np.float64)
+    slopes = (ridge_map(gram, cross, strength) for strength in strengths)
+    return [np.vstack([slope, targets.mean(axis=0) - mean @ slope]) for slope in slopes]
+
+
+def _best_strength(pairs: Pairs) -> float:
+    train, validation, _ = pairs.parts
+    maps = _ridge_maps(pairs.inputs[train], pairs.directions[train], list(_STRENGTHS))
+    cosines = [mean_cosine(mapped(pairs.inputs[validation], each), pairs.directions[validation]) for each in maps]
+    return _STRENGTHS[int(np.argmax(cosines))]
+
+
+def log_lengths_of(vectors: np.ndarray) -> np.ndarray:
+    return (0.5 * np.log(np.einsum("wd,wd->w", vectors, vectors, dtype=np.float64))).astype(np.float32)
+
+
+def _length_map(pairs: Pairs) -> np.ndarray:
+    """A ridge map to log lengths, stretched so that unseen words' lengths vary as much as real ones."""
+    train, validation, _ = pairs.parts
+    real = log_lengths_of(pairs.target[train])
+    (length,) = _ridge_maps(pairs.inputs[train], (real - real.mean())[:, None], [1.0])
+    length *= real.std() / (mapped(pairs.inputs[validation], length).std() or 1.0)
+    length[-1] += real.mean()
+    return length

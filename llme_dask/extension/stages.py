@@ -1,0 +1,95 @@
+"""Fit: a mapper, in this process, on a bounded number of words. Predict: the new words, by partition on Dask."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from llme_dask.errors import LlmeError
+from llme_dask.extension.combining import combine
+from llme_dask.extension.fitting import Pairs, SourceFit, fit_network, fit_source, split_words
+from llme_dask.extension.mapper import Mapper
+from llme_dask.extension.settings import FEWEST_SHARED, MapperSettings
+from llme_dask.extension.target import TargetNotes
+from llme_dask.stages.prepare import Prepared
+from llme_dask.stages.runner import Runner, part_rows
+from llme_dask.stages.union import Union
+from llme_dask.store import Folder, Part, RowParts, key_of
+
+_FEWEST_PART_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Fitted:
+    key: str
+    files: Folder
+    names: list[str]
+
+    def mapper(self) -> Mapper:
+        """Its large arrays are mapped, so a worker's threads share one copy."""
+        return Mapper.from_arrays({name: self.files.array(name) for name in self.names})
+
+
+def fit(
+    runner: Runner, target: TargetNotes, union: Union, sources: Sequence[Prepared], settings: MapperSettings
+) -> Fitted:
+    names, lookup = [source.loaded.name for source in sources], union.lookup()
+    shared = [np.flatnonzero(target.is_shared & (rows >= 0)) for rows in lookup.T]
+    for source, ids in zip(sources, shared, strict=True):
+        _require_enough(source, len(ids))
+    with runner.stage("fit", target.fingerprint, union.key, names, settings.model_dump()) as stage:
+        if not stage.done:
+            fits = {}
+            with threadpool_limits(runner.cluster.resources.workers, "blas"):
+                for name, source, rows, ids in zip(names, sources, lookup.T, shared, strict=True):
+                    ids = ids[split_words(target.draws[ids], settings.max_shared)]
+                    pairs = Pairs(ids, source.vectors()[rows[ids]], target.vectors_of(ids))
+                    fits[name] = _fit_one(runner, name, pairs, settings)
+                mapper = combine(fits, target.sample(), spread=settings.spread)
+            own = mapper.quality["sources"]
+            own = {name: {"shared_words": len(ids)} | own[name] for name, ids in zip(names, shared, strict=True)}
+            part, arrays = (
+                Part(stage.work, "mapper"),
+                replace(mapper, quality=mapper.quality | {"sources": own}).to_arrays(),
+            )
+            for name, array in arrays.items():
+                part.save(name, array)
+            stage.written, stage.facts = part.written, {"arrays": list(arrays)}
+    return Fitted(stage.key, stage.files, stage.facts["arrays"])
+
+
+def _require_enough(source: Prepared, shared: int) -> None:
+    if shared < (needed := max(FEWEST_SHARED, source.loaded.dim // 4)):
+        raise LlmeError(
+            f"{source.loaded.name} shares only {shared:,} of its {source.loaded.count:,} words with the target, and a "
+            f"map needs at least {needed:,}; if they only spell words differently, see --lowercase and --strip-prefix"
+        )
+
+
+def _fit_one(runner: Runner, name: str, pairs: Pairs, settings: MapperSettings) -> SourceFit:
+    if settings.mapper in ("ridge", "local"):
+        return fit_source(pairs, settings, None)
+    # Under the stage's own title, so that the bar goes when the stage ends.
+    show = partial(runner.progress.update, "fit", total=settings.max_epochs, detail=f"training the network for {name}")
+    show(0)
+    return fit_source(pairs, settings, fit_network(pairs, settings, show)[0])
+
+
+def predict(runner: Runner, fitted: Fitted, union: Union, sources: Sequence[Prepared], ids: np.ndarray) -> RowParts:
+    """Write the vectors of the union's rows `ids`, and beside each part the sources' shares in them."""
+    dim = fitted.mapper().dim
+    chosen = key_of(np.packbits(np.isin(np.arange(union.count), ids)).tobytes().hex())
+    with runner.stage("predict", fitted.key, chosen) as stage:
+        parts = RowParts(stage.files, len(ids), max(_FEWEST_PART_ROWS, part_rows(len(ids), dim // 4 + 1)))
+        if not stage.done:
+            stage.map(_predict, {name: ids[span] for name, span in parts.ranges.items()}, fitted, union, sources)
+            stage.facts = {"words": len(ids)}
+    return parts
+
+
+def _predict(part: Part, ids: np.ndarray, fitted: Fitted, union: Union, sources: Sequence[Prepared]) -> None:
+    vectors, shares = fitted.mapper().predict_rows([source.vectors() for source in sources], union.lookup()[ids])
+    part.save(part.name, vectors)
+    part.save(f"{part.name}.shares", shares)

@@ -1,0 +1,78 @@
+"""Notes what fitting needs of the target while it streams to the output, so it is read once and never stored."""
+
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import numpy as np
+import xxhash
+
+from llme_dask.extension.combining import SAMPLE_WORDS, Sample
+from llme_dask.formats import Batch
+
+
+def draws_of(words: Iterable[str], seed: int) -> np.ndarray:
+    """A random number per word that depends on nothing but the word and the seed."""
+    return np.array([xxhash.xxh3_64_intdigest(word.encode(), seed) for word in words], np.uint64)
+
+
+class TargetNotes:
+    """The target's vectors of the words that a source has too, and a random sample of all its words.
+
+    A word's id is its place in `offered`, the sources' words. The shared vectors wait in the file `spool`.
+    """
+
+    def __init__(self, offered: list[str], spool: IO[bytes], seed: int) -> None:
+        self._id_of = {word: number for number, word in enumerate(offered)}
+        self._spool, self._seed = spool, seed
+        self._row = np.full(len(offered), -1, np.int64)
+        self._spooled = 0
+        self._pool: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._highest_draw = np.iinfo(np.uint64).max
+        self._digest = xxhash.xxh3_128()
+        self.taken = np.zeros(len(offered), bool)
+        self.draws = np.zeros(len(offered), np.uint64)
+        self.count = self.dim = 0
+
+    def watch(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            self._note(*batch)
+            yield batch
+
+    def _note(self, words: list[str], vectors: np.ndarray) -> None:
+        self.count, self.dim = self.count + len(words), vectors.shape[1]
+        ids, draws = np.array([self._id_of.get(word, -1) for word in words]), draws_of(words, self._seed)
+        self._digest.update(draws.tobytes() + vectors.tobytes())
+        shared = ids[is_shared := ids >= 0]
+        self._spool.write(vectors[is_shared].tobytes())
+        self._row[shared], self.draws[shared] = self._spooled + np.arange(len(shared)), draws[is_shared]
+        self._spooled += len(shared)
+        # Word2vec's formats write "new york" as "new_york", so adding that word would displace the target's own.
+        respelt = (self._id_of.get(word.replace(" ", "_"), -1) for word in words if " " in word)
+        self.taken[[*shared.tolist(), *(number for number in respelt if number >= 0)]] = True
+        # Other bits than those that choose the held-out words, or the sample would be made of them.
+        keys = draws.byteswap()
+        chosen = keys <= self._highest_draw
+        self._pool.append((keys[chosen], ids[chosen], vectors[chosen]))
+        if sum(len(part[0]) for part in self._pool) > 2 * SAMPLE_WORDS:
+            self._highest_draw = self._thin_pool()[0][-1]
+
+    def _thin_pool(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        keys, ids, vectors = (np.concatenate(parts) for parts in zip(*self._pool, strict=True))
+        kept = np.argsort(keys, kind="stable")[:SAMPLE_WORDS]
+        self._pool = [(keys[kept], ids[kept], vectors[kept])]
+        return self._pool[0]
+
+    @property
+    def fingerprint(self) -> str:
+        return self._digest.hexdigest()
+
+    @property
+    def is_shared(self) -> np.ndarray:
+        return self._row >= 0
+
+    def sample(self) -> Sample:
+        return Sample(*self._thin_pool()[1:])
+
+    def vectors_of(self, ids: np.ndarray) -> np.ndarray:
+        self._spool.flush()
+        return np.asarray(np.memmap(self._spool, np.float32, "r", shape=(self._spooled, self.dim))[self._row[ids]])

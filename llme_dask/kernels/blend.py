@@ -1,0 +1,43 @@
+"""Weighs several predictions of the same vectors against each other."""
+
+import numpy as np
+from scipy import linalg, optimize
+
+_FEWEST_WORDS = 10
+
+
+def word_grams(predictions: list[np.ndarray], true: np.ndarray) -> np.ndarray:
+    """Each word's products among its predictions and, last, its true vector: (n_words, n + 1, n + 1)."""
+    stacked = np.stack([*predictions, true], axis=1)
+    return stacked @ stacked.mT
+
+
+def blend_weights(gram: np.ndarray) -> np.ndarray:
+    """The non-negative weights with the least squared error, from a sum of `word_grams`."""
+    own, cross = gram[:-1, :-1].astype(np.float64), gram[:-1, -1].astype(np.float64)
+    root = linalg.cholesky(own + 1e-5 * (np.trace(own) or 1.0) * np.eye(len(own)))
+    weights = optimize.nnls(root, linalg.solve_triangular(root, cross, trans="T"))[0]
+    # Nothing predicts anything; a zero vector would be worse still than a poor one.
+    return weights if weights.any() else np.full(len(own), 1 / len(own))
+
+
+def source_shares(grams: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Each source's share in each word, for `present` (n_words, n_sources). Rows sum to one, or are zero.
+
+    `grams` are the `word_grams` of validation words, with a zero prediction where a source had none. Each set of
+    sources is weighed on the words that all of them predicted, so two that make the same errors count as one.
+    """
+    predicted = np.einsum("wss->ws", grams)[:, :-1] > 0
+    patterns, pattern_of_word = np.unique(present, axis=0, return_inverse=True)
+    shares = np.zeros(patterns.shape, np.float32)
+    for share, pattern in zip(shares, patterns, strict=True):
+        if pattern.any():
+            chosen, words = np.append(np.flatnonzero(pattern), -1), predicted[:, pattern].all(axis=1)
+            if words.sum() >= _FEWEST_WORDS:
+                weights = blend_weights(grams[words].sum(axis=0)[np.ix_(chosen, chosen)])
+            else:
+                # As if their errors were independent.
+                cosines = (grams[:, :-1, -1].sum(axis=0) / predicted.sum(axis=0))[pattern].clip(1e-3, 0.999)
+                weights = cosines / (1 - cosines**2)
+            share[pattern] = weights / weights.sum()
+    return shares[pattern_of_word.reshape(-1)]
