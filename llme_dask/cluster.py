@@ -14,6 +14,7 @@ from pathlib import Path
 import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
+from distributed.versions import VersionMismatchWarning
 
 from llme_dask.errors import LlmeError
 from llme_dask.settings import Resources
@@ -30,18 +31,40 @@ _QUIET = {
 
 @contextmanager
 def connect(resources: Resources) -> Iterator[Client]:
-    with _remote(resources.scheduler) if resources.scheduler else _local(resources.workers or CPU_COUNT) as client:
+    cluster = _remote(resources.scheduler) if resources.scheduler else _local(resources.workers or CPU_COUNT)
+    with _dask_silenced(), cluster as client:
         yield client
 
 
 @contextmanager
+def _dask_silenced() -> Iterator[None]:
+    """Dask logs a traceback for faults that reach the user as one message anyway."""
+    with ExitStack() as stack:
+        for handler in logging.getLogger("distributed").handlers:
+            stack.callback(handler.removeFilter, silence := logging.Filter("nothing"))
+            handler.addFilter(silence)
+        yield
+
+
+@contextmanager
 def _remote(address: str) -> Iterator[Client]:
+    """TLS is set up by Dask's own configuration."""
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, RuntimeError, TypeError) as error:
-        raise LlmeError(f"cannot reach the Dask scheduler at {address}: {error}") from None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", VersionMismatchWarning)  # what matters is checked before work starts
+            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except Exception as error:  # Dask raises several kinds, from OSError to AssertionError
+        raise LlmeError(f"cannot reach the Dask scheduler at {address}: {_cause(address, error)}") from None
     with client:
         yield client
+
+
+def _cause(address: str, error: BaseException) -> str:
+    if address.startswith("tls://") and not dask.config.get("distributed.comm.tls.client.cert", None):
+        return "tls:// needs Dask's distributed.comm.tls settings: ca-file, client.cert and client.key"
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).rpartition(">: ")[2] or f"no answer in {_CONNECT_SECONDS} s; is it a Dask scheduler, with TLS?"
 
 
 @contextmanager

@@ -5,12 +5,16 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from llme_dask.job import Job
+from llme_dask.preflight import check_workers
 from llme_dask.progress import Progress
-from llme_dask.stages.runner import Cluster, Runner
+from llme_dask.stages.runner import Runner
+from llme_dask.stages.workers import Cluster
 from llme_dask.store import Folder, Output
+from llme_dask.store.folder import storage_fault
 
 Item, Value = TypeVar("Item"), TypeVar("Value")
 # Calls a stage, given its title. Flows pass one that makes each call a Prefect task.
@@ -52,8 +56,15 @@ class Run:
 
 @contextmanager
 def open_run(job: Job, progress: Progress | None = None, step: Step = call_directly) -> Iterator[Run]:
-    """Claim and lock the output folder. The cluster starts when the first task needs it."""
-    output, progress = Output(Folder(job.out)), progress or Progress()
-    output.claim()
-    with output.locked(), ExitStack() as stack:
-        yield Run(job, Runner(output, Cluster(job.resources, progress, stack), progress), step)
+    """Claim and lock the output folder. A local cluster starts when the first task needs it."""
+    folder, progress = Output(Folder(job.out)), progress or Progress()
+    folder.claim()
+    try:
+        with folder.locked() as output, ExitStack() as stack:
+            vet = partial(check_workers, output=output, sources=job.sources)
+            cluster = Cluster(job.resources, progress, stack, vet)
+            if job.resources.scheduler:
+                cluster.connect()
+            yield Run(job, Runner(output, cluster, progress), step)
+    except OSError as error:
+        raise storage_fault(error, job.out) from error

@@ -1,12 +1,17 @@
 """Describes a result to a person at a terminal."""
 
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import Any
 
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
 from rich.console import Console
 from rich.table import Table
+
+from llme_dask.store.versions import Version
+
+_SHOWN = 5
 
 
 def printable(text: str) -> str:
@@ -22,6 +27,8 @@ def near_spellings(word: str, words: Sequence[str], limit: int = 5) -> list[str]
 
 
 def size_text(size: float) -> str:
+    if 0 < size < 2**20:
+        return f"{max(1, size / 2**10):.0f} KiB"
     return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
 
 
@@ -47,10 +54,72 @@ def headline(manifest: dict[str, Any]) -> str:
     return text
 
 
+def release_lines(manifest: dict[str, Any]) -> list[str]:
+    """What changed since the version that this one is aligned with, and the gate's scores."""
+    lines = _change_lines(manifest["changes"], manifest["dim"]) if "changes" in manifest else []
+    if scores := manifest.get("scores"):
+        each = ", ".join(f"{printable(task)} {score:.1f}" for task, score in scores.items())
+        lines.append(f"Mean score {fmean(scores.values()):.2f}: {each}.")
+    return lines
+
+
+def _change_lines(changes: dict[str, Any], dim: int) -> list[str]:
+    lines = [f"Since version {changes['previous']}, whose row numbers are kept:"]
+    for kind in ("gained", "lost"):
+        examples = _listing(changes[f"{kind}_examples"], changes[kind])
+        lines.append(f"  Words {kind}: {changes[kind]:,}" + (f" ({examples})" if examples else ""))
+    if changes["retired"]:
+        lines.append(f"  Words in no source now, which keep their rows and last vectors: {changes['retired']:,}")
+    if not changes["rotated"]:
+        lines.append(f"  Not rotated, as the dimension went from {changes['previous_dim']} to {dim}.")
+    elif changes["mean_cosine"] is not None:
+        lines.append(f"  Drift: after rotation, a word's mean cosine to its old vector is {changes['mean_cosine']:.3f}")
+    if near := changes["neighbours"]:
+        lines.append(
+            f"  Among the {near['words']:,} commonest words, {near['share_kept']:.0%} of the nearest {near['k']} stay"
+            + (". Moved most:" if near["moved_most"] else "")
+        )
+        for moved in near["moved_most"][:_SHOWN]:
+            lines.append(f"    {printable(moved['word'])}: {_listing(moved['before'])} -> {_listing(moved['after'])}")
+    return lines
+
+
+def _listing(words: Sequence[str], count: int = 0) -> str:
+    return ", ".join(map(printable, words[:_SHOWN])) + (", ..." if count > _SHOWN else "")
+
+
+def version_facts(version: Version) -> dict[str, Any]:
+    manifest, scores = version.manifest, version.manifest.get("scores")
+    return {
+        "version": version.folder.name,
+        "status": version.status,
+        "reason": version.reason,
+        **{name: manifest[name] for name in ("created", "words", "dim")},
+        "method": manifest["settings"]["method"],
+        "sources": [source["name"] for source in manifest["sources"]],
+        "aligned_with": manifest.get("changes", {}).get("previous"),
+        "score": fmean(scores.values()) if scores else None,
+    }
+
+
+def print_versions(versions: Sequence[dict[str, Any]]) -> None:
+    print_table(
+        ["version", "status", "created", "method", "sources", "words", "dim", "score", "aligned with"],
+        (
+            [v["version"], v["status"], v["created"], v["method"], str(len(v["sources"])), f"{v['words']:,}"]
+            + [str(v["dim"]), "" if v["score"] is None else f"{v['score']:.2f}", (v["aligned_with"] or "")[:8]]
+            for v in versions
+        ),
+    )
+    for version in versions:
+        if version["reason"]:
+            print(f"{version['version']} is held back: {printable(version['reason'])}.")
+
+
 def print_manifest(version: str, manifest: dict[str, Any]) -> None:
     sources, overlap = manifest["sources"], manifest["overlap"]
     print(f"Version {version}, made {manifest['created']}, format {manifest['format_version']}")
-    print(headline(manifest))
+    print("\n".join([headline(manifest), *release_lines(manifest)]))
     print(
         "Settings:", ", ".join(f"{name}={value}" for name, value in manifest["settings"].items() if value is not None)
     )

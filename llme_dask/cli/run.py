@@ -10,6 +10,8 @@ from llme_dask.job import make_job
 from llme_dask.settings import Release, Resources, Settings
 from llme_dask.source import Source
 
+_INTERRUPTED = 130
+
 
 @click.command("run")
 @click.argument("sources", nargs=-1, metavar="SOURCE...")
@@ -20,12 +22,17 @@ def command(sources: tuple[Source, ...], out: str | None, **options: Any) -> Non
     """Merge embeddings into one."""
     started, job = time.perf_counter(), make_job(sources, out, **options)
 
-    from llme_dask.pipeline import run_job
-    from llme_dask.progress import terminal_progress
-    from llme_dask.store.output import read_manifest
-    from llme_dask.summary import headline
+    try:
+        from llme_dask.pipeline import run_job
+        from llme_dask.progress import terminal_progress
+        from llme_dask.store.output import read_manifest
+        from llme_dask.summary import headline, release_lines
 
-    with terminal_progress() as progress:
-        version = run_job(job, progress)
-    click.echo(headline(read_manifest(version)))
+        with terminal_progress() as progress:
+            version = run_job(job, progress)
+    except KeyboardInterrupt:
+        click.echo("Stopped. Run again to resume.", err=True)
+        raise click.exceptions.Exit(_INTERRUPTED) from None
+    manifest = read_manifest(version)
+    click.echo("\n".join([headline(manifest), *release_lines(manifest)]))
     click.echo(f"Version {version.name} is in {out or job.out}, after {time.perf_counter() - started:.1f} s.")

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from llme_dask.kernels.rows import quantise
+from llme_dask.kernels.byte_products import quantise
+from llme_dask.stages.align import Alignment
 from llme_dask.stages.load import PARQUET_OPTIONS, vector_column
 from llme_dask.stages.runner import Runner
 from llme_dask.stages.tasks import Facts
@@ -21,32 +22,57 @@ _PART_ROWS = 65536
 _ROW_GROUP = 512  # a lookup reads one group
 
 
-def publish(runner: Runner, union: Union, vectors: Vectors, names: Sequence[str], about: Facts) -> Folder:
+def publish(
+    runner: Runner,
+    union: Union,
+    vectors: Vectors,
+    names: Sequence[str],
+    about: Facts,
+    alignment: Alignment | None = None,
+) -> Folder:
     """Write a whole version, without making it the latest. `about` goes into the manifest."""
-    with runner.stage("publish", vectors.key, about["fingerprint"]) as stage:
-        ranges = RowParts(stage.files, union.count, _PART_ROWS).ranges
+    count = (alignment or union).count
+    with runner.stage("publish", (alignment or vectors).key, about["fingerprint"]) as stage:
+        ranges = RowParts(stage.files, count, _PART_ROWS).ranges
         if not stage.done:
-            stage.map(_publish, ranges, union, vectors, list(names))
+            stage.map(_publish, ranges, union, vectors, list(names), alignment)
+            if alignment and alignment.changes["rotated"]:
+                stage.one(_store_rotation, alignment, name="rotation")
+    # A version that was made before keeps its own record.
+    if (earlier := stage.files.read_json(MANIFEST)) and earlier["files"] == stage.written:
+        return stage.files
     manifest = {
         "format_version": FORMAT_VERSION,
         "llme_version": version("llme-dask"),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "words": union.count,
+        "words": count,
         "dim": vectors.dim,
         **about,
+        **({"changes": alignment.changes} if alignment else {}),
         "overlap": union.overlap,
         "stages": runner.records,
         "parts": list(ranges),
         "row_group": _ROW_GROUP,
         "files": stage.written,
     }
+    stage.work.check_permit()
     stage.files.write_json(MANIFEST, manifest, durable=True)
     return stage.files
 
 
-def _publish(part: Part, span: slice, union: Union, vectors: Vectors, names: list[str]) -> None:
-    rows = vectors.take(np.arange(span.start, span.stop))
-    write_part(part, union.words()[span], rows, union.lookup()[span] >= 0, names)
+def _publish(
+    part: Part, span: slice, union: Union, vectors: Vectors, names: list[str], alignment: Alignment | None
+) -> None:
+    if alignment:
+        write_part(part, *alignment.rows(span, union, vectors), names)
+    else:
+        rows = vectors.take(np.arange(span.start, span.stop))
+        write_part(part, union.words()[span], rows, union.lookup()[span] >= 0, names)
+
+
+def _store_rotation(part: Part, alignment: Alignment) -> None:
+    with part.writing("rotation.npy", durable=True) as path, path.open("wb") as file:
+        np.save(file, alignment.rotation())
 
 
 def write_part(part: Part, words: pa.ChunkedArray, rows: np.ndarray, present: np.ndarray, names: list[str]) -> None:

@@ -5,48 +5,21 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from queue import Empty, Queue
+from queue import Queue
 from typing import Any
 
-from distributed import Client, Future, KilledWorker
+from distributed import Future
 
-from llme_dask.cluster import connect
-from llme_dask.errors import LlmeError
 from llme_dask.progress import Progress
-from llme_dask.settings import Resources
-from llme_dask.stages.tasks import Facts, do_part
+from llme_dask.stages.tasks import WORK_VERSION, Facts, build_name, do_part
+from llme_dask.stages.workers import Cluster
 from llme_dask.store import Folder, Output, Work, key_of
 
-# Raise this when any stage's files or results change, so that old work is not reused.
-WORK_VERSION = 1
 _CHECKPOINT = "checkpoint.json"
-_WAIT_FOR_REMOTE_WORKERS_SECONDS = 120
-
-
-class Cluster:
-    """A Dask client that connects on first use, so a run with nothing to do starts no cluster."""
-
-    def __init__(self, resources: Resources, progress: Progress, stack: ExitStack) -> None:
-        self.resources, self._progress, self._stack = resources, progress, stack
-        self._client: Client | None = None
-        self._connecting = threading.Lock()
-        self.stopping = threading.Event()
-
-    @property
-    def client(self) -> Client:
-        with self._connecting:
-            if self._client is None:
-                self._client = self._stack.enter_context(connect(self.resources))
-                self._progress.note(f"Dask dashboard: {self._client.dashboard_link}")
-        return self._client
-
-    @property
-    def threads(self) -> int:
-        return sum(self.client.nthreads().values())
 
 
 @dataclass
@@ -70,11 +43,16 @@ class Runner:
             stage = Stage(self, name, f"{name} {source}" if source else name, work, earlier is not None)
             if earlier:
                 stage.facts, stage.written, stage.costs = earlier["facts"], earlier["files"], earlier["costs"]
+                stage.discarded = earlier.get("discarded", [])
+            elif work.files.is_local:
+                work.discard()
             yield stage
             if not earlier:
                 disk = sum(file["bytes"] for file in stage.written.values())
                 stage.costs |= {"seconds": time.perf_counter() - started, "disk_bytes": disk}
-                work.finish({"facts": stage.facts, "files": stage.written, "costs": stage.costs})
+                outcome = {"facts": stage.facts, "files": stage.written, "costs": stage.costs}
+                work.finish(outcome | {"discarded": stage.discarded})
+            stage.delete_discarded()
         record = {"stage": name, "source": source, "key": work.key, "reused": stage.done} | stage.costs | stage.facts
         self.records.append(record)
         self.progress.finish(stage.title, record)
@@ -90,10 +68,12 @@ class Stage:
     facts: Facts = field(default_factory=dict)
     written: dict[str, Any] = field(default_factory=dict)
     costs: Facts = field(default_factory=lambda: {"tasks": 0, "tasks_reused": 0, "task_seconds": 0.0, "peak_memory": 0})
+    discarded: list[str] = field(default_factory=list)
 
     @property
     def key(self) -> str:
-        return self.work.key
+        """What later stages depend on. It covers the files' content, as another CPU may rebuild them differently."""
+        return key_of(self.work.key, self.written)
 
     @property
     def files(self) -> Folder:
@@ -114,6 +94,8 @@ class Stage:
         cluster, progress = self.runner.cluster, self.runner.progress
         waiting, running, facts = iter(calls.items()), dict[Future, str](), dict[str, Facts]()
         finished: Queue[Future] = Queue()
+        client = cluster.client
+        self.delete_discarded()
         try:
             while len(facts) < len(calls):
                 progress.update(self.title, len(facts), len(calls), detail)
@@ -121,21 +103,22 @@ class Stage:
                 for name, (function, *arguments) in islice(waiting, room):
                     # The dashboard groups tasks by what comes before the first dash.
                     key = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
-                    future = cluster.client.submit(partial(do_part, function, self.work, name, arguments), key=key)
+                    task = partial(do_part, function, self.work, name, arguments, build_name())
+                    with cluster.talking():
+                        future = client.submit(task, key=key)
                     running[future] = name
                     future.add_done_callback(finished.put)
-                future = _next_finished(cluster, finished)
-                facts[running.pop(future)] = self._count(future)
+                future = cluster.next_finished(finished)
+                receipt = cluster.result(future, self.title)
+                facts[running.pop(future)] = self._count(receipt)
+                future.release()  # or Dask would compute it again if its worker left
         finally:
-            if running and cluster.client.status == "running":
-                cluster.client.cancel(list(running))
+            if running and client.status == "running":
+                with suppress(OSError):
+                    client.cancel(list(running))
         return [facts[name] for name in calls]
 
-    def _count(self, future: Future) -> Facts:
-        try:
-            receipt = future.result()
-        except KilledWorker:
-            raise LlmeError(f"workers keep dying in {self.title}; give them more memory or lower --memory") from None
+    def _count(self, receipt: Facts) -> Facts:
         self.written |= receipt["files"]
         self.costs["tasks"] += 1
         self.costs["tasks_reused"] += receipt["reused"]
@@ -146,32 +129,31 @@ class Stage:
     def save_checkpoint(self, state: Facts, prefix: str) -> None:
         """Note that the stage can go on from `state` and the files that start with `prefix`."""
         files = {name: file for name, file in self.written.items() if name.startswith(prefix)}
-        self.work.receipts.write_json(_CHECKPOINT, {"state": state, "files": files})
+        self.work.write_receipt(_CHECKPOINT, {"state": state, "files": files})
 
     def checkpoint(self) -> Facts | None:
         """The state that an interrupted run reached, if its files are sound."""
         if (receipt := self.work.receipt(_CHECKPOINT)) is None:
+            if self.work.receipts.has(_CHECKPOINT):
+                # The stage starts over, and must not meet later steps of the attempt before.
+                self.work.discard([""], keep={*self.written, _CHECKPOINT})
+                self.work.receipts.remove(_CHECKPOINT)
             return None
         self.written |= receipt["files"]
         return receipt["state"]
 
     def discard(self, prefix: str) -> None:
-        """Delete files that were only a step on the way."""
-        self.work.discard(name for name in self.files.sizes() if name.startswith(prefix))
+        """Drop files that were only a step on the way.
+
+        They are deleted when the next tasks start or the stage is on record as done, so a kill here loses nothing.
+        """
+        self.discarded.append(prefix)
         self.written = {name: file for name, file in self.written.items() if not name.startswith(prefix)}
 
-
-def _next_finished(cluster: Cluster, finished: Queue[Future]) -> Future:
-    """Wait for a task, for as long as there are workers to run it."""
-    patience, idle = _WAIT_FOR_REMOTE_WORKERS_SECONDS if cluster.resources.scheduler else 0, 0
-    while not cluster.stopping.is_set():
-        try:
-            return finished.get(timeout=1)
-        except Empty:
-            idle = 0 if cluster.threads else idle + 1
-        if idle > patience:
-            raise LlmeError("no Dask worker is left; one may have run out of memory. Run again to resume")
-    raise LlmeError("the run was stopped")
+    def delete_discarded(self) -> None:
+        if self.discarded:
+            self.work.discard(self.discarded)
+            self.discarded = []
 
 
 def part_rows(count: int, values_per_row: int = 1) -> int:

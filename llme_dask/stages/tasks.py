@@ -1,39 +1,76 @@
 """What every task does on its worker, around the stage's own function."""
 
-import errno
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import psutil
+from distributed import get_worker
 from threadpoolctl import threadpool_limits
 
 from llme_dask.errors import LlmeError
 from llme_dask.store import Part, Work
+from llme_dask.store.cache import cache_in
+from llme_dask.store.folder import before_reading, storage_fault
 
 Facts = dict[str, Any]
+# Raise this when any stage's files or results change, so that old work is not reused.
+WORK_VERSION = 1
+_SECONDS_BETWEEN_CHECKS = 2
 
 
-def do_part(function: Callable[..., Facts | None], work: Work, name: str, arguments: list[Any]) -> Facts:
-    """Write one partition, unless a sound one is there. Returns its receipt."""
+@cache
+def build_name() -> str:
+    """What a worker and its client must agree on."""
+    return f"{version('llme-dask')} (work format {WORK_VERSION})"
+
+
+def do_part(function: Callable[..., Facts | None], work: Work, name: str, arguments: list[Any], build: str) -> Facts:
+    """Write one partition, unless a sound one is there. Returns its receipt; every fault is an `LlmeError`."""
+    if build != build_name():
+        raise LlmeError(f"a worker has llme-dask {build_name()}, and this machine has {build}")
     receipt_name = f"{name}.receipt.json"
-    if receipt := work.receipt(receipt_name):
-        return receipt | {"reused": True}
-    _use_one_blas_thread()
-    part, started = Part(work, name), time.perf_counter()
     try:
-        with _peak_memory() as peak:
+        work.check_permit()
+        if receipt := work.receipt(receipt_name):
+            return receipt | {"reused": True}
+        _use_one_blas_thread()
+        part, started = Part(work, name), time.perf_counter()
+        with _reading_for(work), _peak_memory() as peak:
             facts = function(part, *arguments) or {}
         receipt = {"files": part.written, "facts": facts, "seconds": time.perf_counter() - started, "memory": peak[0]}
-        work.receipts.write_json(receipt_name, receipt)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise LlmeError(f"the disk is full at {work.files.url}; free some space and run again to resume") from None
+        work.write_receipt(receipt_name, receipt)
+    except LlmeError:
         raise
+    except OSError as error:
+        raise storage_fault(error, work.files.url) from error
+    except MemoryError as error:
+        raise LlmeError(f"a worker ran out of memory in {work.files.url}; lower --memory to resume") from error
+    except Exception as error:
+        raise LlmeError(f"a task failed in {work.files.url}: {type(error).__name__}: {error}") from error
     return receipt | {"reused": False}
+
+
+@contextmanager
+def _reading_for(work: Work) -> Iterator[None]:
+    """Keep downloads in the worker's scratch folder, and stop soon after the run has."""
+    checked = time.monotonic()
+
+    def check_now_and_then() -> None:
+        nonlocal checked
+        if time.monotonic() - checked > _SECONDS_BETWEEN_CHECKS:
+            work.check_permit()
+            checked = time.monotonic()
+
+    with ExitStack() as stack:
+        stack.callback(before_reading.reset, before_reading.set(check_now_and_then))
+        if not work.files.is_local:
+            stack.enter_context(cache_in(get_worker().local_directory).task())
+        yield
 
 
 @cache

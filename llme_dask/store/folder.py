@@ -1,12 +1,13 @@
 """A folder on a disk or an object store, whose files appear whole or not at all."""
 
+import errno
 import json
 import os
 import shutil
-import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,26 @@ from weakref import WeakValueDictionary
 
 import fsspec
 import numpy as np
-import xxhash
 
-PARTIAL_SUFFIX = ".partial"
+from llme_dask.errors import LlmeError
+from llme_dask.store.cache import current_cache
+
+_PARTIAL_SUFFIX = ".partial"
 # Each mapping of a page counts as memory again, so threads share one.
 _mappings: WeakValueDictionary[tuple[Path, int, int], np.memmap] = WeakValueDictionary()
+# Called before each file is opened. A task whose run is over raises here, and so stops early.
+before_reading: ContextVar[Callable[[], None]] = ContextVar("llme_before_reading", default=lambda: None)
+
+
+def is_partial(name: str) -> bool:
+    return name.startswith(".") and name.endswith(_PARTIAL_SUFFIX)
+
+
+def storage_fault(error: OSError, url: str) -> LlmeError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        where = url if "://" not in url else f"{url} or a scratch folder"
+        return LlmeError(f"the disk is full at {where}; free some space and run again to resume")
+    return LlmeError(f"{error}; run again to resume")
 
 
 @dataclass(frozen=True)
@@ -40,71 +56,109 @@ class Folder:
     def filesystem(self) -> Any:
         if self.is_local:
             return fsspec.filesystem("file")
-        return fsspec.url_to_fs(self.url, use_listings_cache=False)[0]
+        try:
+            return fsspec.url_to_fs(self.url, use_listings_cache=False)[0]
+        except (ImportError, ValueError) as error:
+            advice = "s3:// needs s3fs: pip install 'llme-dask[s3]'" if self.url.startswith("s3://") else error
+            raise LlmeError(f"cannot open {self.url}: {advice}") from None
+
+    @contextmanager
+    def reaching(self) -> Iterator[Any]:
+        """The file system. A store's client has faults of its own, which become `OSError`."""
+        filesystem = self.filesystem
+        try:
+            yield filesystem
+        except (OSError, LlmeError):
+            raise
+        except Exception as error:
+            if self.is_local:
+                raise
+            raise OSError(f"{self.url}: {error}") from error
 
     def sizes(self) -> dict[str, int]:
         """The size of everything directly inside, by name; nothing if the folder is not there."""
         try:
-            entries = self.filesystem.ls(self.url, detail=True)
+            with self.reaching() as filesystem:
+                entries = filesystem.ls(self.url, detail=True)
         except FileNotFoundError:
             return {}
-        return {entry["name"].rstrip("/").rpartition("/")[2]: entry["size"] for entry in entries}
+        # A console's "create folder" leaves an object named like the folder itself.
+        inside = (entry for entry in entries if not (entry["type"] == "file" and entry["name"].endswith("/")))
+        return {entry["name"].rstrip("/").rpartition("/")[2]: entry["size"] for entry in inside}
+
+    def has(self, name: str) -> bool:
+        """Unlike fsspec's `exists`, this does not take an unreachable store for a missing file."""
+        try:
+            with self.reaching() as filesystem:
+                filesystem.info((self / name).url)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
 
     def remove(self, name: str) -> None:
-        if self.filesystem.exists((self / name).url):
-            self.filesystem.rm((self / name).url, recursive=True)
+        """Delete a file, or a folder and all in it."""
+        url = (self / name).url
+        with suppress(FileNotFoundError), self.reaching() as filesystem:
+            if not self.is_local:
+                filesystem.rm(url, recursive=True)
+            elif Path(url).is_dir() and not Path(url).is_symlink():
+                shutil.rmtree(url)
+            else:
+                Path(url).unlink()
 
     @contextmanager
-    def writing(self, name: str, *, durable: bool = False) -> Iterator[Path]:
-        """Give a local path to write to. The file takes its name only if the block ends well."""
-        target = self._on_disk(name)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    def writing(self, name: str, *, durable: bool = False, cached: bool = False) -> Iterator[Path]:
+        """Give a local path to write to. The file takes its name only if the block ends well.
+
+        A `durable` file survives a power cut. A `cached` object need not be downloaded to be read here.
+        """
+        url = (self / name).url
+        if self.is_local:
+            Path(self.url).mkdir(parents=True, exist_ok=True)
+            partial = Path(self.url, f".{name}.{uuid.uuid4().hex}{_PARTIAL_SUFFIX}")
+        else:
+            partial = current_cache().new_path(url)
         try:
             yield partial
-            if not self.is_local:
-                self.filesystem.put_file(str(partial), (self / name).url)
+            if self.is_local:
+                _rename(partial, Path(url), durable)
                 return
-            if durable:
-                with partial.open("rb+") as file:
-                    os.fsync(file.fileno())
-            partial.replace(target)
+            with self.reaching() as filesystem:
+                filesystem.put_file(str(partial), url)
+                if cached:
+                    current_cache().keep(filesystem, url, partial)
         finally:
             partial.unlink(missing_ok=True)
 
     def path(self, name: str) -> Path:
         """A local path to read from. An object is downloaded on first use."""
-        if self.is_local:
-            return self._on_disk(name)
-        url = (self / name).url
-        cache = Folder(str(self._on_disk(name).parent))
-        cached = f"{xxhash.xxh3_64_hexdigest(self.filesystem.ukey(url).encode())}-{name}"
-        if not cache.path(cached).exists():
-            with cache.writing(cached) as partial, self.filesystem.open(url) as source, partial.open("wb") as file:
-                shutil.copyfileobj(source, file, 1 << 24)
-        return cache.path(cached)
-
-    def _on_disk(self, name: str) -> Path:
+        before_reading.get()()
         if self.is_local:
             return Path(self.url, name)
-        return Path(tempfile.gettempdir(), "llme-cache", xxhash.xxh3_64_hexdigest(self.url.encode()), name)
+        with self.reaching() as filesystem:
+            return current_cache().fetch(filesystem, (self / name).url)
 
     def array(self, name: str, *, shared: bool = True) -> np.ndarray:
         """Map `name`.npy, read-only. A mapping that is not `shared` ends with its own last use."""
         path = self.path(f"{name}.npy")
-        if not shared:
-            return np.load(path, mmap_mode="r").view(np.ndarray)
-        status = path.stat()
-        identity = (path, status.st_ino, status.st_mtime_ns)
-        if (mapping := _mappings.get(identity)) is None:
-            mapping = _mappings.setdefault(identity, np.load(path, mmap_mode="r"))
+        try:
+            if not shared:
+                return np.load(path, mmap_mode="r").view(np.ndarray)
+            status = path.stat()
+            identity = (path, status.st_ino, status.st_mtime_ns)
+            if (mapping := _mappings.get(identity)) is None:
+                mapping = _mappings.setdefault(identity, np.load(path, mmap_mode="r"))
+        except (ValueError, EOFError) as error:
+            raise OSError(f"{(self / name).url}.npy is cut short or damaged") from error
         return mapping.view(np.ndarray)
 
     def read_text(self, name: str) -> str | None:
         try:
-            return str(self.filesystem.cat_file((self / name).url), "utf-8")
+            with self.reaching() as filesystem:
+                content = filesystem.cat_file((self / name).url)
         except (FileNotFoundError, NotADirectoryError):
             return None
+        return str(content, "utf-8", "replace")
 
     def write_text(self, name: str, text: str, *, durable: bool = False) -> None:
         with self.writing(name, durable=durable) as path:
@@ -119,3 +173,17 @@ class Folder:
 
     def write_json(self, name: str, value: Any, *, durable: bool = False) -> None:
         self.write_text(name, json.dumps(value, indent=1), durable=durable)
+
+
+def _rename(partial: Path, target: Path, durable: bool) -> None:
+    if durable:
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+    partial.replace(target)
+    if durable:
+        with suppress(OSError):  # not every file system can sync a folder
+            folder = os.open(target.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)

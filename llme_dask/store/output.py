@@ -1,57 +1,71 @@
 """The layout of an output folder: its marker, lock, work, versions and the pointer to the latest."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from llme_dask.errors import LlmeError
-from llme_dask.store.folder import PARTIAL_SUFFIX, Folder
+from llme_dask.store.folder import Folder, is_partial
+from llme_dask.store.locks import Permit, exclusive
 from llme_dask.store.work import Work, are_sound
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_MARKER = "llme.json"
+HELD_BACK = "held-back.txt"  # in a version that the gate refused: the reason
+_MARKER, _MARK = "llme.json", {"written_by": "llme"}
 _LATEST = "LATEST"
+_HISTORY = "history.txt"
 _HARMLESS = {".DS_Store", "Thumbs.db", "lost+found", ".gitkeep"}
 
 
 @dataclass(frozen=True)
 class Output:
     root: Folder
+    permit: Permit | None = None
+
+    @property
+    def is_claimed(self) -> bool:
+        return self.root.read_json(_MARKER) == _MARK
 
     def claim(self) -> None:
         """Mark the folder as ours, unless someone else's files are in it."""
-        try:
-            if self.root.filesystem.isfile(self.root.url):
-                raise LlmeError(f"{self.root.url} is a file; the output must be a folder")
-            names = {name for name in self.root.sizes() if not name.endswith(PARTIAL_SUFFIX)} - _HARMLESS
-            if names and _MARKER not in names:
-                raise LlmeError(
-                    f"{self.root.url} holds other files, such as {min(names)}; choose an empty or new folder"
-                )
-            self.root.write_json(_MARKER, {"written_by": "llme"})
-        except OSError as error:
-            raise LlmeError(f"cannot write to {self.root.url}: {error.strerror or error}") from None
+        url = self.root.url
+        if not self.root.is_local and (not url.startswith("s3://") or set(url) & set("*?[")):
+            raise LlmeError(f"cannot write to {url}: the output must be a folder, or an s3:// URL without * ? or [")
+        with self._explaining():
+            if self.is_claimed:
+                return
+            if self.root.filesystem.isfile(url.rstrip("/")):
+                raise LlmeError(f"{url} is a file; the output must be a folder")
+            names = {name for name in self.root.sizes() if not is_partial(name)} - _HARMLESS
+            if names and not self.is_claimed:  # a run beside this one may just have claimed it
+                raise LlmeError(f"{url} holds other files, such as {min(names)}; choose an empty or new folder")
+            self.root.write_json(_MARKER, _MARK, durable=True)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Be the folder's only writer. The system frees the lock of a run that dies."""
-        lock = FileLock(self.root.path("lock"), timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise LlmeError(f"another run is writing to {self.root.url}") from None
+    def locked(self) -> Iterator["Output"]:
+        """Be the folder's only writer. What is written through the yielded `Output` stops with the lock."""
+        with ExitStack() as stack:
+            with self._explaining():
+                permit = stack.enter_context(exclusive(self.root))
+            yield replace(self, permit=permit)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
         try:
             yield
-        finally:
-            lock.release()
+        except OSError as error:
+            cause = error.strerror or str(error).removeprefix(f"{self.root.url}: ")
+            raise LlmeError(f"cannot write to {self.root.url}: {cause}") from None
+
+    def check_permit(self) -> None:
+        if self.permit:
+            self.permit.check()
 
     def work(self, stage: str, key: str) -> Work:
         folder = self.root / "work" / stage / key
-        return Work(key, self.version(key) if stage == "publish" else folder, folder)
+        return Work(key, self.version(key) if stage == "publish" else folder, folder, self.permit)
 
     def version(self, version_id: str) -> Folder:
         return self.root / "versions" / version_id
@@ -60,8 +74,19 @@ class Output:
         version_id = (self.root.read_text(_LATEST) or "").strip()
         return self.version(version_id) if version_id else None
 
+    def history(self) -> list[str]:
+        """The versions that have been the latest, most recently first."""
+        latest = self.latest()
+        return list(dict.fromkeys([*([latest.name] if latest else []), *(self.root.read_text(_HISTORY) or "").split()]))
+
     def point_to(self, version: Folder) -> None:
+        history = self.history()
+        if history[:1] == [version.name] and self.latest():
+            return
+        self.check_permit()
+        self.root.write_text(_HISTORY, "".join(f"{name}\n" for name in history), durable=True)
         self.root.write_text(_LATEST, f"{version.name}\n", durable=True)
+        version.remove(HELD_BACK)
 
 
 def find_version(location: Folder) -> Folder | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,8 @@ import numpy as np
 import xxhash
 
 from llme_dask.kernels.rows import row_ranges
-from llme_dask.store.folder import Folder
+from llme_dask.store.folder import Folder, is_partial
+from llme_dask.store.locks import Permit
 
 Files = dict[str, dict[str, Any]]  # name -> size and checksum
 _DONE = "done.json"
@@ -30,10 +31,13 @@ def _describe(path: Path) -> dict[str, Any]:
 
 def are_sound(folder: Folder, files: Files) -> bool:
     """Whether the files are as they were written. An object store keeps its own checksums, so sizes suffice there."""
-    sizes = folder.sizes()
-    return all(sizes.get(name) == file["bytes"] for name, file in files.items()) and (
-        not folder.is_local or all(_describe(folder.path(name)) == file for name, file in files.items())
-    )
+    if not folder.is_local:
+        sizes = folder.sizes()
+        return all(sizes.get(name) == file["bytes"] for name, file in files.items())
+    try:
+        return all(_describe(folder.path(name)) == file for name, file in files.items())
+    except FileNotFoundError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,15 @@ class Work:
     key: str
     files: Folder
     receipts: Folder
+    permit: Permit | None = None
+
+    def check_permit(self) -> None:
+        if self.permit:
+            self.permit.check()
+
+    def write_receipt(self, name: str, receipt: dict[str, Any]) -> None:
+        self.check_permit()
+        self.receipts.write_json(name, receipt)
 
     def receipt(self, name: str = _DONE) -> dict[str, Any] | None:
         """A partition's receipt, or the whole stage's, if every file that it lists is sound."""
@@ -50,11 +63,15 @@ class Work:
         return receipt if receipt and are_sound(self.files, receipt["files"]) else None
 
     def finish(self, record: dict[str, Any]) -> None:
-        self.receipts.write_json(_DONE, record)
+        self.write_receipt(_DONE, record)
 
-    def discard(self, files: Iterable[str]) -> None:
-        for name in files:
-            self.files.remove(name)
+    def discard(self, prefixes: Iterable[str] = (), keep: Container[str] = ()) -> None:
+        """Delete the files and receipts whose names start so, and whatever a killed writer left half written."""
+        self.check_permit()
+        for folder in {self.files, self.receipts}:
+            for name in folder.sizes():
+                if (name.startswith(tuple(prefixes)) and name not in keep) or is_partial(name):
+                    folder.remove(name)
 
 
 @dataclass
@@ -67,9 +84,10 @@ class Part:
 
     @contextmanager
     def writing(self, file_name: str, *, durable: bool = False) -> Iterator[Path]:
-        with self.work.files.writing(file_name, durable=durable) as path:
+        with self.work.files.writing(file_name, durable=durable, cached=True) as path:
             yield path
             self.written[file_name] = _describe(path)
+            self.work.check_permit()
 
     def save(self, name: str, array: np.ndarray) -> None:
         self.save_blocks(name, array.shape, array.dtype, [array])

@@ -1,0 +1,26 @@
+"""llme versions"""
+
+import json
+
+import click
+
+
+@click.command("versions")
+@click.argument("folder", metavar="DIR")
+@click.option("--use", "wanted", metavar="ID", help="Make this version the latest. The start of its id is enough.")
+@click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
+def command(folder: str, wanted: str | None, as_json: bool) -> None:
+    """List a folder's versions, or go back to one."""
+    from llme_dask.store.versions import existing_output, go_back, list_versions
+    from llme_dask.summary import print_versions, version_facts
+
+    output = existing_output(folder)
+    if wanted is not None:
+        click.echo(f"Version {go_back(output, wanted).name} is now the latest.", err=True)
+    versions = [version_facts(version) for version in list_versions(output)]
+    if as_json:
+        click.echo(json.dumps(versions, indent=2))
+    elif versions:
+        print_versions(versions)
+    else:
+        click.echo(f"{folder} has no finished version yet.")

@@ -1,0 +1,47 @@
+"""Compares two embeddings of the same words: the best rotation between them, and how neighbours differ."""
+
+import numpy as np
+
+from llme_dask.kernels.rows import row_ranges
+
+_BLOCK = 1024
+
+
+def cross_product(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """`newᵀ old` in float64. The products of row partitions add up to the whole's."""
+    total = np.zeros((new.shape[1], old.shape[1]))
+    for start in range(0, len(new), 8 * _BLOCK):
+        total += new[start : start + 8 * _BLOCK].T @ old[start : start + 8 * _BLOCK]
+    return total
+
+
+def best_rotation(cross: np.ndarray) -> tuple[np.ndarray, float]:
+    """Solve the orthogonal Procrustes problem.
+
+    Parameters
+    ----------
+    cross : (new_dim, old_dim), `newᵀ old`
+
+    Returns
+    -------
+    rotation : (new_dim, old_dim), orthonormal along its shorter side, which maximises the agreement
+    agreement : the sum over words of `(new @ rotation) · old`
+    """
+    left, values, right = np.linalg.svd(cross, full_matrices=False)
+    return left @ right, float(values.sum())
+
+
+def nearest_others(vectors: np.ndarray, k: int) -> np.ndarray:
+    """(n_words, k): each unit row's nearest other rows, nearest first. Needs `0 < k < n_words`."""
+    nearest = np.empty((len(vectors), k), np.int64)
+    for span in row_ranges(len(vectors), _BLOCK):
+        distances = -(vectors[span] @ vectors.T)
+        np.fill_diagonal(distances[:, span], np.inf)
+        best = np.argpartition(distances, k - 1, axis=1)[:, :k]
+        nearest[span] = np.take_along_axis(best, np.take_along_axis(distances, best, 1).argsort(axis=1), 1)
+    return nearest
+
+
+def share_kept(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """(n_words,): the share of each word's neighbours that are in both lists."""
+    return (before[:, :, None] == after[:, None, :]).any(axis=2).mean(axis=1)

@@ -1,0 +1,137 @@
+"""One writer per output folder: a file lock on a disk, a renewed lease on S3, and a permit for the writer's tasks."""
+
+import json
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from llme_dask.errors import LlmeError
+from llme_dask.store.folder import Folder
+
+LEASE_SECONDS = 45
+_RENEWALS_PER_LEASE = 5
+_LOCK = "lock"
+_PERMIT_PREFIX = ".writer-"
+
+
+class BusyError(LlmeError):
+    """Another run holds the folder."""
+
+
+@dataclass(frozen=True)
+class Permit:
+    """An empty file that lasts as long as its run holds the lock.
+
+    Dask cannot stop a task that has started, so tasks look for the file before each write.
+    """
+
+    root: Folder
+    name: str
+
+    def check(self) -> None:
+        if not self.root.has(self.name):
+            raise LlmeError(f"this run no longer holds the lock on {self.root.url}")
+
+
+@contextmanager
+def exclusive(root: Folder) -> Iterator[Permit]:
+    with _file_lock(root) if root.is_local else _lease(root):
+        for name in root.sizes():
+            if name.startswith(_PERMIT_PREFIX):
+                root.remove(name)
+        permit = Permit(root, f"{_PERMIT_PREFIX}{uuid.uuid4().hex}")
+        root.write_text(permit.name, "")
+        try:
+            yield permit
+        finally:
+            with suppress(OSError):  # the next run removes it
+                root.remove(permit.name)
+
+
+@contextmanager
+def _file_lock(root: Folder) -> Iterator[None]:
+    """The system frees the lock of a run that dies."""
+    lock = FileLock(root.path(_LOCK), timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BusyError(f"another run is writing to {root.url}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _lease(root: Folder) -> Iterator[None]:
+    lease, ended = _Lease(root), threading.Event()
+    lease.take()
+
+    def keep_renewing() -> None:
+        while not ended.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
+            with suppress(OSError):  # the next renewal may still be in time
+                lease.extend(LEASE_SECONDS)
+
+    renewer = threading.Thread(target=keep_renewing, name="llme-lease", daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        renewer.join()
+        with suppress(OSError):  # it runs out anyway
+            lease.extend(0)
+
+
+class _Lease:
+    """An object that names its holder and its term. It is only ever replaced by a conditional put."""
+
+    def __init__(self, root: Folder) -> None:
+        self._root, self._holder = root, uuid.uuid4().hex
+
+    def take(self) -> None:
+        condition, left = self._read()[1:]
+        if left <= 0:
+            try:
+                return self._put(LEASE_SECONDS, condition)
+            except OSError:
+                holder, _, left = self._read()
+                if holder == self._holder:  # the put arrived, though its answer did not
+                    return None
+                if left <= 0:
+                    raise
+        raise BusyError(f"another run is writing to {self._root.url}; if it has died, its lock ends in {left:.0f} s")
+
+    def extend(self, seconds: float) -> None:
+        """If the lease has passed to another run, that run has also taken this one's permit."""
+        holder, condition, _ = self._read()
+        if holder == self._holder:
+            self._put(seconds, condition)
+
+    def _read(self) -> tuple[str | None, dict[str, str], float]:
+        """The holder, the condition for replacing it, and the seconds left by the store's own clock."""
+        try:
+            head = self._call("head_object")
+        except FileNotFoundError:
+            return None, {"IfNoneMatch": "*"}, 0
+        now = parsedate_to_datetime(head["ResponseMetadata"]["HTTPHeaders"]["date"])
+        terms = self._root.read_json(_LOCK) or {}
+        seconds = terms.get("seconds", 0)
+        left = seconds and seconds - (now - head["LastModified"]).total_seconds()
+        return terms.get("holder"), {"IfMatch": head["ETag"]}, left
+
+    def _put(self, seconds: float, condition: dict[str, str]) -> None:
+        # The nonce gives each renewal a new ETag, so a run that saw the lease expire cannot replace a renewed one.
+        terms = {"holder": self._holder, "seconds": seconds, "nonce": uuid.uuid4().hex}
+        self._call("put_object", Body=json.dumps(terms).encode(), **condition)
+
+    def _call(self, method: str, **arguments: Any) -> dict[str, Any]:
+        with self._root.reaching() as filesystem:
+            bucket, key, _ = filesystem.split_path((self._root / _LOCK).url)
+            return filesystem.call_s3(method, filesystem.s3_additional_kwargs, Bucket=bucket, Key=key, **arguments)
