@@ -1,9 +1,11 @@
 """The order of the stages, from sources to a merge's vectors."""
 
 from collections.abc import Sequence
+from threading import Semaphore
 from typing import NamedTuple
 
 from llme_dask import planning
+from llme_dask.costs import Sizes
 from llme_dask.kernels.influence import Influence
 from llme_dask.running import Run
 from llme_dask.settings import SearchSettings
@@ -31,9 +33,9 @@ def merge(run: Run, fingerprints: Sequence[str]) -> Merged:
     loaded = load_all(run, fingerprints)
     union = run.do("union", unite, loaded, shared_only=settings.method == "1ton")
     require_linked(union, loaded)
-    planning.check_dim(settings, [source.dim for source in loaded], union.count)
+    plan = _fit_to_memory(run, loaded, union)
     if settings.method in ("anchored", "lle"):
-        return Merged(loaded, union, _locally_linear(run, loaded, union, Influence(weights)))
+        return Merged(loaded, union, _locally_linear(run, loaded, union, Influence(weights), plan))
     centre = settings.centre and settings.method == "gcca"
     prepared = run.side_by_side(lambda source: prepare(run, source, centre), loaded)
     return Merged(loaded, union, run.do(settings.method, baseline, union, prepared, weights, settings))
@@ -53,10 +55,27 @@ def search_source(run: Run, source: Loaded, settings: SearchSettings) -> Neighbo
     return run.do(f"neighbours {source.name}", find_neighbours, index, settings)
 
 
-def _locally_linear(run: Run, loaded: list[Loaded], union: Union, influence: Influence) -> Vectors:
+def _fit_to_memory(run: Run, loaded: list[Loaded], union: Union) -> planning.Plan:
+    counts, dims = tuple(source.count for source in loaded), tuple(source.dim for source in loaded)
+    resources = run.job.resources
+    capacity = planning.capacity_of(resources, run.runner.cluster.client if resources.scheduler else None)
+    plan = planning.make_plan(
+        Sizes(counts, dims, union.count, tuple(union.overlap["only"])), run.job.settings, capacity
+    )
+    run.runner.at_once.update(plan.limits())
+    return plan
+
+
+def _locally_linear(run: Run, loaded: list[Loaded], union: Union, influence: Influence, plan: planning.Plan) -> Vectors:
     settings = run.job.settings
     anchored = settings.method == "anchored"
-    neighbours = run.side_by_side(lambda source: search_source(run, source, settings), loaded)
+    room = Semaphore(plan.limits().get("index", len(loaded)))
+
+    def search(source: Loaded) -> Neighbours:
+        with room:
+            return search_source(run, source, settings)
+
+    neighbours = run.side_by_side(search, loaded)
     indexes = [source.index for source in neighbours]
     prepared = [index.prepared for index in indexes]
     layout = run.do("layout", lay_out, union, indexes)
@@ -64,7 +83,7 @@ def _locally_linear(run: Run, loaded: list[Loaded], union: Union, influence: Inf
     matrix = run.do("assemble", assemble, raw, sum_to_one=anchored)
     gcca = run.do("gcca", fit_gcca, union, prepared, influence, block_width(settings, union.count))
     problem = Problem(layout, matrix, prepared, gcca, influence, BALANCE if anchored else 0.0)
-    solved = run.do("solve", solve, problem, settings, 80)
+    solved = run.do("solve", solve, problem, settings, plan.panel_width)
     if not anchored:
         return solved
     warn_if_short(gcca.rank, settings.dim)

@@ -19,6 +19,28 @@ _FEATURES = numba.config.CPU_FEATURES
 HAS_VNNI = "+avx512vnni" in (binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES)
 
 
+@kernel
+def quantise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Round float32 rows to bytes, padded with zeros to a multiple of four columns.
+
+    Returns
+    -------
+    codes : (n_words, padded_dim) int8
+    scales : (n_words,) float32, with `vectors ≈ codes * scales`
+    """
+    count, dim = vectors.shape
+    codes, scales = np.zeros((count, dim + -dim % 4), np.int8), np.empty(count, np.float32)
+    bits = vectors.view(np.int32)
+    for row in range(count):
+        largest = np.int32(0)
+        for column in range(dim):
+            largest = max(largest, np.int32(bits[row, column] & 0x7FFFFFFF))  # the bits of |x| order as |x| does
+        scales[row] = scale = np.float32(max(np.int32(largest).view(np.float32), 1e-30) / 127)
+        for column in range(dim):
+            codes[row, column] = np.int32(np.rint(vectors[row, column] / scale))
+    return codes, scales
+
+
 def pack(codes: np.ndarray) -> np.ndarray:
     """Lay int8 rows out as (n_panels, padded_dim / 4, PANEL, 4) uint8, shifted by 128 as VNNI wants."""
     count, dim = codes.shape

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from llme_dask.kernels.byte_products import PANEL, pack, products, shifts_of
-from llme_dask.kernels.rows import quantise, row_ranges, unit_rows
+from llme_dask.kernels.byte_products import PANEL, QUERIES_AT_ONCE, pack, products, quantise, shifts_of
+from llme_dask.kernels.compiled import kernel
+from llme_dask.kernels.rows import row_ranges, unit_rows
 
 _BLOCK = 8192
 _TRAINING_WORDS_PER_CELL = 64
-_TRAINING_STEPS = 6
+_TRAINING_STEPS = 5
 
 
 class Cells(NamedTuple):
@@ -18,12 +19,11 @@ class Cells(NamedTuple):
     scales: np.ndarray  # (n_slots,)
     rows: np.ndarray  # (n_slots,) the source's row in each slot, -1 for padding
     starts: np.ndarray  # (n_cells + 1,) each cell's first panel
-    means: np.ndarray  # (n_cells, dim)
-    spreads: np.ndarray  # (n_cells,) root mean square distance from the mean
+    centres: np.ndarray  # (n_cells, dim) at unit length
 
 
 def cell_count(words: int) -> int:
-    return max(1, min(words // 128, int(5 * words**0.5)))
+    return max(1, min(words // 96, int(3 * words**0.5)))
 
 
 def assign_cells(vectors: np.ndarray, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -46,13 +46,23 @@ def assign_cells(vectors: np.ndarray, seeds: np.ndarray, rng: np.random.Generato
 
 def _nearest(codes: np.ndarray, centres: np.ndarray) -> np.ndarray:
     centre_codes, scales = quantise(centres)
-    panels, shifts = pack(centre_codes), shifts_of(codes)
-    scores = np.empty((256, len(panels) * PANEL), np.float32)
-    nearest = np.empty(len(codes), np.int64)
-    for rows in row_ranges(len(codes), len(scores)):
-        products(codes, shifts, np.arange(rows.start, rows.stop), panels, scores)
-        nearest[rows] = (scores[: rows.stop - rows.start, : len(scales)] * scales).argmax(axis=1)
-    return nearest
+    return _best_columns(codes, shifts_of(codes), pack(centre_codes), scales)
+
+
+@kernel
+def _best_columns(codes: np.ndarray, shifts: np.ndarray, panels: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    scores = np.empty((QUERIES_AT_ONCE, len(panels) * PANEL), np.float32)
+    best = np.empty(len(codes), np.int64)
+    for start in range(0, len(codes), QUERIES_AT_ONCE):
+        chosen = np.arange(start, min(start + QUERIES_AT_ONCE, len(codes)))
+        products(codes, shifts, chosen, panels, scores)
+        for slot in range(len(chosen)):
+            # A maximum over integers runs on vector instructions, where an argmax does not.
+            line, top = scores[slot], np.int64(-1 << 62)
+            for column in range(len(scales)):
+                top = max(top, np.int64(np.int32(line[column] * scales[column] * np.float32(4096))) << 32 | column)
+            best[start + slot] = top & 0xFFFFFFFF
+    return best
 
 
 def _similar_adjacent(points: np.ndarray) -> np.ndarray:
@@ -78,8 +88,7 @@ def build_cells(vectors: np.ndarray, rows: np.ndarray, cell_of_row: np.ndarray) 
         scales=np.zeros(starts[-1] * PANEL, np.float32),
         rows=np.full(starts[-1] * PANEL, -1, np.int32),
         starts=starts,
-        means=np.empty((len(groups), dim), np.float32),
-        spreads=np.empty(len(groups), np.float32),
+        centres=np.empty((len(groups), dim), np.float32),
     )
     for cell, group in enumerate(groups):
         members = vectors[group]
@@ -87,6 +96,5 @@ def build_cells(vectors: np.ndarray, rows: np.ndarray, cell_of_row: np.ndarray) 
         codes, cells.scales[slots] = quantise(members)
         cells.panels[starts[cell] : starts[cell + 1]] = pack(codes)
         cells.rows[slots] = group
-        cells.means[cell] = mean = members.mean(axis=0)
-        cells.spreads[cell] = np.sqrt(max(1 - mean @ mean, 1e-4))
-    return cells
+        cells.centres[cell] = members.mean(axis=0)
+    return cells._replace(centres=unit_rows(cells.centres))

@@ -1,4 +1,7 @@
-"""How kernels are compiled, and the small pieces that they share."""
+"""How kernels are compiled, and the few vector operations that numba cannot find by itself.
+
+They are plain LLVM vectors, which compile for any processor.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,29 +11,96 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+LANES = 16  # floats in a cache line
+_LONG, _WORD, _FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
+_FLOATS = ir.VectorType(_FLOAT, LANES)
+_FUSED = ("contract",)
+
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile once per machine, without the GIL. Sums may be reordered, but infinities keep their meaning."""
     return numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")(function)
 
 
+def _row(context: Any, builder: Any, kind: Any, matrix: Any, row: Any) -> tuple[Any, Any]:
+    """The address of a matrix's row, and its length."""
+    array = context.make_array(kind)(context, builder, matrix)
+    offset = builder.mul(row, builder.extract_value(array.strides, 0))
+    return builder.add(builder.ptrtoint(array.data, _LONG), offset), builder.extract_value(array.shape, 1)
+
+
+def _at(builder: Any, address: Any, column: Any, element: Any) -> Any:
+    return builder.inttoptr(builder.add(address, builder.mul(column, _LONG(4))), element.as_pointer())
+
+
 @intrinsic
-def _prefetch(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+def prefetch_row(_: Any, matrix: Any, row: Any) -> Any:
+    """Ask for a float32 row ahead of its use: random reads, not arithmetic, bound the sparse kernels."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        address, width = _row(context, builder, matrix, *given)
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer(), _WORD, _WORD, _WORD])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [builder.inttoptr(arguments[0], pointer), word(0), word(3), word(1)])
+        with cgutils.for_range_slice(builder, _LONG(0), width, _LONG(LANES)) as (column, _):
+            builder.call(hint, [_at(builder, address, column, ir.IntType(8)), _WORD(0), _WORD(3), _WORD(1)])
 
-    return numba.void(numba.int64), generate
+    return numba.void(matrix, numba.int64), generate
 
 
-@kernel
-def prefetch_row(matrix: Any, row: int) -> None:
-    """Ask for a row ahead of its use: random reads, not arithmetic, bound the sparse kernels."""
-    start = numba.int64(matrix.ctypes.data) + row * matrix.strides[0]
-    for offset in range(0, matrix.strides[0], 64):
-        _prefetch(start + offset)
+@intrinsic
+def add_scaled_row(_: Any, target: Any, target_row: Any, source: Any, source_row: Any, factor: Any, skip: Any) -> Any:
+    """`target[target_row, skip:] += factor * source[source_row, skip:]`: float32, C order, `skip` in whole LANES.
+
+    Rows are so short that numba's own loop spends most of its time on checks.
+    """
+    if not all(matrix.dtype == numba.float32 and matrix.layout == "C" for matrix in (target, source)):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        into, width = _row(context, builder, target, *given[:2])
+        read, _ = _row(context, builder, source, *given[2:4])
+        whole = builder.and_(width, _LONG(-LANES))
+        first = builder.insert_element(_FLOATS(None), given[4], _WORD(0))
+        factors = builder.shuffle_vector(first, first, ir.VectorType(_WORD, LANES)(None))
+        for start, stop, step, scale in ((given[5], whole, LANES, factors), (whole, width, 1, given[4])):
+            with cgutils.for_range_slice(builder, start, stop, _LONG(step)) as (column, _):
+                place = _at(builder, into, column, scale.type)
+                term = builder.fmul(scale, builder.load(_at(builder, read, column, scale.type), align=4), flags=_FUSED)
+                builder.store(builder.fadd(builder.load(place, align=4), term, flags=_FUSED), place, align=4)
+
+    return numba.void(target, numba.int64, source, numba.int64, numba.float32, numba.int64), generate
+
+
+@intrinsic
+def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
+    """Set the 4 x 4 tile of `gram` at (left, right) from float32 `rows`, whose length is a multiple of LANES."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        def four_rows(kind: Any, matrix: Any, first: Any) -> list[Any]:
+            return [_row(context, builder, kind, matrix, builder.add(first, _LONG(n)))[0] for n in range(4)]
+
+        sides = [four_rows(rows, given[0], first) for first in given[1:3]]
+        sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(16)]
+        width = _row(context, builder, rows, given[0], _LONG(0))[1]
+        with cgutils.for_range_slice(builder, _LONG(0), width, _LONG(LANES)) as (column, _):
+            lefts, rights = ([builder.load(_at(builder, a, column, _FLOATS), align=4) for a in side] for side in sides)
+            for number, total in enumerate(sums):
+                term = builder.fmul(lefts[number // 4], rights[number % 4], flags=_FUSED)
+                builder.store(builder.fadd(builder.load(total), term, flags=_FUSED), total)
+
+        def pick(pair: list[Any], lanes: range) -> Any:
+            return builder.shuffle_vector(*pair, ir.VectorType(_WORD, len(lanes))(list(lanes)))
+
+        # Adding even lanes to odd ones, four times over, leaves the sixteen sums in one vector.
+        level = [builder.load(total) for total in sums]
+        while len(level) > 1:
+            pairs = [level[n : n + 2] for n in range(0, len(level), 2)]
+            level = [builder.fadd(pick(pair, range(0, 32, 2)), pick(pair, range(1, 32, 2))) for pair in pairs]
+        for number, address in enumerate(four_rows(gram, given[3], given[1])):
+            four = pick(level * 2, range(4 * number, 4 * number + 4))
+            builder.store(four, _at(builder, address, given[2], four.type), align=4)
+
+    return numba.void(rows, numba.int64, numba.int64, gram), generate
 
 
 @kernel

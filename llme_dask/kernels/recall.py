@@ -11,6 +11,7 @@ from llme_dask.kernels.search import cell_neighbours, exact_neighbours
 
 RECALL_SAMPLE = 1000
 EXACT_UP_TO = 12_000
+_REACHES = (1.0, 1.25, 50.0)
 
 
 def recalls(queries: np.ndarray, vectors: np.ndarray, found: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -59,7 +60,7 @@ def tune(
         if high > limit:
             return Tuning(None, 1.0, history)
     low = high / growth
-    for _ in range(3):
+    for _ in range(4):
         middle = (low * high) ** 0.5
         reached, trimmed = reaches(middle)
         low, high, recall = (low, middle, trimmed) if reached else (middle, high, recall)
@@ -75,5 +76,4 @@ def tune_reach(vectors: np.ndarray, queries: np.ndarray, cells: Cells, k: int, t
     def search(rows: np.ndarray, reach: float) -> np.ndarray:
         return cell_neighbours(vectors[rows], rows, vectors, k, cells, reach)
 
-    efforts = (2 / vectors.shape[1] ** 0.5, 1.25, 2.5)
-    return tune(search, vectors, queries, None if len(among) == len(vectors) else among, k, target, efforts, seed)
+    return tune(search, vectors, queries, None if len(among) == len(vectors) else among, k, target, _REACHES, seed)

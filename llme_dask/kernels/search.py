@@ -3,15 +3,15 @@
 import numpy as np
 
 from llme_dask.kernels.best import cosines_to, empty_heaps, offer, rows_of
-from llme_dask.kernels.byte_products import PANEL, QUERIES_AT_ONCE, pack, products, shifts_of
+from llme_dask.kernels.byte_products import PANEL, QUERIES_AT_ONCE, pack, products, quantise, shifts_of
 from llme_dask.kernels.cells import Cells
 from llme_dask.kernels.compiled import kernel
-from llme_dask.kernels.rows import quantise, row_ranges
+from llme_dask.kernels.rows import row_ranges
 
 QUERY_BLOCK = 2048
 _MAX_PANELS = 16  # per product, so that its scores stay in cache
 # Near cells go first: they raise a word's floor, which rules most far cells out.
-_ROUNDS = (0.5, 0.75, 1.0)
+_ROUNDS = (np.nan, 0.6, 0.8, 1.0)
 
 
 def exact_neighbours(
@@ -41,22 +41,22 @@ def exact_neighbours(
 def cell_neighbours(
     queries: np.ndarray, own: np.ndarray, vectors: np.ndarray, k: int, cells: Cells, reach: float
 ) -> np.ndarray:
-    """As `exact_neighbours`, but only in cells whose mean is within `reach` spreads of a query's k-th best score.
+    """As `exact_neighbours`, but only in cells whose centre's score times `reach` beats the k-th best so far.
 
     A query's answer does not depend on the other queries.
     """
     # Bytes may swap near-ties, so a few more are kept and then ranked on the real vectors.
     kept = min(k + 2 + k // 16, np.count_nonzero(cells.rows >= 0) - int((own >= 0).any()))
-    mean_codes, mean_scales = quantise(cells.means)
-    mean_panels = pack(mean_codes)
+    centre_codes, centre_scales = quantise(cells.centres)
+    centre_panels = pack(centre_codes)
     found = np.empty((len(queries), k), np.int32)
     for rows in row_ranges(len(queries), QUERY_BLOCK):
-        codes, scales = quantise(queries[rows])
+        codes = quantise(queries[rows])[0]
         shifts = shifts_of(codes)
         heaps, floors = empty_heaps(len(codes), kept)
-        promise, nearest = _score_means(codes, shifts, mean_panels, mean_scales)
-        for margins in (np.full_like(scales, np.nan), *(np.float32(share * reach) / scales for share in _ROUNDS)):
-            _scan(codes, shifts, own[rows], promise, nearest, margins, *cells[:4], cells.spreads, heaps, floors)
+        promise, nearest = _score_centres(codes, shifts, centre_panels, centre_scales)
+        for share in _ROUNDS:
+            _scan(codes, shifts, own[rows], promise, nearest, np.float32(share * reach), *cells[:4], heaps, floors)
         candidates = rows_of(heaps)
         ranking = np.argsort(-cosines_to(queries[rows], vectors, candidates), axis=1, kind="stable")
         found[rows] = np.take_along_axis(candidates, ranking[:, :k], axis=1)
@@ -64,10 +64,10 @@ def cell_neighbours(
 
 
 @kernel
-def _score_means(
+def _score_centres(
     codes: np.ndarray, shifts: np.ndarray, panels: np.ndarray, scales: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's mean score for each query, (n_cells, n_queries), and each query's best cell."""
+    """Each centre's score for each query, (n_cells, n_queries), and each query's best cell."""
     promise = np.empty((len(scales), len(codes)), np.float32)
     best, nearest = np.full(len(codes), -np.inf, np.float32), np.zeros(len(codes), np.int32)
     for first in range(0, len(panels), _MAX_PANELS):
@@ -96,24 +96,23 @@ def _scan(
     own: np.ndarray,
     promise: np.ndarray,
     nearest: np.ndarray,
-    margins: np.ndarray,
+    reach: float,
     panels: np.ndarray,
     scales: np.ndarray,
     rows: np.ndarray,
     starts: np.ndarray,
-    spreads: np.ndarray,
     heaps: np.ndarray,
     floors: np.ndarray,
 ) -> None:
-    """One round over the cells. Margins of NaN admit only the `nearest` cell; a promise of -inf marks a visit."""
+    """One round over the cells. A reach of NaN admits only the `nearest` cell; a promise of -inf marks a visit."""
     chosen = np.empty(len(codes) + 8, np.int64)
     wanted = np.zeros(len(codes) + 7 >> 3 << 3, np.uint8)
     eights = wanted.view(np.uint64)
     scratch = np.empty(QUERIES_AT_ONCE * _MAX_PANELS * PANEL, np.float32)
-    for cell in range(len(spreads)):
-        line, spread, count = promise[cell], spreads[cell], 0
+    for cell in range(len(promise)):
+        line, count = promise[cell], 0
         for query in range(len(codes)):
-            within = line[query] + margins[query] * spread > floors[query]
+            within = line[query] * reach > floors[query]
             wanted[query] = within | (nearest[query] == cell) & (line[query] > -np.inf)
         for eight in range(len(eights)):
             if eights[eight]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from llme_dask.kernels.compiled import kernel, prefetch_row
+from llme_dask.kernels.compiled import add_scaled_row, kernel, prefetch_row
 
 _AHEAD = 8
 
@@ -28,38 +28,22 @@ def add_local_term(
 
     `starts`, `columns` and `values` are the partition's CSR arrays; `importance` is Ω's diagonal.
     """
-    width, last = panel.shape[1], len(columns) - 1
-    error = np.empty(width, np.float32)
+    last = len(columns) - 1
+    # Two running sums, so that each addition need not wait for the one before.
+    errors = np.empty((2, panel.shape[1]), np.float32)
     for word in range(len(starts) - 1):
         row, start, stop = first_row + word, starts[word], starts[word + 1]
-        for column in range(width):
-            error[column] = panel[row, column]
-        # Four neighbours at a time, so that `error` is read and written a quarter as often.
-        fours = start + (stop - start) // 4 * 4
-        for entry in range(start, fours, 4):
-            for ahead in range(entry + _AHEAD, entry + _AHEAD + 4):
-                prefetch_row(panel, columns[min(ahead, last)])
-            a, b = np.uint32(columns[entry]), np.uint32(columns[entry + 1])
-            c, d = np.uint32(columns[entry + 2]), np.uint32(columns[entry + 3])
-            wa, wb, wc, wd = values[entry], values[entry + 1], values[entry + 2], values[entry + 3]
-            for column in range(width):
-                error[column] -= (
-                    wa * panel[a, column] + wb * panel[b, column] + wc * panel[c, column] + wd * panel[d, column]
-                )
-        for entry in range(fours, stop):
-            other, weight = np.uint32(columns[entry]), values[entry]
-            for column in range(width):
-                error[column] -= weight * panel[other, column]
+        errors[:] = 0
+        add_scaled_row(errors, 0, panel, row, 1, 0)
+        for entry in range(start, stop):
+            prefetch_row(panel, columns[min(entry + _AHEAD, last)])
+            add_scaled_row(errors, entry & 1, panel, columns[entry], -values[entry], 0)
+        add_scaled_row(errors, 0, errors, 1, 1, 0)
         weight = importance[row]
-        for column in range(width):
-            error[column] *= weight
-        for column in range(width):
-            total[row, column] += error[column]
+        add_scaled_row(total, row, errors, 0, weight, 0)
         for entry in range(start, stop):
             prefetch_row(total, columns[min(entry + _AHEAD, last)])
-            other, weight = np.uint32(columns[entry]), values[entry]
-            for column in range(width):
-                total[other, column] -= weight * error[column]
+            add_scaled_row(total, columns[entry], errors, 0, -weight * values[entry], 0)
 
 
 @kernel
@@ -74,12 +58,10 @@ def blend_rows(target: np.ndarray, keep: np.ndarray, other: np.ndarray, add: np.
 @kernel
 def take_rows(panel: np.ndarray, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """`panel[rows] * factors[rows, None]`."""
-    taken = np.empty((len(rows), panel.shape[1]), np.float32)
+    taken = np.zeros((len(rows), panel.shape[1]), np.float32)
     for slot in range(len(rows)):
         prefetch_row(panel, rows[min(slot + _AHEAD, len(rows) - 1)])
-        row, factor = rows[slot], factors[rows[slot]]
-        for column in range(panel.shape[1]):
-            taken[slot, column] = factor * panel[row, column]
+        add_scaled_row(taken, slot, panel, rows[slot], factors[rows[slot]], 0)
     return taken
 
 
@@ -88,6 +70,4 @@ def add_rows(panel: np.ndarray, rows: np.ndarray, factors: np.ndarray, values: n
     """`panel[rows] += values * factors[rows, None]`."""
     for slot in range(len(rows)):
         prefetch_row(panel, rows[min(slot + _AHEAD, len(rows) - 1)])
-        row, factor = rows[slot], factors[rows[slot]]
-        for column in range(panel.shape[1]):
-            panel[row, column] += factor * values[slot, column]
+        add_scaled_row(panel, rows[slot], values, slot, factors[rows[slot]], 0)

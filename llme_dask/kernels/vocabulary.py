@@ -5,14 +5,14 @@ from scipy import sparse
 
 
 def in_frequency_order(lengths: np.ndarray, ascending_share: float) -> bool:
-    """Judge from word lengths alone: common words are short, so in frequency order length grows with rank.
+    """Judge from word lengths alone: common words are short, so in frequency order the first ones are.
 
     `ascending_share` is the share of adjacent words in alphabetical order; a sorted list is ruled out by it.
     """
-    if len(lengths) < 30 or lengths.std() == 0 or ascending_share > 0.9:
+    if len(lengths) < 50 or ascending_share > 0.9:
         return False
-    correlation = np.corrcoef(np.log(np.arange(len(lengths)) + 10), np.minimum(lengths, 20))[0, 1]
-    return bool(correlation > max(0.03, 4 / len(lengths) ** 0.5))
+    lengths, head = np.minimum(lengths, 20), min(200, len(lengths) // 5)
+    return bool(lengths.mean() - lengths[:head].mean() > lengths.std() * max(0.5, 3 / head**0.5))
 
 
 def common_first(lookup: np.ndarray, lower_case: np.ndarray, ranked: np.ndarray) -> np.ndarray:
@@ -29,13 +29,12 @@ def common_first(lookup: np.ndarray, lower_case: np.ndarray, ranked: np.ndarray)
     present = lookup >= 0
     rank_of = lookup[:, ranked]
     worst = rank_of.max(axis=1, initial=-1)
-    total, votes = np.zeros(len(lookup)), np.zeros(len(lookup))
+    total = np.zeros(len(lookup))
     for ranks in rank_of.T:
         # A source that lacks a word votes it rare, unless it only spells it otherwise: `paris` for `Paris`.
-        voting = (ranks >= 0) | (lower_case < 0) | (ranks[lower_case] < 0)
-        total += voting * np.log1p(np.where(ranks >= 0, ranks, np.maximum(ranks.max() + 1, worst)))
-        votes += voting
-    score = np.where(worst >= 0, total / np.maximum(votes, 1), np.inf)
+        stand_in = np.where((lower_case >= 0) & (ranks[lower_case] >= 0), ranks[lower_case], ranks.max() + 1)
+        total += np.log1p(np.where(ranks >= 0, ranks, np.maximum(stand_in, worst)))
+    score = np.where(worst >= 0, total, np.inf)
     return np.lexsort((-present.sum(axis=1), score))
 
 

@@ -7,12 +7,11 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from llme_dask.kernels.compiled import dot, kernel, prefetch_row
+from llme_dask.kernels.compiled import LANES, add_scaled_row, dot, gram_tile, kernel, prefetch_row
 
 RIDGE = 1.0
 _LEARNING_RATE = 0.01
 _STEPS = 100
-_SMALL_SYSTEM = 192  # below this our own Cholesky beats the cost of calling LAPACK
 
 
 class Weights(NamedTuple):
@@ -118,16 +117,26 @@ def _merge_neighbours(listed: np.ndarray, starts: np.ndarray, columns: np.ndarra
 
 
 @kernel
+def _scratch(size: int) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    memory = np.zeros(size + LANES, np.float32)
+    return memory[-np.int64(memory.ctypes.data) % 64 // 4 :]
+
+
+@kernel
 def _gather(vectors: np.ndarray, own: int, neighbours: np.ndarray, scratch: np.ndarray) -> np.ndarray:
-    """The neighbours' vectors and then the word's own, as a matrix in `scratch`."""
+    """The neighbours' vectors and then the word's own, as a matrix in `scratch`, padded to whole cache lines."""
     count, dim = np.count_nonzero(neighbours >= 0), vectors.shape[1]
-    local = scratch[: (count + 1) * dim].reshape(count + 1, dim)
+    width = dim + -dim % LANES
+    local = scratch[: (count + 1) * width].reshape(count + 1, width)
     for place in range(count + 1):
         if place + 3 < count:
             prefetch_row(vectors, neighbours[place + 3])
-        source, target = vectors[neighbours[place] if place < count else own], local[place]
+        row = np.uint64(neighbours[place] if place < count else own)
         for column in range(dim):
-            target[column] = source[column]
+            local[place, column] = vectors[row, column]
+        for column in range(dim, width):
+            local[place, np.uint64(column)] = 0
     return local
 
 
@@ -135,27 +144,28 @@ def _gather(vectors: np.ndarray, own: int, neighbours: np.ndarray, scratch: np.n
 def _solve_exactly(
     table: np.ndarray, own: np.ndarray, neighbours: np.ndarray, slots: np.ndarray, starts: np.ndarray, out: np.ndarray
 ) -> None:
-    k, widest = neighbours.shape[2], np.diff(starts).max()
-    rows, grams = np.empty((k + 1) * table[:, 2].max(), np.float32), np.empty((k + 1) ** 2, np.float32)
-    systems = np.empty(widest * widest, np.float32)
+    most, widest = neighbours.shape[2] + 4, np.diff(starts).max() + LANES
+    rows, gram = _scratch(most * (table[:, 2].max() + LANES)), np.empty((most, most), np.float32)
+    systems = _scratch(widest * widest)
     for word in range(len(own)):
         weights = out[starts[word] : starts[word + 1]]
         size = len(weights)
-        system = systems[: size * size].reshape(size, size)
-        systems[: size * size] = 0
-        weights[:] = 0
+        width = size + -size % LANES
+        system = systems[: size * width].reshape(size, width)
+        system[:] = weights[:] = 0
         for source in range(len(table)):
             if own[word, source] < 0:
                 continue
+            # Tiles may run up to three rows past `local`; they land in parts of `gram` that are not read.
             local = _gather(_source(table, source), own[word, source], neighbours[word, source], rows)
-            count, places = len(local) - 1, slots[word, source]
-            gram = grams[: (count + 1) ** 2].reshape(count + 1, count + 1)
-            np.dot(local, local.T, gram)
+            count, places = len(local) - 1, slots[word, source].view(np.uint32)
+            for left in range(0, count + 1, 4):
+                for right in range(0, left + 1, 4):
+                    gram_tile(local, left, right, gram)
             for left in range(count):
                 weights[places[left]] += gram[count, left]
-                line = system[places[left]]
-                for right in range(count):
-                    line[np.uint32(places[right])] += gram[left, right]
+                for right in range(left + 1):
+                    system[min(places[left], places[right]), max(places[left], places[right])] += gram[left, right]
         for place in range(size):
             system[place, place] += RIDGE
         _cholesky_solve(system, weights)
@@ -163,22 +173,17 @@ def _solve_exactly(
 
 @kernel
 def _cholesky_solve(system: np.ndarray, values: np.ndarray) -> None:
-    """Solve in place. The ridge keeps every pivot at 1 or more."""
-    size = len(values)
-    if size > _SMALL_SYSTEM:
-        system[:] = np.linalg.cholesky(system)
-    else:
-        for column in range(size):
-            done = system[column, :column]
-            system[column, column] = pivot = np.sqrt(system[column, column] - dot(done, done))
-            for row in range(column + 1, size):
-                system[row, column] = (system[row, column] - dot(done, system[row])) / pivot
-    for row in range(size):
-        values[row] = (values[row] - dot(system[row, :row], values)) / system[row, row]
+    """Solve in place from the upper triangle of `system`, whose rows are padded to whole cache lines."""
+    size = len(system)
+    # Without square roots: UᵀD⁻¹U, with D the diagonal of U. The ridge keeps that at 1 or more.
+    for pivot in range(size):
+        inverse = np.float32(1) / system[pivot, pivot]
+        for row in range(pivot + 1, size):
+            factor = -system[pivot, np.uint64(row)] * inverse
+            values[np.uint64(row)] += factor * values[pivot]
+            add_scaled_row(system, row, system, pivot, factor, row & -LANES)
     for row in range(size - 1, -1, -1):
-        values[row] = value = values[row] / system[row, row]
-        for column in range(row):
-            values[column] -= value * system[row, column]
+        values[row] = (values[row] - dot(values[row + 1 :], system[row, row + 1 :])) / system[row, row]
 
 
 @kernel
@@ -191,7 +196,7 @@ def _descend(
     out: np.ndarray,
     seeds: np.ndarray,
 ) -> None:
-    scratch = np.empty((len(table), (neighbours.shape[2] + 1) * table[:, 2].max()), np.float32)
+    scratch = np.empty((len(table), (neighbours.shape[2] + 1) * (table[:, 2].max() + LANES)), np.float32)
     for word in range(len(own)):
         weights = out[starts[word] : starts[word + 1]]
         np.random.seed(seeds[word])

@@ -78,7 +78,7 @@ def _index(part: Part, prepared: Prepared, trees: int, seed: int) -> Facts:
     part.save("cell", cell_of_row)
     part.save("order", order)
     part.save("position", np.argsort(order).astype(np.int32))
-    return {"metric": _METRIC, "dim": vectors.shape[1], "trees": trees, "cells": len(cells.means)}
+    return {"metric": _METRIC, "dim": vectors.shape[1], "trees": trees, "cells": len(cells.centres)}
 
 
 def _annoy_seeds(vectors: np.ndarray, trees: int, seed: int, rng: np.random.Generator, path: Path) -> np.ndarray:

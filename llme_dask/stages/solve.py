@@ -138,7 +138,7 @@ def _iterate(stage: Stage, problem: Problem, settings: Settings, panel_width: in
             stage.facts = {"residual": residual, "converged": converged, "residual_by_round": residuals}
             stage.facts |= {"degrees": state["degrees"], "largest_eigenvalue": state["top"]}
             return current, ritz
-        chosen = eigen.choose_filter(ritz, state["top"], gain=min(max(residual / settings.tolerance, 2), 30))
+        chosen = eigen.choose_filter(ritz, state["top"], gain=min(max(1.5 * residual / settings.tolerance, 3), 30))
         following = Round(stage.files, current.number + 1, panels)
         rotations = {name: ritz.rotation[:, columns].astype(np.float32) for name, columns in following.parts.items()}
         detail = f"round {following.number}, from residual {residual:.3g}"

@@ -1,0 +1,21 @@
+# Needs Python 3.11+, make and a C++ compiler. uv is installed into .tools if it is missing.
+UV := $(shell command -v uv || echo .tools/uv/bin/uv)
+DEMO_MODELS := hf://sentence-transformers/all-MiniLM-L6-v2 hf://distilbert/distilgpt2 hf://google-t5/t5-small
+
+.PHONY: demo test lint
+
+demo: $(UV)
+	$(UV) run --locked --no-dev llme run $(DEMO_MODELS) --out demo
+	@for word in king Paris quickly; do echo; echo "$$word:"; $(UV) run --no-sync llme similar demo $$word -n 5 || exit; done
+
+test: $(UV)
+	$(UV) run --locked pytest -n 2 --dist loadgroup
+
+lint: $(UV)
+	$(UV) run --locked ruff check
+	$(UV) run --locked ruff format --check
+	$(UV) run --locked mypy
+
+.tools/uv/bin/uv:
+	python3 -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv

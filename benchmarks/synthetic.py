@@ -1,0 +1,133 @@
+"""Writes synthetic sources with the sizes, dimensions, union and intersection of the paper's five.
+
+usage: python benchmarks/synthetic.py DIR [--scale 0.1] [--compare glove840.txt]
+
+Every word has one hidden meaning: a mixture of a topic, a sub-topic and a few stray topics. A source sees it
+through its own random map, with noise that differs by word. With --compare nothing is written; it prints the
+recall that each amount of search work gives on the real file, and on a synthetic source of equal size.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from llme_dask import formats
+from llme_dask.kernels.cells import assign_cells, build_cells, cell_count
+from llme_dask.kernels.recall import tune_reach
+from llme_dask.kernels.rows import centred_rows, row_ranges, unit_rows
+from llme_dask.kernels.search import nearest_rows
+from llme_dask.source import as_source
+
+SOURCES = {
+    "glove": (1_917_494, 300),
+    "cbow": (929_922, 300),
+    "cw": (268_810, 200),
+    "hlbl": (246_122, 100),
+    "huang": (100_232, 50),
+}
+UNION, INTERSECTION = 2_788_636, 35_965
+HIDDEN = 300
+BLOCK = 32768
+
+
+def vocabularies(scale, rng):
+    """Each source's word numbers, ascending: low numbers are the common words."""
+    union, common = round(UNION * scale), round(INTERSECTION * scale)
+    spare = [round(size * scale) - common for size, _ in SOURCES.values()]
+    # The sources' other places cover every other word once; what is left over gives some words a second source.
+    places = rng.permutation(np.repeat(np.arange(5), spare))
+    rest = union - common
+    first, second = places[:rest], places[rest:]
+    chosen = []
+    taken = np.zeros(rest, bool)
+    for number in range(5):
+        extra = np.flatnonzero((first != number) & ~taken)[: 2 * (second == number).sum()]
+        extra = rng.choice(extra, (second == number).sum(), replace=False)
+        taken[extra] = True
+        chosen.append(np.r_[np.arange(common), common + np.sort(np.r_[np.flatnonzero(first == number), extra])])
+    assert len(np.unique(np.concatenate(chosen))) == union
+    return chosen
+
+
+class Meanings:
+    def __init__(self, words, seed):
+        rng = np.random.default_rng(seed)
+        self.words, self.seed = words, seed
+        spectrum = (np.arange(HIDDEN, dtype=np.float32) + 3) ** -0.35
+        self.fields = unit_rows(rng.standard_normal((60, HIDDEN), np.float32) * spectrum)
+        self.topics = self._children(self.fields, max(60, words // 300), 0.7, spectrum, rng)
+        self.subtopics = self._children(self.topics, max(60, words // 12), 1.0, spectrum, rng)
+
+    @staticmethod
+    def _children(parents, count, loyalty, spectrum, rng):
+        parent = (rng.random(count) ** 2 * len(parents)).astype(int)
+        return unit_rows(loyalty * parents[parent] + unit_rows(rng.standard_normal((count, HIDDEN), "f4") * spectrum))
+
+    def blocks(self, words, dim, source):
+        """The source's vectors for `words`, a block at a time."""
+        own = np.random.default_rng([self.seed, 1, source])
+        view = np.linalg.qr(own.standard_normal((HIDDEN, HIDDEN)))[0][:, :dim].astype(np.float32)
+        shared = np.random.default_rng([self.seed, 2])
+        subtopic = shared.integers(len(self.subtopics), size=self.words)
+        stray = shared.integers(len(self.topics), size=self.words)
+        mixing, noise = shared.random((2, self.words, 1), np.float32)
+        for span in row_ranges(len(words), BLOCK):
+            rows = words[span]
+            meaning = self.subtopics[subtopic[rows]] + 0.9 * mixing[rows] * self.topics[stray[rows]]
+            blur = own.standard_normal((len(rows), dim), np.float32) * (0.4 + 1.25 * noise[rows] ** 2) / HIDDEN**0.5
+            yield rows, meaning @ view + blur
+
+
+def write(folder, scale, seed):
+    folder.mkdir(parents=True, exist_ok=True)
+    meanings = Meanings(round(UNION * scale), seed)
+    for number, words in enumerate(vocabularies(scale, np.random.default_rng(seed))):
+        name, (_, dim) = list(SOURCES.items())[number]
+        schema = pa.schema({"word": pa.string(), "vector": pa.list_(pa.float32(), dim)})
+        with pq.ParquetWriter(folder / f"{name}.parquet", schema, compression="none", use_dictionary=False) as writer:
+            for rows, vectors in meanings.blocks(words, dim, number):
+                column = pa.FixedSizeListArray.from_arrays(vectors.astype(np.float32).ravel(), dim)
+                writer.write_table(pa.table([[f"w{row}" for row in rows], column], schema=schema))
+        print(f"{name}: {len(words):,} x {dim}")
+
+
+def work_for_recall(name, vectors):
+    vectors, rng = unit_rows(vectors), np.random.default_rng(0)
+    vectors, rows = centred_rows(vectors, vectors.mean(axis=0)), np.arange(len(vectors))
+    seeds = vectors[rng.choice(rows, cell_count(len(rows)), replace=False)]
+    cells = build_cells(vectors, rows, assign_cells(vectors, seeds, rng))
+    order = cells.rows[cells.rows >= 0]
+    queries = np.concatenate([run[:2048] for run in np.array_split(order, 12)])
+    for target in (0.8, 0.9, 0.95):
+        tuning = tune_reach(vectors, rows, cells, 50, target, 0)
+        started = time.process_time()
+        nearest_rows(vectors, queries, cells, 50, tuning.effort)
+        print(
+            f"{name}: recall {tuning.recall:.3f} at {(time.process_time() - started) / len(queries) * 1e6:.0f} µs a word"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--compare")
+    options = parser.parse_args()
+    if not options.compare:
+        write(options.folder, options.scale, options.seed)
+        return
+    real = formats.read_table(as_source(options.compare)).vectors
+    work_for_recall("real", real)
+    # GloVe's share of the union, so that topics are as full as in the written sources.
+    union = round(len(real) * UNION / SOURCES["glove"][0])
+    blocks = Meanings(union, options.seed).blocks(np.arange(len(real)), real.shape[1], 0)
+    work_for_recall("synthetic", np.concatenate([vectors for _, vectors in blocks]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""llme plan"""
+
+import json
+from contextlib import nullcontext
+from typing import Any
+
+import click
+
+from llme_dask.cli.flags import flags_of, takes_sources
+from llme_dask.job import make_job
+from llme_dask.settings import Release, Resources, Settings
+from llme_dask.source import Source
+
+
+@click.command("plan")
+@click.argument("sources", nargs=-1, metavar="SOURCE...")
+@click.option("--out", metavar="DIR", help="Accepted so that a `run` command can be pasted; nothing is written.")
+@flags_of(Settings, Release, Resources)
+@click.option("--json", "as_json", is_flag=True, help="Print the estimates as JSON, in bytes and seconds.")
+@takes_sources
+def command(sources: tuple[Source, ...], out: str | None, as_json: bool, **options: Any) -> None:
+    """Estimate a run's memory, disk and time."""
+    job = make_job(sources, out or ".", **options)
+
+    from llme_dask.cluster import connect
+    from llme_dask.planning import capacity_of, make_plan, measure_sizes
+    from llme_dask.summary import print_table, size_text
+
+    with connect(job.resources) if job.resources.scheduler else nullcontext() as client:
+        capacity = capacity_of(job.resources, client)
+    sizes = measure_sizes(job.sources)
+    plan = make_plan(sizes, job.settings, capacity)
+    rows = {
+        cost.stage: (plan.at_once[cost.stage], plan.memory(cost), cost.disk, plan.seconds(cost)) for cost in plan.costs
+    }
+    at_once, memory, disk, seconds = zip(*rows.values(), strict=True)
+    rows["all"] = (max(at_once), max(memory), sum(disk), sum(seconds))
+    if as_json:
+        names = ("at_once", "memory", "disk", "seconds")
+        click.echo(json.dumps({stage: dict(zip(names, row, strict=True)) for stage, row in rows.items()}, indent=2))
+        return
+    click.echo(f"{sizes.words:,} words from {len(sizes.counts)} sources. Estimates:")
+    print_table(
+        ["stage", "tasks at once", "memory", "disk", "seconds"],
+        ([stage, str(n), size_text(m), size_text(d), f"{s:,.0f}"] for stage, (n, m, d, s) in rows.items()),
+    )
+    click.echo("Times are for cores like the one in docs/performance.md, and leave out start-up and compiling.")
