@@ -26,7 +26,7 @@ _NOT_VECTORS = {
     _HTML: "this is an HTML page, not vectors; the download probably needs a sign-in or a direct link",
     rb"(?s)PK\x03\x04.*(xl/|opendocument\.spreadsheet)|\xd0\xcf\x11\xe0": "this is a workbook; save it as CSV (UTF-8)",
     rb"(?s)PK\x03\x04.*data\.pkl": "this is a PyTorch pickle; give the folder of a model with safetensors weights",
-    rb"(?s).{257}ustar[\0 ]": "this is a tar archive; unpack it first",
+    rb"(?s).{257}ustar(  )?\0": "this is a tar archive; unpack it first",
 }
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _DIGITS = rb"[-+]?[\d.]++(?:[eE][-+]?\d+)?"

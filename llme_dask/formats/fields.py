@@ -62,6 +62,8 @@ class Spaced:
             raise LlmeError(wrong_count(self.score(line), self.dim))
         word = line[: tokens[0].start() - 1]
         word = (word.strip(" \t") if self.indented else word.rstrip(" ")) or word
+        if " " in word.rpartition("\r")[0]:
+            raise LlmeError("the line holds several rows, as the file mixes kinds of line end; save it with one kind")
         before, _, last = word.rpartition(" ")
         if before and is_number(last, self.decimal) and not self.words_end_in_numbers and self.score(line) > self.dim:
             raise LlmeError(

@@ -13,6 +13,7 @@ from llme_dask.formats.rows import Notices, check_dim, shown
 from llme_dask.source import Source
 
 _COUNT_LINE = re.compile(r'[\s,;|"]*+(\d{1,30})[\s,;|"]++(\d{1,30})[\s,;|"]*', re.ASCII)
+_FRACTION = re.compile(r"(?<![\w.])\d++[.,]\d++(?!\.\d)")
 _MAX_TITLE_LINES = 30
 _NO_WORDS = "the rows hold only numbers; give their words with --word-list"
 
@@ -149,13 +150,16 @@ def _is_row(line: str, style: Style, score: int) -> bool:
     """Whether the line is a row, even a damaged one: that must be refused, not skipped as a title."""
     cells = [cell for cell in _cells(style, line) if cell.strip()]
     numbers = sum(is_number(cell, style.decimal) for cell in cells[1:])
-    if _score(style, line) >= score or numbers >= max(2, score / 2) or line.count('"') % 2:
+    enough = max(numbers, len(_FRACTION.findall(line))) >= max(2, score / 2)
+    if _score(style, line) >= score or enough or line.count('"') % 2:
         return not line.startswith("#") or _score(style, line) >= score
     return any(_is_fraction(cell, style) for cell in cells[1:]) and numbers >= len(cells) - 2 + (len(cells) > score + 1)
 
 
 def _is_header(line: str, style: Style, score: int) -> bool:
     cells = [cell for cell in _cells(style, line) if cell.strip()]
+    if any(re.match(r'[\s"\[+-]*\d*[.,]\d', cell) for cell in cells):
+        return False
     if isinstance(style, Delimited):
         return len(cells) >= 2 and (len(cells) >= score - 1 or any(map(names_a_word, cells)))
     return len(cells) == score + 1 and names_a_word(cells[0])
@@ -191,7 +195,10 @@ def _with_columns(
         names = names[:-1]
     table = [cells for cells, length in zip(table, used, strict=True) if length == width]
     columns = [[cells[column] for cells in table] for column in range(width)]
-    if len(names) == width - 1:
+    if 0 < len(names) < width - 1:
+        notices.add(f"a line of {len(names)} names above rows of {width} cells was skipped")
+        names = []
+    if names and len(names) == width - 1:
         names = ["", *names]  # R gives its row names no heading.
     names = names or [""] * width
     filled = [column for column in range(width) if any(cell.strip() for cell in columns[column])]

@@ -127,8 +127,14 @@ def open_file(location: str, member: str | None = None) -> Iterator[Opened]:
     name = Path(urlsplit(path).path if is_web(location) else path).name
     plain_path = Path(path) if isinstance(files, LocalFileSystem) and Path(path).is_file() else None
     with ExitStack() as stack:
-        stream = stack.enter_context(files.open(path, "rb"))
-        size = plain_path.stat().st_size if plain_path else None if is_web(location) else stream.size or None
+        stream: Any
+        if isinstance(files, LocalFileSystem):
+            # fsspec's own opener seeks, which a pipe cannot.
+            stream = stack.enter_context(Path(path).open("rb"))
+            size = plain_path.stat().st_size if plain_path else None
+        else:
+            stream = stack.enter_context(files.open(path, "rb"))
+            size = None if is_web(location) else stream.size
         if infer_compression(name) == "zip":
             if is_web(location):
                 copy = stack.enter_context(tempfile.TemporaryFile())

@@ -34,7 +34,7 @@ def folder(tmp_path_factory, scheduler):
     write_vectors(str(a := folder / "a.parquet"), [Batch(WORDS, TABLE)])
     write_vectors(str(b := folder / "b.parquet"), [Batch(WORDS, np.sin(TABLE[:, ::-1] / 4))])
     for sources, out in [([a], "out"), ([a, b], "out"), ([a, b], "fresh")]:
-        llme_dask.run(sources, folder / out, dim=6, neighbours=10, search="exact", scheduler=scheduler)
+        llme_dask.run(sources, folder / out, dim=6, neighbours=10, search="exact", align=True, scheduler=scheduler)
     return folder
 
 

@@ -1,6 +1,7 @@
 """URLs, fingerprints and what importing costs."""
 
 import gzip
+import os
 import subprocess
 import sys
 import threading
@@ -44,6 +45,14 @@ def test_a_failed_request_shows_its_status_but_not_its_signature(web):
 def test_an_fsspec_url(name):
     write_vectors(url := f"memory://{uuid.uuid4()}/{name}", [Batch(WORDS, VECTORS)])
     assert_reads(url)
+
+
+def test_a_pipe():
+    reader, writer = os.pipe()
+    with os.fdopen(reader):
+        with os.fdopen(writer, "wb") as pipe:
+            pipe.write(as_text().encode())
+        assert_reads(f"/dev/fd/{reader}")
 
 
 def test_missing_files_are_known_early(tmp_path):
