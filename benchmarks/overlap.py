@@ -11,13 +11,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from matplotlib.figure import Figure
 
-import llme_dask
-from llme_dask import formats
+from llme_dask import formats, load, pipeline
 from llme_dask.evaluation.catalogue import load_tasks
 from llme_dask.evaluation.lookup import Batches, gather
 from llme_dask.evaluation.task import Task
+from llme_dask.job import choose_sources, make_job
 from llme_dask.settings import Settings
-from llme_dask.source import Source, as_source
+from llme_dask.source import Source
 
 DEFAULT = Settings().method
 METHODS = list(dict.fromkeys(["conc", "gcca", "lle", DEFAULT]))
@@ -36,25 +36,25 @@ def draw_words(sources: list[Source], men: Task, background: int, seed: int) -> 
     return shuffled, [word for word in common if word.lower() not in tested][:background]
 
 
-def measure(sources: list[Source], men: Task, options: argparse.Namespace) -> dict[str, list[float]]:
+def measure(sources: list[Source], men: Task, options: argparse.Namespace, scratch: Path) -> dict[str, list[float]]:
     tested, background = draw_words(sources, men, options.background, options.seed)
     men = men.within(set(tested))
     print(f"{len(men):,} pairs of {len(tested):,} words; {len(background):,} background words")
     lookups = [gather(formats.read_batches(source), {*tested, *background}, fold=False) for source in sources]
     curves: dict[str, list[float]] = {name: [] for name in [*(source.name for source in sources), *METHODS]}
-    for overlap in options.overlaps:
-        shared = round(len(tested) * overlap / 100)
-        with TemporaryDirectory() as folder:
-            paths = [str(Path(folder, f"{side}.parquet")) for side in "ab"]
+    paths, out = [str(scratch / f"{side}.parquet") for side in "ab"], scratch / "merged"
+    jobs = {method: make_job(paths, out, method=method, dim=options.dim, seed=options.seed) for method in METHODS}
+    with pipeline.open_run(jobs[DEFAULT]) as current:
+        for overlap in options.overlaps:
+            shared = round(len(tested) * overlap / 100)
             for side, (source, lookup, path) in enumerate(zip(sources, lookups, paths, strict=True)):
                 words = [*background, *tested[:shared], *tested[shared + side :: 2]]
                 batch = formats.Batch(words, lookup.vectors[lookup.rows(words)])
                 formats.write_vectors(path, [batch])
                 curves[source.name].append(score([batch], men))
-            for method in METHODS:
-                merged = llme_dask.run(paths, Path(folder, "merged"), method=method, dim=options.dim, seed=options.seed)
-                curves[method].append(score(merged.batches(), men))
-        print(f"{overlap:3}%", *(f"{name} {curve[-1]:.1f}" for name, curve in curves.items()), sep="   ", flush=True)
+            for method, job in jobs.items():
+                curves[method].append(score(load(pipeline.build(current.for_job(job)).url).batches(), men))
+            print(f"{overlap:3}%", *(f"{name} {ys[-1]:.1f}" for name, ys in curves.items()), sep="   ", flush=True)
     return curves
 
 
@@ -74,7 +74,7 @@ def plot(overlaps: list[int], curves: dict[str, list[float]], path: Path) -> Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sources", nargs=2, help="two vector files with different names")
+    parser.add_argument("sources", nargs=2, help="two vector files")
     parser.add_argument("--benchmarks", help="the folder of tasks; by default MEN is downloaded")
     parser.add_argument("--background", type=int, default=5000, help="other words that both sources keep")
     parser.add_argument("--overlaps", type=int, nargs="+", default=[0, 20, 40, 60, 80, 100], help="in percent")
@@ -83,7 +83,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs/images/overlap.png")
     options = parser.parse_args()
     men = load_tasks(options.benchmarks, ["MEN"])["MEN"]
-    plot(options.overlaps, measure([as_source(path) for path in options.sources], men, options), options.out)
+    with TemporaryDirectory() as scratch:
+        curves = measure(list(choose_sources(options.sources, [])), men, options, Path(scratch))
+    plot(options.overlaps, curves, options.out)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from llme_dask.evaluation.lookup import Lookup, unit
-from llme_dask.evaluation.task import Outcome
+from llme_dask.evaluation.task import Outcome, WordPairs
 
 FOLDS = 5
 TRAINING_ONLY = -1
@@ -16,21 +16,7 @@ _INVERSE_PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0)
 _OFFSETS_AT_ONCE = 1024
 
 
-@dataclass(frozen=True)
-class LabelledPairs:
-    pairs: list[tuple[str, str]]
-    labels: list[str]
-
-    def __len__(self) -> int:
-        return len(self.pairs)
-
-    def words(self) -> set[str]:
-        return {word for pair in self.pairs for word in pair}
-
-    def within(self, known: Set[str]) -> Self:
-        kept = [item for item, pair in enumerate(self.pairs) if set(pair) <= known]
-        return type(self)([self.pairs[item] for item in kept], [self.labels[item] for item in kept])
-
+class LabelledPairs(WordPairs[str]):
     def attempt(self, lookup: Lookup) -> Outcome:
         """Each pair takes the label of the other pair whose offset has the highest cosine with its own."""
         rows = lookup.rows_of(self.pairs, 2)
@@ -38,7 +24,7 @@ class LabelledPairs:
         right = np.zeros(len(rows), bool)
         if covered.sum() > 1:
             offsets = unit(lookup.vectors[rows[covered, 1]] - lookup.vectors[rows[covered, 0]])
-            labels = np.array(self.labels)[covered]
+            labels = np.array(self.truths)[covered]
             right[covered] = labels[_nearest_other(offsets)] == labels
         return Outcome(right.mean(), covered.mean(), right)
 

@@ -1,38 +1,20 @@
 """Word similarity: the rank correlation of cosines with people's ratings."""
 
-from collections.abc import Set
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 from scipy.stats import spearmanr
 
 from llme_dask.evaluation.lookup import Lookup, unit
-from llme_dask.evaluation.task import Outcome
+from llme_dask.evaluation.task import Outcome, WordPairs
 
 
-@dataclass(frozen=True)
-class RatedPairs:
-    pairs: list[tuple[str, str]]
-    ratings: list[float]
-
-    def __len__(self) -> int:
-        return len(self.pairs)
-
-    def words(self) -> set[str]:
-        return {word for pair in self.pairs for word in pair}
-
-    def within(self, known: Set[str]) -> Self:
-        kept = [item for item, pair in enumerate(self.pairs) if set(pair) <= known]
-        return type(self)([self.pairs[item] for item in kept], [self.ratings[item] for item in kept])
-
+class RatedPairs(WordPairs[float]):
     def attempt(self, lookup: Lookup) -> Outcome:
         """A pair with a missing word has the cosine 0."""
         rows = lookup.rows_of(self.pairs, 2)
         first, second = (unit(lookup.vectors[column].astype(np.float64)) for column in rows.T)
         # An eighth of SCWS pairs a word with itself; rounding noise must not rank those ties.
         cosines = np.einsum("pd,pd->p", first, second).round(12)
-        return Outcome(spearman(cosines, np.array(self.ratings)), (rows >= 0).all(axis=1).mean(), cosines)
+        return Outcome(spearman(cosines, np.array(self.truths)), (rows >= 0).all(axis=1).mean(), cosines)
 
 
 def spearman(first: np.ndarray, second: np.ndarray) -> float:

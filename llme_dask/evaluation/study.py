@@ -9,7 +9,7 @@ from llme_dask.errors import LlmeError, log
 from llme_dask.evaluation.rows import Row
 from llme_dask.job import Job
 from llme_dask.running import Run
-from llme_dask.settings import Method, Settings
+from llme_dask.settings import Method, Release, Settings
 from llme_dask.source import Source
 
 BASELINES = ("gcca", "svd", "conc", "avg")
@@ -60,7 +60,8 @@ def _read_sweep(sweep: str, job: Job) -> tuple[str, list[Any]]:
 
 
 def _changed(job: Job, **settings: Any) -> Job:
-    return replace(job, settings=Settings.checked(job.settings.model_dump() | settings))
+    # Nothing in a study becomes the latest version, so a config's alignment does not apply.
+    return replace(job, release=Release(), settings=Settings.checked(job.settings.model_dump() | settings))
 
 
 def build_study(current: Run, study: Study) -> tuple[list[Row], list[str]]:

@@ -1,11 +1,14 @@
 """What every kind of task offers."""
 
 from collections.abc import Set
-from typing import NamedTuple, Protocol, Self
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from llme_dask.evaluation.lookup import Lookup
+
+Truth = TypeVar("Truth")
 
 
 class Outcome(NamedTuple):
@@ -28,3 +31,21 @@ class Task(Protocol):
         """The same task, with only the items that these words cover."""
 
     def attempt(self, lookup: Lookup) -> Outcome: ...
+
+
+@dataclass(frozen=True)
+class WordPairs(Generic[Truth]):
+    """Pairs of words, each with its true rating or label."""
+
+    pairs: list[tuple[str, str]]
+    truths: list[Truth]
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def words(self) -> set[str]:
+        return {word for pair in self.pairs for word in pair}
+
+    def within(self, known: Set[str]) -> Self:
+        kept = [item for item, pair in enumerate(self.pairs) if set(pair) <= known]
+        return type(self)([self.pairs[item] for item in kept], [self.truths[item] for item in kept])

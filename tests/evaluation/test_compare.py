@@ -57,7 +57,12 @@ def test_every_row_is_scored_and_saved(study):
 
 
 def test_the_rows_are_what_run_and_evaluate_give(study, good, tmp_path):
-    llme_dask.run([good, study.odd], tmp_path / "anchored", dim=2, neighbours=8, search="exact", workers=1)
+    shutil.copytree(study.out, tmp_path / "anchored")
+    sources = [good, {"path": study.odd, "name": NAME}]
+    result = llme_dask.run(sources, tmp_path / "anchored", dim=2, neighbours=8, search="exact", workers=1)
+    assert (study.out / "versions" / result.version).exists()
+    cut = scores("evaluate", tmp_path / "anchored", *study.exam, "--first", 60)
+    assert 0 < cut["anchored"]["MEN"]["coverage"] < 0.5
     alone = scores("evaluate", good, tmp_path / "anchored", *study.exam, "--mean")
     for task, cell in alone["anchored"].items():
         assert cell["score"] == pytest.approx(study.table["anchored dim=2"][task]["score"])
