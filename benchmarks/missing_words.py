@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 
-from llme_dask.evaluation.task_files import read_pairs
 from llme_dask.extension.combining import SAMPLE_WORDS, Sample, combine
 from llme_dask.extension.fitting import Pairs, SourceFit, fit_network, fit_source, split_words
 from llme_dask.extension.settings import MapperSettings
@@ -35,11 +34,13 @@ class Experiment:
         self.settings, (words, self.vectors) = settings, read_table(as_source(target))
         self.tables = {source.name: read_table(source) for source in map(as_source, sources)}
         row_of = {word: row for row, word in enumerate(words)}
-        rated = read_pairs(Path(simlex), str)
-        hidden = rated.words()
-        rated = rated.within(set(words).intersection(*(table.words for table in self.tables.values())))
-        held = sorted(rated.words())
-        self.ratings, self.rated_rows = rated.ratings, np.searchsorted(held, rated.pairs)
+        rated = [line.split() for line in Path(simlex).read_text().splitlines() if line.strip()]
+        hidden = {word for line in rated for word in line[:2]}
+        known = set(words).intersection(*(table.words for table in self.tables.values()))
+        rated = [line for line in rated if known.issuperset(line[:2])]
+        held = sorted({word for line in rated for word in line[:2]})
+        self.ratings = [float(line[2]) for line in rated]
+        self.rated_rows = np.searchsorted(held, [line[:2] for line in rated])
         self.true = self.vectors[[row_of[word] for word in held]]
         self.given, self.pairs = {}, {}
         for name, (own_words, vectors) in self.tables.items():

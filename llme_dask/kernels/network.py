@@ -14,7 +14,8 @@ INPUT_SPREAD = 0.5
 _BATCH = 256
 # A larger batch calms the steps as a lower learning rate would, and costs less.
 _BATCH_GROWTH = (1, 4, 16)
-_LEAST_GAIN = 0.002
+_LEAST_GAIN = 0.001
+_PATIENCE = 3
 
 
 class Network(NamedTuple):
@@ -56,18 +57,18 @@ def train_network(
     gain, mean = INPUT_SPREAD * inputs.shape[1] ** 0.5, targets.mean(axis=0)
     scale = float((targets - mean).std()) or 1.0
     inputs, targets = inputs * gain, (targets - mean) / scale
+    smallest_batch = max(4, min(_BATCH, len(inputs) // 32))
     # tanh is the logistic function, stretched and centred. The networks are the same, and this form trains faster.
     model = MLPRegressor(
         hidden_layer_sizes=(hidden_units,),
         activation="tanh",
-        learning_rate_init=_LEARNING_RATE,
+        learning_rate_init=_LEARNING_RATE * (smallest_batch / _BATCH) ** 0.5,
         random_state=np.random.RandomState(seed),  # an integer would give every epoch the same order
     )
     # One step makes the weights. Around zero a unit is nearly linear, so the biases are moved to where it bends.
     _one_epoch(model, inputs[:1], targets[:1])
     model.intercepts_[0][:] = np.resize([1, -1], hidden_units)
-    smallest_batch, stalls = max(4, min(_BATCH, len(inputs) // 32)), 0
-    best, least_error = None, np.inf
+    best, least_error, waited, stalls = None, np.inf, 0, 0
     for epoch in range(1, max_epochs + 1):
         batch = min(smallest_batch * _BATCH_GROWTH[stalls], len(inputs))
         _one_epoch(model.set_params(batch_size=batch, alpha=DECAY_PER_WORD * batch), inputs, targets)
@@ -75,8 +76,10 @@ def train_network(
         bias = (output_bias - output.sum(axis=0)) * scale + mean
         network = Network(2 * gain * hidden, 2 * hidden_bias, 2 * scale * output, bias)
         error = float(np.square(network_outputs(validation[0], network) - validation[1]).mean())
+        waited = waited + 1 if error > least_error * (1 - _LEAST_GAIN) else 0
+        if waited == _PATIENCE:
+            stalls, waited = stalls + 1, 0
         # The last epochs are kept for the larger batches, which gain the most at once.
-        stalls += error > least_error * (1 - _LEAST_GAIN)
         stalls = max(stalls, min(len(_BATCH_GROWTH) - 1, int(5 * epoch / max_epochs) - 2))
         if error < least_error:
             best, least_error = network, error
