@@ -102,15 +102,16 @@ def version_facts(version: Version) -> dict[str, Any]:
     }
 
 
+def _version_row(facts: dict[str, Any]) -> list[str]:
+    texts = [facts[name] for name in ("version", "status", "created", "method")]
+    counts = [f"{count:,}" for count in (len(facts["sources"]), facts["words"], facts["dim"])]
+    score = "" if facts["score"] is None else f"{facts['score']:.2f}"
+    return [*texts, *counts, score, (facts["aligned_with"] or "")[:8]]
+
+
 def print_versions(versions: Sequence[dict[str, Any]]) -> None:
-    print_table(
-        ["version", "status", "created", "method", "sources", "words", "dim", "score", "aligned with"],
-        (
-            [v["version"], v["status"], v["created"], v["method"], str(len(v["sources"])), f"{v['words']:,}"]
-            + [str(v["dim"]), "" if v["score"] is None else f"{v['score']:.2f}", (v["aligned_with"] or "")[:8]]
-            for v in versions
-        ),
-    )
+    headings = ["version", "status", "created", "method", "sources", "words", "dim", "score", "aligned with"]
+    print_table(headings, map(_version_row, versions))
     for version in versions:
         if version["reason"]:
             print(f"{version['version']} is held back: {printable(version['reason'])}.")
