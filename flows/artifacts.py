@@ -12,6 +12,8 @@ from prefect import artifacts
 
 from llme_dask.errors import log
 from llme_dask.progress import Progress
+from llme_dask.store import Folder
+from llme_dask.store.output import read_manifest
 from llme_dask.summary import headline, printable, size_text
 
 _REFRESH_SECONDS = 2
@@ -85,15 +87,16 @@ def _optional() -> Iterator[None]:
         log.warning(f"Prefect did not take an artifact: {error!r}")
 
 
-def leave_tables(version: str, manifest: Mapping[str, Any], stages: Sequence[Mapping[str, Any]]) -> None:
+def leave_tables(version: Folder, stages: Sequence[Mapping[str, Any]]) -> None:
     """`stages` are this run's own records, as the manifest may be that of an earlier run."""
-    summary = f"Version `{version}`: {as_text(headline(dict(manifest)))}"
+    manifest = read_manifest(version)
+    summary = f"Version `{version.name}`: {as_text(headline(manifest))}"
     rows = [_stage_row(stage) for stage in stages]
     pages = {"stages": f"{summary}\n\n{table(rows) if rows else 'Nothing had changed, so no stage ran.'}"}
     pages |= {key: describe(manifest[key]) for key in ("scores", "changes") if manifest.get(key)}
     for key, page in pages.items():
         with _optional():
-            artifacts.create_markdown_artifact(page, key, f"The {key} of version `{version}`")
+            artifacts.create_markdown_artifact(page, key, f"The {key} of version `{version.name}`")
 
 
 def _stage_row(stage: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,14 +12,16 @@ from prefect.states import Completed, Failed, State
 from llme_dask.errors import LlmeError, log
 from llme_dask.job import Job, make_job, read_config
 from llme_dask.pipeline import run_job
+from llme_dask.release import HeldBackError
 from llme_dask.settings import Release, Resources, Settings
 from llme_dask.store import Folder, Output
+from llme_dask.store.locks import BusyError
 from llme_dask.store.output import read_manifest
 from llme_dask.summary import headline
 from llme_dask.watching import find_sources, refuse_vanished
 
 from .artifacts import ProgressArtifacts, leave_tables
-from .outcomes import failure, is_busy, logging_to_prefect
+from .outcomes import failure, logging_to_prefect
 from .parameters import parameters_of
 
 # Models trained on the last version should keep working when nobody is there to retrain them.
@@ -29,7 +31,7 @@ _UNATTENDED = {"align": True}
 @flow(name="meta-embed", description="Merge the sources and publish a version.", persist_result=False)
 @parameters_of(Settings, Release, Resources, defaults=_UNATTENDED)
 def full(
-    sources: str | list[str] | None = None,
+    sources: str | list[str | dict[str, Any]] | None = None,
     out: str | None = None,
     config: str | None = None,
     include: list[str] | None = None,
@@ -39,7 +41,7 @@ def full(
     """Merge the sources and publish a version.
 
     Args:
-        sources: A folder or s3:// URL that holds the sources, or a list of sources.
+        sources: A folder or s3:// URL that holds the sources, or a list of paths and tables of source options.
         out: The output folder or s3:// URL.
         config: A TOML file of sources and options, read by each run. Parameters win.
         include: Take only the folder's entries whose names match one of these patterns.
@@ -54,13 +56,13 @@ def full(
             manifest = read_manifest(version)
         except Exception as error:
             return failure(error)
-        leave_tables(version.name, manifest, progress.records)
+        leave_tables(version, progress.records)
         log.info(message := f"{headline(manifest)} Version {version.name} is in {job.out}.")
         return Completed(message=message)
 
 
 def _job(
-    sources: str | list[str] | None,
+    sources: str | list[str | dict[str, Any]] | None,
     out: str | None,
     config: str | None,
     include: Sequence[str] | None,
@@ -85,15 +87,17 @@ def _run_in_turn(job: Job, progress: ProgressArtifacts, allow_removed: bool) -> 
 
     A Prefect concurrency limit would not see `llme run`, and would end the run if the server lost its lease.
     """
-    waiting = False
+    output, waiting = Output(Folder(job.out)), False
     while True:
         if not allow_removed:
-            refuse_vanished(Output(Folder(job.out)), job.sources)
+            refuse_vanished(output, job.sources)
         try:
             return run_job(job, progress, _as_task)
-        except LlmeError as error:
-            if not is_busy(error):
-                raise
+        except HeldBackError:
+            version_id = next(stage["key"] for stage in progress.records if stage["stage"] == "publish")
+            leave_tables(output.version(version_id), progress.records)
+            raise
+        except BusyError as error:
             if not waiting:
                 log.info(f"Waiting, as {error}.")
         waiting = True

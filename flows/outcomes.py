@@ -13,7 +13,10 @@ from llme_dask.errors import LlmeError, log
 
 # The name of a failed state that running again may cure, with no change to the sources or settings.
 INTERRUPTED = "Interrupted"
-_ABOUT_THE_MACHINES = re.compile(r"\b(resume|Dask|workers?|cannot (reach|write))\b")
+_ABOUT_THE_MACHINES = re.compile(
+    r"run again|to resume|Dask (worker|scheduler)|workers keep dying|^cannot write|^a task failed|no longer holds"
+    r"|ConnectionError|TimeoutError"
+)
 
 
 def failure(error: Exception) -> State:
@@ -22,8 +25,7 @@ def failure(error: Exception) -> State:
         get_run_logger().error("Unexpected fault", exc_info=error)
         return Failed(name=INTERRUPTED, message=f"{type(error).__name__}: {error}")
     get_run_logger().error("%s", error)
-    without_users_text = re.sub(r"\S*/\S*|'[^']*'", "", str(error))
-    return Failed(name=INTERRUPTED if _ABOUT_THE_MACHINES.search(without_users_text) else "Failed", message=str(error))
+    return Failed(name=INTERRUPTED if _ABOUT_THE_MACHINES.search(str(error)) else "Failed", message=str(error))
 
 
 class _ToRunLog(logging.Handler):
@@ -46,8 +48,3 @@ def logging_to_prefect() -> Iterator[None]:
     finally:
         log.handlers, level, log.propagate = before
         log.setLevel(level)
-
-
-def is_busy(error: LlmeError) -> bool:
-    """Whether the error only says that another run holds the output."""
-    return str(error).startswith("another run is writing")

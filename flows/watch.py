@@ -14,9 +14,10 @@ from llme_dask.errors import LlmeError, log
 from llme_dask.job import absolute, read_config
 from llme_dask.settings import Resources
 from llme_dask.store import Folder, Output, key_of
+from llme_dask.store.locks import BusyError
 from llme_dask.watching import Stamps, find_sources, published_sources, settled
 
-from .outcomes import INTERRUPTED, failure, is_busy, logging_to_prefect
+from .outcomes import INTERRUPTED, failure, logging_to_prefect
 
 _STATE = "state.json"
 _LONGEST_PAUSE_SECONDS = 6 * 3600
@@ -142,10 +143,8 @@ class Watcher:
         try:
             with self._output.locked():
                 return True
-        except LlmeError as error:
-            if is_busy(error):
-                return False
-            raise
+        except BusyError:
+            return False
 
     def _remember(self, record: dict[str, Any]) -> None:
         self._last = record

@@ -21,7 +21,8 @@ Stamps = dict[str, str]
 _BEING_COPIED = re.compile(r"\.(part|partial|filepart|crdownload|download|incomplete|aria2|te?mp|_copying_)$", re.I)
 _NOT_A_SOURCE = re.compile(
     r"^[.~#]|~$"
-    r"|^(read_?me|licen[cs]e|copying|notice|change(log|s)|citation|(md5|sha\d+|check)sums?)([-_.].*)?$"
+    r"|^(read_?me|licen[cs]e)[-_][\w-]*(\.txt)?$"
+    r"|^(read_?me|licen[cs]e|copying|notice|notes|change(log|s)|citation|(md5|sha\d+|check)sums?)(\.\w+)?$"
     r"|^(thumbs\.db|desktop\.ini|lost\+found|__macosx|_success|_metadata|_common_metadata)$"
     r"|\.(md|rst|pdf|html?|docx?|png|jpe?g|svg|json|ya?ml|toml|cfg|ini|log|py|sh|ipynb|lock|bak|swp"
     r"|md5|sha\d+|crc|sig|asc|words\.txt|metadata\.tsv)$"
@@ -58,6 +59,9 @@ def find_sources(
 def _names_in(folder: str) -> list[str]:
     with blaming(folder):
         files, path = locate(folder)
+        if folder.startswith("s3://") and not files.exists(path):
+            files.ls(path.partition("/")[0])  # The bucket must be there, but a prefix exists only with its objects.
+            return []
         if files.info(path)["type"] != "directory":
             raise LlmeError("this is a file; give the folder that holds the sources")
         # A bucket may list the object that stands for the folder itself.

@@ -1,0 +1,101 @@
+"""Starts real servers, and talks to Prefect over plain HTTP."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+ROOT = Path(__file__).parents[2]
+ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def environment(home, **more):
+    """Ours, without the developer's own Prefect and Dask settings."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "DASK_", "LLME_"))}
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # Each flow run is a new process, which would compile Prefect afresh.
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return kept | {"PATH": path, "PREFECT_HOME": str(home), "DO_NOT_TRACK": "1", "COLUMNS": "300"} | more
+
+
+def until(check, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (value := check()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.5)
+    return value
+
+
+@contextmanager
+def running(command, log_file, **options):
+    """A process in a group of its own, all of which is gone afterwards."""
+    with log_file.open("wb") as log:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **options
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        print(f"--- {log_file.name}\n{log_file.read_text(errors='replace')[-4000:]}")
+
+
+class Api:
+    def __init__(self, url, auth=None):
+        self.url = url
+        self._http = httpx.Client(auth=auth, timeout=120, trust_env=False, headers={"Connection": "close"})
+
+    def call(self, method, path, body=None):
+        # 503 means that the database is busy, and Prefect's own client also tries again.
+        deadline = time.monotonic() + 120
+        while (response := self._http.request(method, self.url + path, json=body)).status_code == 503:
+            assert time.monotonic() < deadline, response.text
+            time.sleep(1)
+        return response.raise_for_status().json() if response.content else response.raise_for_status()
+
+    def is_up(self):
+        with suppress(httpx.TransportError):
+            return self.call("GET", "/health")
+
+    def deployment(self, name):
+        return self.call("GET", f"/deployments/name/meta-embed/{name}")
+
+    def start(self, name, **parameters):
+        path = f"/deployments/{self.deployment(name)['id']}/create_flow_run"
+        return self.call("POST", path, {"parameters": parameters})["id"]
+
+    def state(self, run):
+        return self.call("GET", f"/flow_runs/{run}")["state"]
+
+    def end(self, run):
+        until(lambda: self.state(run)["type"] in ENDED)
+        return self.state(run)
+
+    def runs(self, name):
+        """The ids of a deployment's runs, oldest first."""
+        body = {"deployments": {"name": {"any_": [name]}}, "sort": "EXPECTED_START_TIME_ASC"}
+        return [run["id"] for run in self.call("POST", "/flow_runs/filter", body)]
+
+    def tasks(self, run):
+        tasks = self.call("POST", "/task_runs/filter", {"flow_runs": {"id": {"any_": [run]}}})
+        return {task["name"]: task["state_type"] for task in tasks}
+
+    def artifacts(self, run):
+        found = self.call("POST", "/artifacts/filter", {"flow_runs": {"id": {"any_": [run]}}})
+        return {artifact["key"]: artifact["data"] for artifact in found}
+
+    def log(self, run):
+        lines = self.call("POST", "/logs/filter", {"logs": {"flow_run_id": {"any_": [run]}}})
+        return "\n".join(line["message"] for line in lines)

@@ -1,0 +1,57 @@
+"""The parts of the flows that need no server."""
+
+import logging
+
+import pytest
+from llme_dask.flows import artifacts, full, outcomes
+from markdown_it import MarkdownIt
+
+from llme_dask import LlmeError
+from llme_dask.settings import Release, Resources, Settings
+from tests.support import write_sources
+
+
+def test_every_option_is_a_described_flat_parameter():
+    shown = full.full.parameters.properties
+    assert shown.keys() >= {"sources", "out", *Settings.model_fields, *Release.model_fields, *Resources.model_fields}
+    assert all(parameter["description"] for parameter in shown.values())
+    assert shown["dim"]["description"].endswith("Default: 300.")
+    assert shown["align"]["description"].endswith("Default: True.")
+
+
+def test_parameters_beat_the_config_which_beats_presets_and_defaults(tmp_path):
+    write_sources(tmp_path)
+    (tmp_path / "llme.toml").write_text("align = false\ndim = 7\nneighbours = 9")
+
+    def job(config=None, **given):
+        return full._job(str(tmp_path), "out", config, None, dict.fromkeys(Settings.model_fields) | given)
+
+    assert (job().settings, job().release.align) == (Settings(), True)
+    chosen = job(str(tmp_path / "llme.toml"), preset="paper", dim=300)
+    assert (chosen.settings.method, chosen.settings.neighbours, chosen.settings.dim) == ("lle", 9, 300)
+    assert not chosen.release.align
+
+
+@pytest.mark.parametrize(
+    "word", ["<img src=x>", "[a](b)", "a|b", "*a*", "__a__", "`a`", "a\nb", "&amp;", "a\\", "~~a~~"]
+)
+def test_words_stay_text_in_artifacts(word):
+    page = artifacts.describe({"neighbours": {"moved_most": [{"word": word, "after": [word]}]}})
+    tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(page)
+    cells = [[(part.type, part.content) for part in token.children] for token in tokens if token.type == "inline"]
+    assert cells[-2:] == [[("text", word if word.isprintable() else repr(word))]] * 2
+
+
+@pytest.mark.parametrize(
+    ("error", "name"),
+    [
+        (LlmeError("/home/worker/resume.txt: the file is empty"), "Failed"),
+        (LlmeError("version 1 is held back: its mean score is 1.00"), "Failed"),
+        (LlmeError("cannot reach the Dask scheduler at tcp://127.0.0.1:1: refused"), "Interrupted"),
+        (LlmeError("the disk is full at /out; free some space and run again to resume"), "Interrupted"),
+        (ConnectionResetError(), "Interrupted"),
+    ],
+)
+def test_only_faults_of_the_machines_are_worth_another_try(monkeypatch, error, name):
+    monkeypatch.setattr(outcomes, "get_run_logger", logging.getLogger)
+    assert outcomes.failure(error).name == name

@@ -1,0 +1,142 @@
+import os
+import shutil
+import socket
+
+import pytest
+from click.testing import CliRunner
+
+from llme_dask import LlmeError, formats
+from llme_dask.cli.serve import command as serve
+from llme_dask.job import choose_sources
+from llme_dask.source import Source
+from llme_dask.store import FORMAT_VERSION, Folder, Output
+from llme_dask.watching import find_sources, refuse_vanished, settled
+from tests.flows.servers import free_port
+from tests.operations.test_s3 import store  # noqa: F401 - a fixture
+
+SOURCES = ["glove.6B.txt.gz", "Wiki.VEC", "news.bin", "table.npy", "vectors.tsv", "kept.kv", "partial-wiki.txt"]
+SOURCES += ["changes2020.vec", "license_plates.vec", "notice-board.bin"]
+OTHERS = [
+    ".DS_Store", "._news.bin", ".news.bin.Ab12Cd", "~$vectors.tsv", "news.bin~", "README", "readme.txt", "LICENSE.TXT",
+    "README_glove.txt", "LICENSE-MIT", "notes.md", "SHA256SUMS", "news.bin.sha256", "news.json", "llme.toml",
+    "table.words.txt", "vectors.metadata.tsv", "kept.kv.vectors.npy", "next.vec.part", "next.vec", "more.crdownload",
+    "torrent.bin", "torrent.bin.aria2", "upload.TMP", "Thumbs.db", "_SUCCESS", "old/glove.txt", "lost+found/1",
+]  # fmt: skip
+MODEL = ["bert/model.safetensors", "bert/tokenizer.json", "bert/vocab.txt", "bert/README.md"]
+
+
+def put(folder, *names, text="a 1 2\n"):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def names(found):
+    return {path.rpartition("/")[2] for path in found}
+
+
+def test_only_sources_are_found_and_a_model_is_one(tmp_path):
+    put(tmp_path, *SOURCES, *OTHERS, *MODEL)
+    assert names(find_sources(f"{tmp_path}/")) == {*SOURCES, "bert"}
+    assert names(find_sources(str(tmp_path), include=["w*.vec", "B*"])) == {"Wiki.VEC", "bert"}
+
+
+@pytest.mark.parametrize(
+    ("written", "changed"),
+    [
+        ("news.bin", {"news.bin"}),
+        ("table.words.txt", {"table.npy"}),
+        ("kept.kv.vectors.npy", {"kept.kv"}),
+        ("bert/tokenizer.json", {"bert"}),
+        ("bert/.cache/lock", set()),
+        ("README", set()),
+    ],
+)
+def test_a_source_changes_with_its_own_files_only(tmp_path, written, changed):
+    put(tmp_path, *SOURCES, *OTHERS, *MODEL)
+    before = find_sources(str(tmp_path))
+    put(tmp_path, written, text="another length")
+    assert names(dict(find_sources(str(tmp_path)).items() - before.items())) == changed
+
+
+@pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on PATH (conda-forge)")
+def test_a_bucket_is_watched_as_a_folder_is(store):  # noqa: F811
+    store.pipe({f"llme/in/{name}": b"a 1 2" for name in (*SOURCES, *OTHERS, *MODEL)})
+    store.call_s3("put_object", Bucket="llme", Key="in/", Body=b"")
+    before = find_sources("s3://llme/in/")
+    assert before.keys() == {f"s3://llme/in/{name}" for name in (*SOURCES, "bert")}
+    assert find_sources("s3://llme/in") == before
+    store.pipe({"llme/in/news.bin": b"a 1 3", "llme/in/bert/vocab.txt": b"a 1 3"})
+    assert names(dict(find_sources("s3://llme/in").items() - before.items())) == {"news.bin", "bert"}
+    store.mkdir("empty")
+    assert find_sources("s3://empty") == find_sources("s3://llme/not-yet") == {}
+    with pytest.raises(LlmeError, match="s3://misspelt/in"):
+        find_sources("s3://misspelt/in")
+
+
+def test_a_link_changes_with_its_target(tmp_path):
+    put(tmp_path, "store/a.txt", "watched/b.txt")
+    (tmp_path / "watched/a.txt").symlink_to(tmp_path / "store/a.txt")
+    before = find_sources(str(tmp_path / "watched"))
+    os.utime(tmp_path / "store/a.txt", (0, 0))
+    assert names(dict(find_sources(str(tmp_path / "watched")).items() - before.items())) == {"a.txt"}
+
+
+def test_the_config_adds_sources_and_names_side_files(tmp_path):
+    put(tmp_path, "in/a.txt", "in/common.txt", "in/out/LATEST", "far/b.txt")
+    config = tmp_path / "llme.toml"
+    config.write_text('sources = [{path = "in/a.txt", keep = "in/common.txt"}, "far/b.txt", "in/gone.txt", "hf://o/m"]')
+    found = find_sources(str(tmp_path / "in"), config=str(config), out=str(tmp_path / "in/out"))
+    assert names(found) == {"a.txt", "b.txt", "m"}
+
+
+def test_a_moving_source_is_skipped_if_new_and_waited_for_if_known():
+    before, after = {"a": "1", "b": "1"}, {"a": "1", "b": "2", "c": "1"}
+    assert settled(before, after, known={"a"}) == {"a": "1"}
+    assert settled(before, after, known={"a", "b"}) is None
+    assert settled(before, {"a": "1"}, known={"b"}) is None
+
+
+def test_a_source_has_vanished_unless_it_was_renamed_moved_or_converted(tmp_path):
+    put(tmp_path, "a.txt")
+    put(tmp_path, "b.txt", "moved/b.vec", text="b 3 4\n")
+    put(tmp_path, "moved/b.vec", "other.txt", text="c 5 6\n")
+    shutil.copy(tmp_path / "b.txt", tmp_path / "renamed.txt")
+    sources = [Source(path=str(tmp_path / name)) for name in ("a.txt", "b.txt")]
+    published = [source.model_dump() | {"fingerprint": formats.fingerprint(source)} for source in sources]
+    output = Output(Folder(str(tmp_path / "out")))
+    output.version("1").write_json("manifest.json", {"format_version": FORMAT_VERSION, "sources": published})
+    output.point_to(output.version("1"))
+
+    def check(*files):
+        refuse_vanished(output, choose_sources([tmp_path / file for file in files], []))
+
+    check("a.txt", "renamed.txt")
+    check("a.txt", "moved/b.vec")
+    with pytest.raises(LlmeError, match=r"now missing: \S*/b.txt\. "):
+        check("a.txt", "other.txt")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--out=out", "no sources"),
+        ("--sources=in", "no output folder"),
+        ("--sources=nowhere --out=out", "nowhere: no such file or folder"),
+        ("--sources=in/a.txt --out=out", "this is a file"),
+        ("--sources=in --out=in/", "different folders"),
+        ("--sources=in --out=.", "holds other files"),
+        ("--sources=in --out=out --dim=0", "dim: "),
+        ("--sources=in --out=out --cron=nightly", "is not a schedule"),
+        ("--sources=in --out=out --cron=@daily --every=5", "not both"),
+        ("--sources=in --out=out --api-url=http://127.0.0.1:{free}/api", "cannot reach the Prefect server"),
+        ("--sources=in --out=out --port={taken}", "choose another with --port"),
+    ],
+)
+def test_serve_refuses_bad_input_before_starting_anything(tmp_path, monkeypatch, arguments, message):
+    put(tmp_path, "in/a.txt")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "home"))
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(LlmeError, match=message):
+        words = arguments.format(free=free_port(), taken=taken.getsockname()[1]).split()
+        CliRunner().invoke(serve, words, catch_exceptions=False)
