@@ -16,16 +16,6 @@ from llme_dask.store import Output
 _PACKAGE = "llme-dask"
 
 
-def check_scheduler(client: Client) -> None:
-    """A scheduler unpickles each task, so it needs the package too."""
-    try:
-        found: str | Exception = client.run_on_scheduler(version, _PACKAGE)
-    except ImportError as error:
-        found = error
-    if fault := _package_fault(found):
-        raise LlmeError(f"the Dask scheduler {fault}")
-
-
 def check_workers(client: Client, workers: list[str], output: Output, sources: Sequence[Source]) -> None:
     """Raise one error that names every unfit worker. One that has left meanwhile is no fault."""
     # A function of the standard library first, since a worker may be unable to import ours.

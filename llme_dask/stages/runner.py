@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from queue import Queue
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 from distributed import Future
 
 from llme_dask.progress import Progress
-from llme_dask.stages.tasks import WORK_VERSION, Facts, build_name, do_part
+from llme_dask.stages.tasks import WORK_VERSION, Facts, packed
 from llme_dask.stages.workers import Cluster
 from llme_dask.store import Folder, Output, Work, key_of
 
@@ -103,9 +102,8 @@ class Stage:
                 for name, (function, *arguments) in islice(waiting, room):
                     # The dashboard groups tasks by what comes before the first dash.
                     key = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
-                    task = partial(do_part, function, self.work, name, arguments, build_name())
                     with cluster.talking():
-                        future = client.submit(task, key=key)
+                        future = client.submit(*packed(function, self.work, name, arguments), key=key)
                     running[future] = name
                     future.add_done_callback(finished.put)
                 future = cluster.next_finished(finished)

@@ -1,15 +1,19 @@
 """What every task does on its worker, around the stage's own function."""
 
+import operator
+import pickle
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 
 import psutil
+from dask.task_spec import Task
 from distributed import get_worker
+from distributed.protocol.pickle import dumps
 from threadpoolctl import threadpool_limits
 
 from llme_dask.errors import LlmeError
@@ -21,6 +25,7 @@ Facts = dict[str, Any]
 # Raise this when any stage's files or results change, so that old work is not reused.
 WORK_VERSION = 1
 _SECONDS_BETWEEN_CHECKS = 2
+_importing = threading.Lock()  # threads that import large packages side by side can deadlock
 
 
 @cache
@@ -29,16 +34,33 @@ def build_name() -> str:
     return f"{version('llme-dask')} (work format {WORK_VERSION})"
 
 
-def do_part(function: Callable[..., Facts | None], work: Work, name: str, arguments: list[Any], build: str) -> Facts:
-    """Write one partition, unless a sound one is there. Returns its receipt; every fault is an `LlmeError`."""
+def packed(function: Callable[..., Facts | None], work: Work, name: str, arguments: list[Any]) -> tuple[Any, ...]:
+    """What to submit for one partition.
+
+    Dask is handed only bytes and the standard library. So a scheduler needs no llme, and a worker without it
+    fails the task instead of crashing on the message.
+    """
+    call = partial(_unpack, build_name(), dumps((function, work, name, arguments)))
+    return operator.call, Task(None, pickle.loads, pickle.dumps(call))
+
+
+def _unpack(build: str, payload: bytes) -> Facts:
     if build != build_name():
         raise LlmeError(f"a worker has llme-dask {build_name()}, and this machine has {build}")
+    with _importing:
+        call = pickle.loads(payload)
+    return do_part(*call)
+
+
+def do_part(function: Callable[..., Facts | None], work: Work, name: str, arguments: list[Any]) -> Facts:
+    """Write one partition, unless a sound one is there. Returns its receipt; every fault is an `LlmeError`."""
     receipt_name = f"{name}.receipt.json"
     try:
         work.check_permit()
         if receipt := work.receipt(receipt_name):
             return receipt | {"reused": True}
-        _use_one_blas_thread()
+        with _importing:
+            _use_one_blas_thread()
         part, started = Part(work, name), time.perf_counter()
         with _reading_for(work), _peak_memory() as peak:
             facts = function(part, *arguments) or {}

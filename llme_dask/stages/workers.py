@@ -12,7 +12,6 @@ from distributed import Client, Future, KilledWorker
 
 from llme_dask.cluster import connect
 from llme_dask.errors import LlmeError
-from llme_dask.preflight import check_scheduler
 from llme_dask.progress import Progress
 from llme_dask.settings import Resources
 
@@ -54,10 +53,8 @@ class Cluster:
         with self._lock:
             if not self._ready:
                 self._check_not_stopped()
-                client = self.connect()
+                self.connect()
                 if self.resources.scheduler:
-                    with self.talking():
-                        check_scheduler(client)
                     while not self._has_workers():
                         time.sleep(0.2)
                     self._vet_newcomers()

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 import uuid
 from collections import Counter
@@ -70,6 +71,15 @@ def assert_no_noise(text):
     assert not re.search(r"Traceback|distributed\.|asyncio|tornado|Warning:.*\.py", text), text
 
 
+def python_without_llme(folder):
+    """How to start a Python that has every package but ours."""
+    folder.mkdir(parents=True)
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "llme" not in entry.name:
+            (folder / entry.name).symlink_to(entry)
+    return {"python": (sys.executable, "-S"), "env": {"PYTHONPATH": str(folder)}}
+
+
 class Processes(ExitStack):
     """Starts each process in a group of its own, and ends those groups."""
 
@@ -124,15 +134,15 @@ class StockCluster(Processes):
         with ExitStack() as undo:
             undo.push(self)
             arguments = ["scheduler", "--host=127.0.0.1", f"--port={self.port}"]
-            self.scheduler = self._dask([sys.executable], arguments, "scheduler")
+            self.scheduler = self._dask(arguments, "scheduler", **python_without_llme(self.folder / "packages"))
             self.client = self.enter_context(Client(self.address, timeout=120, set_as_default=False))
             undo.pop_all()
         return self
 
-    def add_worker(self, *flags, env=None, python=(sys.executable,)):
+    def add_worker(self, env=None, python=(sys.executable,)):
         name = f"worker-{uuid.uuid4().hex[:8]}"
         arguments = ["worker", self.address, "--host=127.0.0.1", "--nthreads=1", "--memory-limit=0", "--no-nanny"]
-        worker = self._dask(python, [*arguments, f"--name={name}", *flags], name, env)
+        worker = self._dask([*arguments, f"--name={name}"], name, python, env)
         worker.name, worker.scratch = name, self.folder / name
         return worker
 
@@ -147,7 +157,7 @@ class StockCluster(Processes):
         self.end(worker)
         wait_until(lambda: not self.address_of(worker))
 
-    def _dask(self, python, arguments, name, env=None):
+    def _dask(self, arguments, name, python, env):
         arguments += [f"--protocol={self._protocol}", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
         return self.server([*python, "-m", "dask", *arguments], self.folder / name, self.env | (env or {}))
 

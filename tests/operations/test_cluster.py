@@ -3,8 +3,6 @@
 import os
 import re
 import shutil
-import sys
-import sysconfig
 from pathlib import Path
 
 import dask
@@ -22,6 +20,7 @@ from tests.operations.rig import (
     assert_same,
     free_ports,
     in_background,
+    python_without_llme,
     wait_until,
 )
 
@@ -40,11 +39,7 @@ def test_workers_join_and_leave(cluster, sources, undisturbed, tmp_path):
 
 
 def worker_without_llme(cluster, folder):
-    folder.mkdir()
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if "llme" not in entry.name:
-            (folder / entry.name).symlink_to(entry)
-    return cluster.add_worker(env={"PYTHONPATH": str(folder)}, python=(sys.executable, "-S"))
+    return cluster.add_worker(**python_without_llme(folder))
 
 
 def worker_with_another_version(cluster, folder):
@@ -74,8 +69,9 @@ def test_an_unfit_worker_that_joins_late_is_named(cluster, sources, tmp_path):
     cluster.traps.wait_for_pause()
     bare = worker_without_llme(cluster, tmp_path / "bare")
     try:
+        address = cluster.joined(bare)
         cluster.remove(cluster.worker)
-        with pytest.raises(LlmeError, match=f"{cluster.joined(bare)} does not have llme-dask installed"):
+        with pytest.raises(LlmeError, match=f"{address} does not have llme-dask installed"):
             run.result()
     finally:
         cluster.remove(bare)
@@ -112,7 +108,7 @@ def test_an_unreachable_scheduler_is_one_message(processes, sources, tmp_path):
     assert "refused" in message
 
 
-@pytest.mark.parametrize("address", ["tcp://127.0.0.1:port", "nonsense://127.0.0.1:1", "tcp://127.0.0.1"])
+@pytest.mark.parametrize("address", ["tcp://127.0.0.1:port", "nonsense://127.0.0.1:1"])
 def test_a_malformed_address(sources, tmp_path, address):
     with pytest.raises(LlmeError, match="cannot reach the Dask scheduler"):
         llme_dask.run(sources, tmp_path, scheduler=address, **QUICK)

@@ -42,7 +42,7 @@ def store(tmp_path_factory):
     env |= {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_EC2_METADATA_DISABLED": "true"}
     env |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull, "no_proxy": "127.0.0.1"}
     flags = ["-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"]
-    flags += ["-master.telemetry=false", "-master.volumeSizeLimitMB=16", "-volume.max=20", "-master.peers=none"]
+    flags += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=20", "-master.peers=none"]
     flags += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
     with Processes() as processes, pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
@@ -50,11 +50,15 @@ def store(tmp_path_factory):
         for name, value in env.items():
             patch.setenv(name, value)
         flags += [f"-{name}={port}" for name, port in ports.items()]
-        processes.server(["weed", "server", *flags], tmp_path_factory.mktemp("s3") / "server")
+        # Growing its usual seven volumes would stall the first writes for 15 s.
+        growth = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        processes.server(["weed", "server", *flags], tmp_path_factory.mktemp("s3") / "server", growth)
         wait_until(lambda: is_listening(ports["s3.port"]))
         s3fs.S3FileSystem.clear_instance_cache()
         filesystem = Folder("s3://llme").filesystem
         filesystem.mkdir("llme")
+        for content in (b"warming", b"up"):
+            filesystem.pipe_file("llme/ready", content)
         yield filesystem
         s3fs.S3FileSystem.clear_instance_cache()
 
