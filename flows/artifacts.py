@@ -57,9 +57,11 @@ class ProgressArtifacts(Progress):
         try:
             yield
             self._now = (100.0, "Finished")
+            ended.set()
+            teller.join()  # If the server is down, the run must wait for it anyway.
         finally:
             ended.set()
-            teller.join(30)
+            teller.join(5)
 
     def _tell(self, ended: threading.Event) -> None:
         bar: UUID | None = None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
-from llme_dask.errors import LlmeError
+from llme_dask.errors import LlmeError, log
 
 from .processes import Service
 
@@ -57,6 +57,7 @@ def serve(
         else:
             api_url = f"http://{LOOPBACK}:{_free_port(port, '--port')}/api"
             environment |= _own_server_settings(home, port, environment)
+            log.info("Starting Prefect, which can take a minute the first time.")
             arguments = ["prefect", "server", "start", f"--host={LOOPBACK}", f"--port={port}"]
             server = stack.enter_context(Service("the Prefect server", arguments, environment, home / "server.log"))
             services.append(server)

@@ -219,20 +219,6 @@ def test_a_run_that_died_with_its_runner_does_not_block_the_watcher(served, unse
     assert served.api.state(dead)["type"] == "CRASHED"
 
 
-def test_cancelling_stops_the_dask_work(served, tmp_path):
-    write_sources(tmp_path / "sources")
-    served.point_at(tmp_path)
-    with held_up(served) as waiting_tasks:
-        served.look()
-        run = served.api.runs("full")[-1]
-        until(waiting_tasks)
-        served.api.call("POST", f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
-        until(lambda: served.api.state(run)["type"] == "CANCELLED")
-        until(lambda: not waiting_tasks(), 60)
-    assert "ended as Cancelled" in served.look()
-    assert not list(tmp_path.glob("out/work/*/*/*.parquet"))
-
-
 def test_a_run_waits_its_turn_and_a_held_back_version_shows_its_scores(served, exam, tmp_path):  # noqa: F811
     (good, noise, tasks, _), out = exam, str(tmp_path / "out")
     first = llme_dask.run([good], out, method="conc", scheduler=served.parameters["scheduler"])
@@ -261,10 +247,24 @@ def test_a_run_outlives_the_prefect_server_and_the_worker(served, tmp_path):
     until(served.api.is_up)
     assert served.child("server").pid != server.pid
     assert served.api.end(run)["type"] == "COMPLETED"
-    assert "stages" in served.api.artifacts(run)
+    assert served.api.artifacts(run)["progress"] == 100
     result = llme_dask.load(tmp_path / "out")
     calm = llme_dask.run(sources, tmp_path / "calm", scheduler=served.parameters["scheduler"], **SMALL)
     np.testing.assert_allclose(cosines(result, calm.words), cosines(calm, calm.words), atol=1e-4)
+
+
+def test_cancelling_stops_the_dask_work_even_after_that_outage(served, tmp_path):
+    write_sources(tmp_path / "sources")
+    served.point_at(tmp_path)
+    with held_up(served) as waiting_tasks:
+        served.look()
+        run = served.api.runs("full")[-1]
+        until(waiting_tasks)
+        served.api.call("POST", f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
+        until(lambda: served.api.state(run)["type"] == "CANCELLED")
+        until(lambda: not waiting_tasks(), 60)
+    assert "ended as Cancelled" in served.look()
+    assert not list(tmp_path.glob("out/work/*/*/*.parquet"))
 
 
 def test_a_run_that_ends_with_its_runner_is_due_again(served, tmp_path):
