@@ -16,14 +16,14 @@ from pathlib import Path
 
 import numpy as np
 
-from llme_dask.extension.combining import SAMPLE_WORDS, Sample, combine
+from llme_dask.extension.combining import Sample, combine
 from llme_dask.extension.fitting import Pairs, SourceFit, fit_network, fit_source, split_words
 from llme_dask.extension.settings import MapperSettings
 from llme_dask.extension.target import draws_of
 from llme_dask.formats import read_table
 from llme_dask.kernels.network import DECAY_PER_WORD, INPUT_SPREAD, Network, network_outputs
 from llme_dask.kernels.rows import centred_rows, unit_rows
-from llme_dask.kernels.spread import Neighbourhoods
+from llme_dask.kernels.spread import SAMPLE_WORDS, Neighbourhoods
 from llme_dask.source import as_source
 
 

@@ -12,7 +12,6 @@ from llme_dask.kernels.blend import source_shares, word_grams
 from llme_dask.kernels.rows import unit_rows
 from llme_dask.kernels.spread import Neighbourhoods, main_axes, mean_cosine, tune_spread
 
-SAMPLE_WORDS = 10_000
 _FEWEST_TOGETHER = 10
 
 
@@ -98,7 +97,7 @@ def _quality(mapper: Mapper, fits: Mapping[str, SourceFit], among: Neighbourhood
     quality: dict[str, Any] = {"sources": own}
     several = test.present & (test.present.sum(axis=1, keepdims=True) > 1)
     if several.any(axis=1).sum() >= _FEWEST_TOGETHER:
-        cosines = np.where(several, [each["cosine"] for each in own.values()], -np.inf)
+        cosines = np.where(several, np.array([each["cosine"] for each in own.values()]), -np.inf)
         best_alone = several & (np.arange(len(fits)) == cosines.argmax(axis=1, keepdims=True))
         quality["together"] = measure(several) | {"best_alone": measure(best_alone)["cosine"]}
     return quality

@@ -77,8 +77,8 @@ def extend_with(
         record = stack.enter_context(stack.enter_context(writing(out + RECORD_SUFFIX)).open("w", encoding="utf-8"))
         extender = _Extender(run, settings, stack.enter_context(tempfile.TemporaryFile()))
         formats.write_vectors(out, extender.batches(own, wanted, record))
-        if save_mapper:
-            extender.outcome.mapper.save(save_mapper)
+    if save_mapper:
+        extender.outcome.mapper.save(save_mapper)
     return extender.outcome
 
 

@@ -1,6 +1,6 @@
 """Fits one source's map on the words that it shares with the target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from llme_dask.kernels.linear import mapped, ridge_map
 from llme_dask.kernels.network import Network, network_outputs, train_network
 from llme_dask.kernels.recall import tune_reach
 from llme_dask.kernels.rows import centred_rows, unit_rows
-from llme_dask.kernels.spread import mean_cosine
+from llme_dask.kernels.spread import SAMPLE_WORDS, Neighbourhoods, main_axes, mean_cosine, spread_out, tune_spread
 
 _MOST_HELD_OUT = 2000
 _STRENGTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
@@ -129,6 +129,12 @@ class _Builder:
             fixes = self._anchors(train, true[train] - images[train]).corrections(inputs[validation])
             predictions += [images[validation], images[validation] + fixes]
         weights = blend_weights(word_grams(predictions, true[validation]).sum(axis=0, dtype=np.float64))
+        if self.settings.spread:
+            # Least squares smooths the most, so it needs the most spreading, after which another may be closer.
+            alone = np.eye(len(weights))
+            rivals = [weights, (weights + alone[_CANDIDATES.index("local")]) / 2, *alone]
+            blends = (np.tensordot(rival.astype(np.float32), predictions, 1) for rival in rivals)
+            weights = rivals[int(np.argmax(_cosines_once_spread(blends, true[validation], true[train][:SAMPLE_WORDS])))]
         return {name: float(weight) for name, weight in zip(_CANDIDATES, weights, strict=True) if weight > 0}
 
     def build(self, blend: dict[str, float], words: slice) -> SourceMap:
@@ -162,6 +168,11 @@ class _Builder:
         cells = build_cells(inputs, np.arange(train.stop), cell_of_row)
         queries = np.arange(validation.start, validation.stop)
         return cell_of_row, tune_reach(inputs, queries, cells, self._k, _RECALL, self.settings.seed).effort
+
+
+def _cosines_once_spread(predictions: Iterable[np.ndarray], true: np.ndarray, real: np.ndarray) -> list[float]:
+    axes, among = main_axes(real), Neighbourhoods(real)
+    return [mean_cosine(spread_out(each, axes, tune_spread(each, true, axes, among)), true) for each in predictions]
 
 
 def _ridge_maps(inputs: np.ndarray, targets: np.ndarray, strengths: list[float]) -> list[np.ndarray]:

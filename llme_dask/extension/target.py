@@ -6,8 +6,9 @@ from typing import IO
 import numpy as np
 import xxhash
 
-from llme_dask.extension.combining import SAMPLE_WORDS, Sample
+from llme_dask.extension.combining import Sample
 from llme_dask.formats import Batch
+from llme_dask.kernels.spread import SAMPLE_WORDS
 
 
 def draws_of(words: Iterable[str], seed: int) -> np.ndarray:

@@ -12,7 +12,9 @@ from scipy import linalg
 from llme_dask.kernels.rows import row_ranges, unit_rows
 
 TOP = 10
-_POWERS = np.arange(0, 0.41, 0.02).tolist()
+SAMPLE_WORDS = 10_000  # real vectors enough to show what a space looks like
+_HIGHEST_POWER = 0.4
+_HALVINGS = 7
 _MOST_COSINE_LOST = 0.06
 _SMALLEST_STRENGTH = 0.05
 _QUERIES = 2000
@@ -71,14 +73,13 @@ class Neighbourhoods:
 
 
 def tune_spread(predicted: np.ndarray, true: np.ndarray, axes: Axes, among: Neighbourhoods) -> float:
-    """The power that brings presence nearest to 1, among those that cost little accuracy."""
+    """The power that brings presence down to 1, or the highest that costs little accuracy."""
     wanted, cosine = among.entries(true), mean_cosine(predicted, true)
-    gaps = {}
-    for power in _POWERS:
-        spread = spread_out(predicted, axes, power)
-        if gaps and mean_cosine(spread, true) < cosine - _MOST_COSINE_LOST * abs(cosine):
-            break
-        gaps[power] = abs(np.log((entries := among.entries(spread)) / wanted))
-        if entries <= wanted:
-            break
-    return min(gaps, key=gaps.__getitem__)
+    low, high = 0.0, _HIGHEST_POWER
+    for _ in range(_HALVINGS):
+        spread = spread_out(predicted, axes, middle := (low + high) / 2)
+        if mean_cosine(spread, true) >= cosine - _MOST_COSINE_LOST * abs(cosine) and among.entries(spread) >= wanted:
+            low = middle
+        else:
+            high = middle
+    return low
