@@ -62,7 +62,7 @@ def build(current: Run) -> Folder:
         | {"weight": source.weight, "fingerprint": own, "words": loaded.count, "dim": loaded.dim}
         for source, own, loaded in zip(job.sources, fingerprints, merged.sources, strict=True)
     ]
-    about = {"fingerprint": fingerprint, "settings": settings, "sources": sources}
+    about: dict[str, Any] = {"fingerprint": fingerprint, "settings": settings, "sources": sources}
     about["ordered_columns"] = job.settings.method not in ("conc", "avg")
     alignment = current.do("align", align, merged.union, merged.vectors, previous) if previous else None
     return current.do("publish", publish, merged.union, merged.vectors, names, about, alignment)

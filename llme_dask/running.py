@@ -16,7 +16,8 @@ from llme_dask.stages.workers import Cluster
 from llme_dask.store import Folder, Output
 from llme_dask.store.folder import storage_fault
 
-Item, Value = TypeVar("Item"), TypeVar("Value")
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 # Calls a stage, given its title. Flows pass one that makes each call a Prefect task.
 Step = Callable[[str, Callable[[], Any]], Any]
 

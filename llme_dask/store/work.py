@@ -26,7 +26,7 @@ def key_of(*dependencies: Any) -> str:
 
 def _describe(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
-        return {"bytes": path.stat().st_size, "xxh3": hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()}  # type: ignore[arg-type]
+        return {"bytes": path.stat().st_size, "xxh3": hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()}
 
 
 def are_sound(folder: Folder, files: Files) -> bool:

@@ -24,6 +24,7 @@ from tests.operations.rig import (
     wait_until,
 )
 
+pytestmark = pytest.mark.xdist_group("stock-cluster")
 needs_proc = pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs /proc to give workers another view")
 
 

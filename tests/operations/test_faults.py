@@ -26,6 +26,8 @@ from tests.operations.rig import (
 )
 from tests.support import LLME, built_stages
 
+pytestmark = pytest.mark.xdist_group("stock-cluster")
+
 
 @pytest.fixture
 def traps(tmp_path_factory):

@@ -29,7 +29,10 @@ from tests.operations.rig import (
 )
 
 s3fs = pytest.importorskip("s3fs")
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on PATH (conda-forge)")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on PATH (conda-forge)"),
+    pytest.mark.xdist_group("stock-cluster"),
+]
 CACHE_BYTES = 100_000
 
 
