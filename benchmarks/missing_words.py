@@ -86,7 +86,7 @@ class Experiment:
     def report(self, title: str, fits: dict[str, SourceFit]) -> None:
         for spread in (True, False):
             predicted = self.predict(fits, spread)
-            print(f"{title:12}{'' if spread else '--no-spread':13}{self.scores(predicted)}  {self.shape(predicted)}")
+            print(f"{title:12}{'' if spread else 'unspread':13}{self.scores(predicted)}  {self.shape(predicted)}")
 
     def by_network(self, name: str, network: Network) -> np.ndarray:
         return network_outputs(centred_rows(unit_rows(self.given[name]), self.pairs[name].mean), network)

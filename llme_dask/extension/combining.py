@@ -53,7 +53,8 @@ def combine(fits: Mapping[str, SourceFit], sample: Sample, *, spread: bool) -> M
         powers=np.array(powers, np.float32),
         length_range=np.array([lengths.min(), lengths.max()]),
     )
-    return replace(mapper, quality=_quality(mapper, fits, among, real.mean(axis=0)))
+    # Shared words are commoner than most, so their own mean is the guess to beat.
+    return replace(mapper, quality=_quality(mapper, fits, among, unit_rows(aligned.true).mean(axis=0)))
 
 
 def _align(held: Sequence[HeldOut]) -> _Aligned:

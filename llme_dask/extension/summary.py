@@ -33,7 +33,7 @@ def describe(extension: Extension) -> Iterator[str]:
     yield "Quality on held-out words that the target has too (words that it lacks are often rarer, and fare worse):"
     for first, *figures, last in (_HEADINGS, *rows):
         yield "  ".join([first.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), last])
-    yield "Cosine is to the true vector, and Chance that of the target's mean. Presence in other words' top tens"
+    yield "Cosine is to the true vector, and Chance that of the shared words' mean. Presence in other words' top tens"
     yield "and Length are relative to the true vectors', so 1 is best."
     for name, own in quality["sources"].items():
         if own["cosine"] - own["chance"] < _LEAST_MARGIN * (1 - own["chance"]):
