@@ -106,9 +106,8 @@ def work_for_recall(name, vectors):
         tuning = tune_reach(vectors, rows, cells, 50, target, 0)
         started = time.process_time()
         nearest_rows(vectors, queries, cells, 50, tuning.effort)
-        print(
-            f"{name}: recall {tuning.recall:.3f} at {(time.process_time() - started) / len(queries) * 1e6:.0f} µs a word"
-        )
+        each = (time.process_time() - started) / len(queries)
+        print(f"{name}: recall {tuning.recall:.3f} at {each * 1e6:.0f} µs a word")
 
 
 def main():

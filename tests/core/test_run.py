@@ -97,10 +97,11 @@ def test_odd_sources_give_unit_vectors_for_every_word(tmp_path, merge, case, met
     np.testing.assert_allclose(np.linalg.norm(result[result.words], axis=1), 1, atol=1e-5)
 
 
-def test_stopping_short_is_said_plainly(tmp_path, merge, caplog, monkeypatch):
-    monkeypatch.setattr(llme_dask.errors.log, "propagate", True)
+def test_stopping_short_is_said_plainly(tmp_path, merge, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(llme_dask.errors.log, "warning", warnings.append)
     result = merge(write_sources(tmp_path), method="lle", tolerance=1e-9, max_rounds=1)
-    assert "short of the tolerance" in caplog.text
+    assert "short of the tolerance" in warnings[0]
     assert [stage["converged"] for stage in result.manifest["stages"] if stage["stage"] == "solve"] == [False]
 
 
@@ -114,7 +115,7 @@ def test_bad_jobs_are_refused_and_leave_the_last_result(tmp_path, merge):
         (sources, {"dim": 37}, "36 dimensions"),
         ([few], {}, "have only 2"),
         ([*sources, stranger], {}, "stranger share no words"),
-        (sources, {"memory": "100MiB"}, r"needs .* and 100 MiB is allowed; raise --memory"),
+        (sources, {"memory": "100MiB", "dim": 7}, r"needs .* and 100 MiB is allowed; raise --memory"),
         (sources, {"neighbors": 3}, "neighbors: there is no such option"),
         (sources, {"dim": 0}, "dim: "),
     ]:

@@ -1,0 +1,78 @@
+"""Every method in dense float64, straight from its formulas. It shares no code with the package."""
+
+import numpy as np
+
+
+def unit(rows):
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+class Dense:
+    def __init__(self, tables, weights, *, centre):
+        self.words = sorted({word for words, _ in tables for word in words})
+        self.has = np.array([np.isin(self.words, words) for words, _ in tables])
+        self.weights = np.array(weights, float)
+        self.sources = []  # with zero rows for missing words
+        for words, vectors in tables:
+            rows = unit(vectors.astype(float))
+            padded = np.zeros((len(self.words), rows.shape[1]))
+            padded[[self.words.index(word) for word in words]] = unit(rows - rows.mean(axis=0)) if centre else rows
+            self.sources.append(padded)
+
+    def nearest(self, source, word, among, k):
+        others = [other for other in np.flatnonzero(among) if other != word]
+        return sorted(others, key=lambda other: -self.sources[source][other] @ self.sources[source][word])[:k]
+
+    def raw_weights(self, k):
+        """Dense matrices of w and c."""
+        n = len(self.words)
+        w, c = np.zeros((n, n)), np.zeros((n, n))
+        for word in range(n):
+            designs, targets = [], []
+            for source in np.flatnonzero(self.has[:, word]):
+                listed = np.isin(np.arange(n), self.nearest(source, word, self.has[source], k))
+                c[word] += listed
+                designs.append(self.sources[source].T * listed)
+                targets.append(self.sources[source][word])
+            used = c[word] > 0
+            design = np.vstack(designs)[:, used]
+            w[word, used] = np.linalg.solve(design.T @ design + np.eye(used.sum()), design.T @ np.concatenate(targets))
+        return w, c
+
+    def lle(self, dim, k):
+        w, c = self.raw_weights(k)
+        local = np.eye(len(w)) - c * w / w.sum(axis=1, keepdims=True)
+        return unit(np.linalg.eigh(local.T @ local)[1][:, 1 : dim + 1])
+
+    def conc(self):
+        return np.hstack([weight * rows for weight, rows in zip(self.weights, self.sources, strict=True)])
+
+    def avg(self):
+        width = max(rows.shape[1] for rows in self.sources)
+        padded = [np.pad(rows, ((0, 0), (0, width - rows.shape[1]))) for rows in self.sources]
+        return np.tensordot(self.weights, padded, 1)
+
+    def svd(self, dim, power):
+        left, singular, _ = np.linalg.svd(self.conc(), full_matrices=False)
+        return left[:, :dim] * singular[:dim] ** power
+
+    def one_to_n(self, dim, sources):
+        """By alternating least squares with a vanishing penalty, the way that the method is stated."""
+        target = np.hstack([weight**0.5 * rows for weight, rows in zip(self.weights, sources, strict=True)])
+        meta, penalty = np.random.default_rng(0).standard_normal((len(target), dim)), 0.01 * np.eye(dim)
+        for _ in range(5000):
+            maps = np.linalg.solve(meta.T @ meta + penalty, meta.T @ target)
+            meta = np.linalg.solve(maps @ maps.T + penalty, maps @ target.T).T
+        return meta
+
+    def completed(self):
+        """Each missing vector as the mean of ridge predictions from the sources that have the word."""
+        whole = []
+        for target, has in zip(self.sources, self.has, strict=True):
+            total = 0
+            for rows, known in zip(self.sources, self.has, strict=True):
+                gram = rows[has & known].T @ rows[has & known]
+                gram += 0.01 * np.trace(gram) / len(gram) * np.eye(len(gram))
+                total += rows @ np.linalg.solve(gram, rows.T @ target)
+            whole.append(np.where(has[:, None], target, total / self.has.sum(axis=0)[:, None]))
+        return whole
