@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from llme_dask import formats
 from llme_dask.job import make_job
+from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.sparse_product import add_local_term, aligned_panel
 from llme_dask.kernels.weights import RIDGE, local_weights
 from llme_dask.merge import load_all, search_source
@@ -71,7 +72,10 @@ def main():
         loaded = load_all(run, [formats.fingerprint(source) for source in job.sources])
         found = [search_source(run, source, job.settings) for source in loaded]
         layout = lay_out(run.runner, unite(run.runner, loaded), [each.index for each in found])
-        matrix = assemble(run.runner, solve_weights(run.runner, layout, found, job.settings), sum_to_one=True)
+        even = Influence.even(len(found))
+        matrix = assemble(
+            run.runner, solve_weights(run.runner, layout, found, even.weights, job.settings), layout, even
+        )
     with threadpool_limits(1):
         weights(max(found, key=lambda each: each.parts.count))
         for width in (16, 80):

@@ -22,10 +22,12 @@ from llme_dask.settings import Resources
 _CONNECT_SECONDS = 10
 _WORKER_START_SECONDS = 120
 _ONE_BLAS_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-_QUIET = {
+_LOCAL_SETTINGS = {
     "distributed.worker.profile.enabled": False,
     # A long kernel is expected to keep a worker's event loop waiting.
     "distributed.scheduler.worker-ttl": None,
+    # Queued tasks ignore priorities. These carry only paths, so the worker may hold them all.
+    "distributed.scheduler.worker-saturation": float("inf"),
 }
 
 
@@ -74,7 +76,7 @@ def _local(threads: int) -> Iterator[Client]:
     It is a plain subprocess, so the caller's script needs no `__main__` guard.
     """
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(_QUIET))
+        stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-", ignore_cleanup_errors=True)))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787 is already in use")

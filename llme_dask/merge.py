@@ -9,14 +9,16 @@ from llme_dask.costs import Sizes
 from llme_dask.kernels.influence import Influence
 from llme_dask.running import Run
 from llme_dask.settings import SearchSettings
+from llme_dask.stages.agreement import learn_influence
 from llme_dask.stages.baselines import baseline
 from llme_dask.stages.gcca import fit_gcca, warn_if_short
 from llme_dask.stages.index import index_source
 from llme_dask.stages.load import Loaded, load_source
 from llme_dask.stages.neighbours import Neighbours, find_neighbours
-from llme_dask.stages.place import place
+from llme_dask.stages.place import Scene, place
 from llme_dask.stages.prepare import Prepared, prepare_source
-from llme_dask.stages.solve import BALANCE, Problem, block_width, solve
+from llme_dask.stages.sharpen import sharpen
+from llme_dask.stages.solve import ANCHOR_RIDGE, BALANCE, Problem, block_width, solve
 from llme_dask.stages.union import Union, lay_out, require_linked, unite
 from llme_dask.stages.vectors import Vectors
 from llme_dask.stages.weights import assemble, solve_weights
@@ -35,7 +37,7 @@ def merge(run: Run, fingerprints: Sequence[str]) -> Merged:
     require_linked(union, loaded)
     plan = _fit_to_memory(run, loaded, union)
     if settings.method in ("anchored", "lle"):
-        return Merged(loaded, union, _locally_linear(run, loaded, union, Influence(weights), plan))
+        return Merged(loaded, union, _locally_linear(run, loaded, union, weights, plan))
     centre = settings.centre and settings.method == "gcca"
     prepared = run.side_by_side(lambda source: prepare(run, source, centre), loaded)
     return Merged(loaded, union, run.do(settings.method, baseline, union, prepared, weights, settings))
@@ -66,7 +68,9 @@ def _fit_to_memory(run: Run, loaded: list[Loaded], union: Union) -> planning.Pla
     return plan
 
 
-def _locally_linear(run: Run, loaded: list[Loaded], union: Union, influence: Influence, plan: planning.Plan) -> Vectors:
+def _locally_linear(
+    run: Run, loaded: list[Loaded], union: Union, weights: tuple[float, ...], plan: planning.Plan
+) -> Vectors:
     settings = run.job.settings
     anchored = settings.method == "anchored"
     room = Semaphore(plan.limits().get("index", len(loaded)))
@@ -79,12 +83,16 @@ def _locally_linear(run: Run, loaded: list[Loaded], union: Union, influence: Inf
     indexes = [source.index for source in neighbours]
     prepared = [index.prepared for index in indexes]
     layout = run.do("layout", lay_out, union, indexes)
-    raw = run.do("weights", solve_weights, layout, neighbours, settings)
-    matrix = run.do("assemble", assemble, raw, sum_to_one=anchored)
-    gcca = run.do("gcca", fit_gcca, union, prepared, influence, block_width(settings, union.count))
+    influence = (
+        run.do("agreement", learn_influence, union, prepared, weights) if anchored else Influence.even(len(loaded))
+    )
+    raw = run.do("weights", solve_weights, layout, neighbours, influence.weights, settings)
+    matrix = run.do("assemble", assemble, raw, layout, influence if anchored else None)
+    gcca = run.do("gcca", fit_gcca, union, prepared, influence, block_width(settings, union.count), ANCHOR_RIDGE)
     problem = Problem(layout, matrix, prepared, gcca, influence, BALANCE if anchored else 0.0)
     solved = run.do("solve", solve, problem, settings, plan.panel_width)
     if not anchored:
         return solved
     warn_if_short(gcca.rank, settings.dim)
-    return run.do("place", place, solved, layout, indexes, settings)
+    sharpened = run.do("sharpen", sharpen, solved, layout, matrix, influence)
+    return run.do("place", place, Scene(sharpened, layout, indexes, influence), settings)

@@ -20,11 +20,15 @@ class Weights(NamedTuple):
     starts: np.ndarray  # (n_words + 1,)
     columns: np.ndarray  # union rows, ascending within a word
     weights: np.ndarray
-    counts: np.ndarray  # how many sources list each neighbour
+    votes: np.ndarray  # c: the summed weights of the sources that list each neighbour
+
+    def word_of_entry(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
 
 def reconstruction_weights(
     sources: Sequence[np.ndarray],
+    votes: np.ndarray,
     own: np.ndarray,
     neighbours: np.ndarray,
     columns: np.ndarray,
@@ -35,6 +39,8 @@ def reconstruction_weights(
     Parameters
     ----------
     sources : each (n_rows, dim) float32, C order
+    votes : (n_sources,) float32
+        The weight of each source's squared error.
     own : (n_words, n_sources) int32
         Each word's row in each source, or -1.
     neighbours, columns : (n_words, n_sources, k) int32
@@ -48,14 +54,14 @@ def reconstruction_weights(
     table = np.array([(source.ctypes.data, *source.shape) for source in sources], np.int64)
     most = np.count_nonzero(columns >= 0)
     out = Weights(
-        np.zeros(len(own) + 1, np.int64), *(np.empty(most, kind) for kind in (np.int32, np.float32, np.uint8))
+        np.zeros(len(own) + 1, np.int64), *(np.empty(most, kind) for kind in (np.int32, np.float32, np.float32))
     )
-    slots = _merge_neighbours(columns, out.starts, out.columns, out.counts)
+    slots = _merge_neighbours(columns, votes, out.starts, out.columns, out.votes)
     own = np.array(own, np.int32)
     if seeds is None:
-        _solve_exactly(table, own, neighbours, slots, out.starts, out.weights)
+        _solve_exactly(table, votes, own, neighbours, slots, out.starts, out.weights)
     else:
-        _descend(table, own, neighbours, slots, out.starts, out.weights, seeds.astype(np.int64))
+        _descend(table, votes, own, neighbours, slots, out.starts, out.weights, seeds.astype(np.int64))
     return Weights(out.starts, *(array[: out.starts[-1]] for array in out[1:]))
 
 
@@ -63,21 +69,27 @@ def local_weights(vectors: np.ndarray, rows: np.ndarray, neighbours: np.ndarray)
     """The exact weights in a single source, in the order of `neighbours` (n_words, k)."""
     count, k = neighbours.shape
     places = np.tile(np.arange(k, dtype=np.int32), (count, 1, 1))
-    solved = reconstruction_weights([vectors], rows[:, None], np.array(neighbours[:, None], np.int32), places, None)
+    listed = np.array(neighbours[:, None], np.int32)
+    solved = reconstruction_weights([vectors], np.ones(1, np.float32), rows[:, None], listed, places, None)
     return solved.weights.reshape(count, k)
 
 
-def normalised(rows: Weights, *, sum_to_one: bool) -> np.ndarray:
-    """The entries of W': `c w / Σ c w` if `sum_to_one`, else the paper's `c w / Σ w`.
+def papers_entries(rows: Weights) -> np.ndarray:
+    """The paper's W': `c w / Σ w`."""
+    return rows.votes * _summing_to_one(rows, np.float32(1), vanishing=0.01)
 
-    A word whose sum is near zero gets equal weights, since dividing would blow its row up.
-    """
-    word = np.repeat(np.arange(len(rows.starts) - 1), np.diff(rows.starts))
-    factor = rows.counts if sum_to_one else 1
-    sums = np.bincount(word, factor * rows.weights)
-    vanishing = np.abs(sums) <= 1e-2 * np.bincount(word, factor * np.abs(rows.weights)) + 1e-12
-    weights = np.where(vanishing[word], np.float32(1), rows.weights)
-    return (rows.counts * weights / np.bincount(word, factor * weights)[word]).astype(np.float32)
+
+def attested_entries(rows: Weights, attestation: np.ndarray) -> np.ndarray:
+    """W' that prefers well-attested neighbours: `c m² w`, scaled to sum to one. `attestation` is m, by union row."""
+    return _summing_to_one(rows, rows.votes * attestation[rows.columns] ** 2, vanishing=0.1)
+
+
+def _summing_to_one(rows: Weights, factors: np.ndarray | np.float32, vanishing: float) -> np.ndarray:
+    """A word whose terms nearly cancel gets equal weights, since dividing by their sum would blow its row up."""
+    word, terms = rows.word_of_entry(), factors * rows.weights
+    cancels = np.abs(np.bincount(word, terms)) <= vanishing * np.bincount(word, np.abs(terms))
+    terms = np.where(cancels[word], factors, terms)
+    return (terms / np.bincount(word, terms)[word]).astype(np.float32)
 
 
 @intrinsic
@@ -94,7 +106,9 @@ def _source(table: np.ndarray, number: int) -> np.ndarray:
 
 
 @kernel
-def _merge_neighbours(listed: np.ndarray, starts: np.ndarray, columns: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _merge_neighbours(
+    listed: np.ndarray, votes: np.ndarray, starts: np.ndarray, columns: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
     """Fill in each word's distinct neighbours. Returns each listed neighbour's place among them, or -1."""
     words = listed.reshape(len(listed), listed.shape[1] * listed.shape[2])
     slots = np.full(words.shape, -1, np.int32)
@@ -110,7 +124,7 @@ def _merge_neighbours(listed: np.ndarray, starts: np.ndarray, columns: np.ndarra
             if end == starts[word] or columns[end - 1] != key >> 32:
                 columns[end], counts[end] = key >> 32, 0
                 end += 1
-            counts[end - 1] += 1
+            counts[end - 1] += votes[(key & 0xFFFFFFFF) // listed.shape[2]]
             slots[word, key & 0xFFFFFFFF] = end - 1 - starts[word]
         starts[word + 1] = end
     return slots.reshape(listed.shape)
@@ -142,7 +156,13 @@ def _gather(vectors: np.ndarray, own: int, neighbours: np.ndarray, scratch: np.n
 
 @kernel
 def _solve_exactly(
-    table: np.ndarray, own: np.ndarray, neighbours: np.ndarray, slots: np.ndarray, starts: np.ndarray, out: np.ndarray
+    table: np.ndarray,
+    votes: np.ndarray,
+    own: np.ndarray,
+    neighbours: np.ndarray,
+    slots: np.ndarray,
+    starts: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     most, widest = neighbours.shape[2] + 4, np.diff(starts).max() + LANES
     rows, gram = _scratch(most * (table[:, 2].max() + LANES)), np.empty((most, most), np.float32)
@@ -158,14 +178,15 @@ def _solve_exactly(
                 continue
             # Tiles may run up to three rows past `local`; they land in parts of `gram` that are not read.
             local = _gather(_source(table, source), own[word, source], neighbours[word, source], rows)
-            count, places = len(local) - 1, slots[word, source].view(np.uint32)
+            count, places, vote = len(local) - 1, slots[word, source].view(np.uint32), votes[source]
             for left in range(0, count + 1, 4):
                 for right in range(0, left + 1, 4):
                     gram_tile(local, left, right, gram)
             for left in range(count):
-                weights[places[left]] += gram[count, left]
+                weights[places[left]] += vote * gram[count, left]
                 for right in range(left + 1):
-                    system[min(places[left], places[right]), max(places[left], places[right])] += gram[left, right]
+                    low, high = min(places[left], places[right]), max(places[left], places[right])
+                    system[low, high] += vote * gram[left, right]
         for place in range(size):
             system[place, place] += RIDGE
         _cholesky_solve(system, weights)
@@ -189,6 +210,7 @@ def _cholesky_solve(system: np.ndarray, values: np.ndarray) -> None:
 @kernel
 def _descend(
     table: np.ndarray,
+    votes: np.ndarray,
     own: np.ndarray,
     neighbours: np.ndarray,
     slots: np.ndarray,
@@ -213,7 +235,7 @@ def _descend(
                 if len(places):
                     slopes = local[:-1] @ (weights[places] @ local[:-1] - local[-1])
                     for place in range(len(places)):
-                        gradient[places[place]] += 2 * slopes[place]
+                        gradient[places[place]] += 2 * votes[sources[number]] * slopes[place]
             for place in range(len(weights)):
                 squares[place] += gradient[place] ** 2
                 weights[place] -= _LEARNING_RATE * gradient[place] / np.sqrt(squares[place])

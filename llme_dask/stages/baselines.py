@@ -9,6 +9,7 @@ from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.linear import joint_gram, leading_axes, mapped, ridge_map, spans_of
 from llme_dask.kernels.rows import unit_rows
 from llme_dask.settings import Settings
+from llme_dask.stages.agreement import learn_influence
 from llme_dask.stages.blocks import gram_ranges, source_blocks, summed
 from llme_dask.stages.gcca import Gcca, fit_gcca, warn_if_short
 from llme_dask.stages.prepare import Prepared
@@ -19,6 +20,8 @@ from llme_dask.stages.vectors import Vectors
 from llme_dask.store import Folder, Part, RowParts
 
 _PREDICTION_RIDGE = 0.01
+_GCCA_RIDGE = 0.1
+_GCCA_COLUMN_POWER = 0.75
 Rows = Callable[..., Iterator[np.ndarray]]
 
 
@@ -59,9 +62,10 @@ def baseline(
 ) -> Vectors:
     method, dims = settings.method, [source.loaded.dim for source in sources]
     if method == "gcca":
-        gcca = fit_gcca(runner, union, sources, Influence(weights), settings.dim)
+        influence = learn_influence(runner, union, sources, weights)
+        gcca = fit_gcca(runner, union, sources, influence, settings.dim, _GCCA_RIDGE)
         warn_if_short(gcca.rank, settings.dim)
-        return _project(runner, union, settings.dim, [gcca.key], _gcca_rows, union, sources, Influence(weights), gcca)
+        return _project(runner, union, settings.dim, [gcca.key], _gcca_rows, union, sources, influence, gcca)
     depends_on: list[object] = [union.key, [source.key for source in sources], weights, method]
     if method in ("conc", "avg"):
         spans = spans_of(dims) if method == "conc" else [slice(0, dim) for dim in dims]
@@ -113,7 +117,8 @@ def _svd_rows(span: slice, dim: int, joined: Concatenation, fitted: Folder) -> I
 def _gcca_rows(
     span: slice, dim: int, union: Union, sources: Sequence[Prepared], influence: Influence, gcca: Gcca
 ) -> Iterator[np.ndarray]:
-    maps = [(linear_map * gcca.values()).astype(np.float32) for linear_map in gcca.maps(len(sources))]
+    scales = gcca.values() ** _GCCA_COLUMN_POWER
+    maps = [(linear_map * scales).astype(np.float32) for linear_map in gcca.maps(len(sources))]
     for present, blocks in source_blocks(union, sources, span):
         rows = np.zeros((len(present), dim), np.float32)
         for has, shares, block, linear_map in zip(present.T, influence.shares(present).T, blocks, maps, strict=True):

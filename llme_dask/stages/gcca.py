@@ -16,8 +16,6 @@ from llme_dask.stages.tasks import Facts
 from llme_dask.stages.union import RowMaps
 from llme_dask.store import Folder, Part
 
-RIDGE = 0.001
-
 
 @dataclass(frozen=True)
 class Gcca:
@@ -37,14 +35,17 @@ class Gcca:
         return self.files.array("values")
 
 
-def fit_gcca(runner: Runner, rows: RowMaps, sources: Sequence[Prepared], influence: Influence, width: int) -> Gcca:
+def fit_gcca(
+    runner: Runner, rows: RowMaps, sources: Sequence[Prepared], influence: Influence, width: int, ridge: float
+) -> Gcca:
+    """`ridge` is relative to each source's mean eigenvalue."""
     keys, ranges = [source.key for source in sources], gram_ranges(rows.count)
     with runner.stage("gram", rows.key, keys, repr(influence)) as grams:
         if not grams.done:
             grams.map(_sum_grams, ranges, rows, sources, influence)
-    with runner.stage("gcca", grams.key, width, RIDGE) as stage:
+    with runner.stage("gcca", grams.key, width, ridge) as stage:
         if not stage.done:
-            stage.facts = stage.one(_fit_gcca, grams.files, list(ranges), [s.loaded.dim for s in sources], width)
+            stage.facts = stage.one(_fit_gcca, grams.files, list(ranges), [s.loaded.dim for s in sources], width, ridge)
     return Gcca(stage.key, stage.files, stage.facts["rank"])
 
 
@@ -69,8 +70,8 @@ def _sum_grams(part: Part, span: slice, rows: RowMaps, sources: Sequence[Prepare
         part.save(f"{part.name}.own-{number}", gram)
 
 
-def _fit_gcca(part: Part, grams: Folder, parts: list[str], dims: list[int], width: int) -> Facts:
-    whiteners = [whitener(summed(grams, parts, f".own-{number}"), RIDGE) for number in range(len(dims))]
+def _fit_gcca(part: Part, grams: Folder, parts: list[str], dims: list[int], width: int, ridge: float) -> Facts:
+    whiteners = [whitener(summed(grams, parts, f".own-{number}"), ridge) for number in range(len(dims))]
     whitening = linalg.block_diag(*whiteners)
     values, axes = leading_axes(whitening.T @ summed(grams, parts, ".joint") @ whitening, width)
     for number, span in enumerate(spans_of(dims)):

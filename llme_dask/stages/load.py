@@ -66,4 +66,5 @@ def _load(part: Part, source: Source, fingerprint: str) -> Facts:
                 count += len(table)
         if formats.fingerprint(source) != fingerprint:
             raise LlmeError(f"{source.path} changed while it was being read; run again when it is complete")
+    pa.default_memory_pool().release_unused()
     return {"words": count, "dim": first["vector"].type.list_size, "warnings": warnings}

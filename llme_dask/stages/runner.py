@@ -93,7 +93,8 @@ class Stage:
         cluster, progress = self.runner.cluster, self.runner.progress
         waiting, running, facts = iter(calls.items()), dict[Future, str](), dict[str, Facts]()
         finished: Queue[Future] = Queue()
-        client = cluster.client
+        # Short stages go first: others wait for them, while long ones fill the idle threads.
+        client, priority = cluster.client, -len(calls)
         self.delete_discarded()
         try:
             while len(facts) < len(calls):
@@ -103,7 +104,9 @@ class Stage:
                     # The dashboard groups tasks by what comes before the first dash.
                     key = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
                     with cluster.talking():
-                        future = client.submit(*packed(function, self.work, name, arguments), key=key)
+                        future = client.submit(
+                            *packed(function, self.work, name, arguments), key=key, priority=priority
+                        )
                     running[future] = name
                     future.add_done_callback(finished.put)
                 future = cluster.next_finished(finished)

@@ -22,7 +22,9 @@ from llme_dask.stages.vectors import Vectors
 from llme_dask.stages.weights import WeightMatrix
 from llme_dask.store import Folder, Part, RowParts
 
-BALANCE = 2.0
+BALANCE = 12.0
+ANCHOR_RIDGE = 0.3
+_COLUMN_POWER = 0.85
 STRIP = 16  # panels are whole strips, so that rows fill cache lines
 _FLOAT32_RESIDUAL = 0.01  # a smaller residual is lost in float32 Gram matrices
 
@@ -94,7 +96,8 @@ def solve(runner: Runner, problem: Problem, settings: Settings, panel_width: int
         if not stage.done:
             last, ritz = _iterate(stage, problem, settings, panel_width)
             wanted = _wanted(problem, settings)
-            rotation = ritz.rotation[:, wanted] * (1 - ritz.values[wanted] if problem.balance else 1)
+            scales = np.maximum(1 - ritz.values[wanted], 1e-6) ** _COLUMN_POWER if problem.balance else 1
+            rotation = ritz.rotation[:, wanted] * scales
             stage.map(_write_rows, parts.ranges, last, rotation.astype(np.float32), detail="writing rows")
             stage.discard("round-")
     if not stage.facts["converged"]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from llme_dask.kernels.weights import Weights, normalised, reconstruction_weights
+from llme_dask.kernels.influence import Influence
+from llme_dask.kernels.weights import Weights, attested_entries, papers_entries, reconstruction_weights
 from llme_dask.settings import Settings
 from llme_dask.stages.neighbours import Neighbours
 from llme_dask.stages.runner import Runner, part_rows
@@ -38,26 +39,29 @@ class WeightMatrix:
             yield span.start, pattern.array(f"{name}.starts"), pattern.array(f"{name}.columns"), self.files.array(name)
 
 
-def solve_weights(runner: Runner, layout: Layout, neighbours: Sequence[Neighbours], settings: Settings) -> RawWeights:
+def solve_weights(
+    runner: Runner, layout: Layout, neighbours: Sequence[Neighbours], votes: np.ndarray, settings: Settings
+) -> RawWeights:
     seed = settings.seed if settings.weight_solver == "adagrad" else None
     size = part_rows(layout.count, sum(source.k for source in neighbours) // 2 + 1)
-    with runner.stage("weights", layout.key, [source.key for source in neighbours], seed) as stage:
+    with runner.stage("weights", layout.key, [source.key for source in neighbours], votes.tolist(), seed) as stage:
         parts = RowParts(stage.files, layout.count, size)
         if not stage.done:
-            facts = stage.map(_solve_weights, parts.ranges, layout, neighbours, seed)
+            facts = stage.map(_solve_weights, parts.ranges, layout, neighbours, votes, seed)
             stage.facts = {"entries": sum(each["entries"] for each in facts)}
     return RawWeights(stage.key, parts)
 
 
-def assemble(runner: Runner, raw: RawWeights, *, sum_to_one: bool) -> WeightMatrix:
-    with runner.stage("assemble", raw.key, sum_to_one) as stage:
+def assemble(runner: Runner, raw: RawWeights, layout: Layout, influence: Influence | None) -> WeightMatrix:
+    """Without `influence`, the paper's W'."""
+    with runner.stage("assemble", raw.key, repr(influence)) as stage:
         if not stage.done:
-            stage.map(_assemble, raw.parts.ranges, raw, sum_to_one)
+            stage.map(_assemble, raw.parts.ranges, raw, layout, influence)
     return WeightMatrix(stage.key, stage.files, raw)
 
 
 def _solve_weights(
-    part: Part, span: slice, layout: Layout, neighbours: Sequence[Neighbours], seed: int | None
+    part: Part, span: slice, layout: Layout, neighbours: Sequence[Neighbours], votes: np.ndarray, seed: int | None
 ) -> Facts:
     own = layout.lookup()[span]
     listed = np.full((*own.shape, max(source.k for source in neighbours)), -1, np.int32)
@@ -68,11 +72,15 @@ def _solve_weights(
         columns[words, number, : source.k] = layout.rows_of(number)[rows]
     seeds = None if seed is None else np.random.default_rng([seed, span.start]).integers(2**31, size=len(own))
     vectors = [source.index.prepared.vectors() for source in neighbours]
-    solved = reconstruction_weights(vectors, own, listed, columns, seeds)
+    solved = reconstruction_weights(vectors, votes, own, listed, columns, seeds)
     for field, array in solved._asdict().items():
         part.save(f"{part.name}.{field}", array)
     return {"entries": len(solved.columns)}
 
 
-def _assemble(part: Part, span: slice, raw: RawWeights, sum_to_one: bool) -> None:
-    part.save(part.name, normalised(raw.read(part.name), sum_to_one=sum_to_one))
+def _assemble(part: Part, span: slice, raw: RawWeights, layout: Layout, influence: Influence | None) -> None:
+    rows = raw.read(part.name)
+    if influence:
+        part.save(part.name, attested_entries(rows, influence.attestation(layout.lookup() >= 0)))
+    else:
+        part.save(part.name, papers_entries(rows))

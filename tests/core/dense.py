@@ -23,7 +23,7 @@ class Dense:
         others = [other for other in np.flatnonzero(among) if other != word]
         return sorted(others, key=lambda other: -self.sources[source][other] @ self.sources[source][word])[:k]
 
-    def raw_weights(self, k):
+    def raw_weights(self, k, votes):
         """Dense matrices of w and c."""
         n = len(self.words)
         w, c = np.zeros((n, n)), np.zeros((n, n))
@@ -31,18 +31,69 @@ class Dense:
             designs, targets = [], []
             for source in np.flatnonzero(self.has[:, word]):
                 listed = np.isin(np.arange(n), self.nearest(source, word, self.has[source], k))
-                c[word] += listed
-                designs.append(self.sources[source].T * listed)
-                targets.append(self.sources[source][word])
+                c[word] += votes[source] * listed
+                designs.append(votes[source] ** 0.5 * self.sources[source].T * listed)
+                targets.append(votes[source] ** 0.5 * self.sources[source][word])
             used = c[word] > 0
             design = np.vstack(designs)[:, used]
             w[word, used] = np.linalg.solve(design.T @ design + np.eye(used.sum()), design.T @ np.concatenate(targets))
         return w, c
 
     def lle(self, dim, k):
-        w, c = self.raw_weights(k)
+        w, c = self.raw_weights(k, np.ones(len(self.sources)))
         local = np.eye(len(w)) - c * w / w.sum(axis=1, keepdims=True)
         return unit(np.linalg.eigh(local.T @ local)[1][:, 1 : dim + 1])
+
+    def agreement(self, first, second):
+        both = self.has[first] & self.has[second]
+        rows = [unit(self.sources[each][both] - self.sources[each][both].mean(axis=0)) for each in (first, second)]
+        return np.corrcoef([(each @ each.T)[np.triu_indices(both.sum(), 1)] for each in rows])[0, 1]
+
+    def anchors(self, ridge):
+        """m, ω and the sum of B Bᵀ, for sources that are neither noise nor copies."""
+        votes = self.weights / self.weights.max()
+        m = votes @ self.has
+        total = 0
+        for vote, has, rows in zip(votes, self.has, self.sources, strict=True):
+            pull = m**3 * has * vote / m
+            centred = rows - pull @ rows / pull.sum()
+            gram = centred.T * pull @ centred
+            gram += ridge * np.trace(gram) / len(gram) * np.eye(len(gram))
+            side = centred * (pull / m**1.5)[:, None]
+            total += side @ np.linalg.solve(gram, side.T)
+        return m, m**3, total
+
+    def gcca(self, dim):
+        values, vectors = np.linalg.eigh(self.anchors(0.1)[2])
+        return vectors[:, -dim:] * values[-dim:] ** 0.75
+
+    def anchored(self, dim, k):
+        votes = self.weights / self.weights.max()
+        (m, omega, linear), (w, c) = self.anchors(0.3), self.raw_weights(k, votes)
+        near, identity, root = c * w * m**2, np.eye(len(w)), omega**0.5
+        cancelling = abs(near.sum(axis=1)) <= 0.1 * abs(near).sum(axis=1)
+        near[cancelling] = (c * m**2)[cancelling]
+        near /= near.sum(axis=1, keepdims=True)
+        local = root[:, None] * (identity - near) / root
+        constant = np.outer(root, root) / omega.sum()
+        operator = (local.T @ local + 12 * (identity - linear)) / 13
+        values, vectors = np.linalg.eigh((identity - constant) @ operator @ (identity - constant) + 99 * constant)
+        rows = unit(vectors[:, :dim] * (1 - values[:dim]) ** 0.85)
+        blur = np.minimum(c, 1) / np.minimum(c, 1).sum(axis=1, keepdims=True)
+        gain = np.minimum(1.5, 0.45 * (votes.sum() / m) ** 2) * (self.has.sum(axis=0) > 1)
+        return self.placed(unit(rows + gain[:, None] * (near - 0.85 * blur) @ rows), k)
+
+    def placed(self, rows, k):
+        rows, several = rows.copy(), self.has.sum(axis=0) > 1
+        for number, (has, source) in enumerate(zip(self.has, self.sources, strict=True)):
+            gram = source[has & several].T @ source[has & several]
+            gram += 0.1 * np.trace(gram) / len(gram) * np.eye(len(gram))
+            images = source @ np.linalg.solve(gram, source[several].T @ rows[several])
+            for word in np.flatnonzero(has & ~several):
+                near = self.nearest(number, word, has & several, k)
+                weights = np.linalg.solve(source[near] @ source[near].T + np.eye(k), source[near] @ source[word])
+                rows[word] = images[word] + weights @ (rows[near] - images[near])
+        return rows
 
     def conc(self):
         return np.hstack([weight * rows for weight, rows in zip(self.weights, self.sources, strict=True)])

@@ -12,7 +12,7 @@ from llme_dask.kernels.rows import row_ranges, unit_rows
 from llme_dask.kernels.search import cell_neighbours, exact_neighbours, nearest_rows
 from llme_dask.kernels.sparse_product import add_local_term
 from llme_dask.kernels.vocabulary import common_first, in_frequency_order
-from llme_dask.kernels.weights import Weights, local_weights, normalised, reconstruction_weights
+from llme_dask.kernels.weights import Weights, attested_entries, local_weights, papers_entries, reconstruction_weights
 from tests.support import make_tables
 
 quick = settings(max_examples=30, deadline=None, derandomize=True, database=None)
@@ -83,6 +83,9 @@ def test_cell_search_keeps_to_its_words_and_ignores_the_other_queries():
     )
 
 
+VOTES = np.float32([1, 0.25])
+
+
 def weights_problem(seed, k, count=260):
     """Three words; the second lacks a source, and the second source gives fewer neighbours."""
     rng, sources = np.random.default_rng(seed), [random_unit(seed, count, 7), random_unit(seed + 1, count, 11)]
@@ -95,27 +98,28 @@ def weights_problem(seed, k, count=260):
 def stacked(sources, own, listed, columns):
     """One word's problem as plain least squares."""
     have = [number for number, row in enumerate(own) if row >= 0]
-    design = np.vstack([sources[n][columns].T * np.isin(columns, listed[n]) for n in have])
-    return design.astype(float), np.concatenate([sources[n][own[n]] for n in have])
+    design = np.vstack([VOTES[n] ** 0.5 * sources[n][columns].T * np.isin(columns, listed[n]) for n in have])
+    return design.astype(float), np.concatenate([VOTES[n] ** 0.5 * sources[n][own[n]] for n in have])
 
 
 @quick
 @given(seeds, st.sampled_from([1, 2, 9, 50, 220]))
 def test_exact_weights_match_least_squares(seed, k):
     sources, own, listed = weights_problem(seed, k)
-    solved = reconstruction_weights(sources, own, listed, listed, None)
+    solved = reconstruction_weights(sources, VOTES, own, listed, listed, None)
     for word in range(len(own)):
         span = slice(*solved.starts[word : word + 2])
-        columns, counts = np.unique(listed[word][listed[word] >= 0], return_counts=True)
+        columns = np.unique(listed[word][listed[word] >= 0])
+        counts = VOTES @ [np.isin(columns, each) for each in listed[word]]
         design, target = stacked(sources, own[word], listed[word], columns)
         expected = np.linalg.lstsq(np.vstack([design, np.eye(len(columns))]), np.r_[target, 0 * columns])[0]
-        assert (solved.columns[span].tolist(), solved.counts[span].tolist()) == (columns.tolist(), counts.tolist())
+        assert (solved.columns[span].tolist(), solved.votes[span].tolist()) == (columns.tolist(), counts.tolist())
         np.testing.assert_allclose(solved.weights[span], expected, atol=1e-4)
 
 
 def test_adagrad_takes_the_papers_hundred_steps():
     sources, own, listed = weights_problem(0, 9)
-    solved = reconstruction_weights(sources, own, listed, listed, np.arange(3))
+    solved = reconstruction_weights(sources, VOTES, own, listed, listed, np.arange(3))
     for word in range(len(own)):
         span = slice(*solved.starts[word : word + 2])
         design, target = stacked(sources, own[word], listed[word], solved.columns[span])
@@ -133,9 +137,9 @@ def test_identical_neighbours_share_their_weight():
 
 
 def test_normalising_by_hand_with_a_sum_of_zero():
-    rows = Weights(np.array([0, 2, 4]), np.arange(4), np.float32([1, 3, 0, 0]), np.uint8([2, 1, 3, 1]))
-    np.testing.assert_allclose(normalised(rows, sum_to_one=True), [0.4, 0.6, 0.75, 0.25])
-    np.testing.assert_allclose(normalised(rows, sum_to_one=False), [0.5, 0.75, 1.5, 0.5])
+    rows = Weights(np.array([0, 2, 4]), np.arange(4), np.float32([1, 3, 0, 0]), np.float32([2, 1, 3, 1]))
+    np.testing.assert_allclose(attested_entries(rows, np.float32([3, 2, 1, 1])), [0.6, 0.4, 0.75, 0.25])
+    np.testing.assert_allclose(papers_entries(rows), [0.5, 0.75, 1.5, 0.5])
 
 
 @quick

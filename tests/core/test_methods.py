@@ -23,6 +23,18 @@ def assert_same_space(result, words, expected, tolerance=2e-3):
     np.testing.assert_allclose(cosines(result, words), unit(expected) @ unit(expected).T, atol=tolerance)
 
 
+def test_anchored(merge):
+    dense, result = Dense(TABLES, WEIGHTS, centre=True), merge()
+    assert_same_space(result, dense.words, dense.anchored(DIM, K))
+    (measured,) = (stage["agreement"] for stage in result.manifest["stages"] if stage["stage"] == "agreement")
+    np.testing.assert_allclose(measured[0][1:], [dense.agreement(0, 1), dense.agreement(0, 2)], atol=1e-4)
+
+
+def test_gcca(merge):
+    dense = Dense(TABLES, WEIGHTS, centre=True)
+    assert_same_space(merge(method="gcca"), dense.words, dense.gcca(DIM))
+
+
 @pytest.mark.parametrize("centre", [True, False])
 def test_lle(merge, centre):
     dense = Dense(TABLES, WEIGHTS, centre=centre)
