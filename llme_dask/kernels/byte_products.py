@@ -1,6 +1,6 @@
-"""Matrix products of byte codes: VNNI instructions where the processor has them, BLAS elsewhere.
+"""Matrix products of byte codes: VNNI or AVX2 instructions where the processor has them, BLAS elsewhere.
 
-Both give the same whole numbers, so the neighbours found do not depend on the machine.
+All give the same whole numbers, so the neighbours found do not depend on the machine.
 """
 
 from typing import Any
@@ -11,12 +11,13 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from llme_dask.kernels.compiled import kernel
+from llme_dask.kernels.compiled import CPU_FEATURES, kernel
 
 PANEL = 32  # words side by side: two 512-bit registers
-_QUERIES = 8  # against one panel at a time, which fills sixteen accumulators
-_FEATURES = numba.config.CPU_FEATURES
-HAS_VNNI = "+avx512vnni" in (binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES)
+_QUERIES = 8  # against one panel at a time
+_LONG, _WORD = ir.IntType(64), ir.IntType(32)
+HAS_VNNI = "+avx512vnni" in CPU_FEATURES
+_HAS_TILES = HAS_VNNI or "+avx2" in CPU_FEATURES
 
 
 @kernel
@@ -49,45 +50,71 @@ def pack(codes: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray((padded.view(np.uint8) ^ 128).reshape(-1, PANEL, dim // 4, 4).swapaxes(1, 2))
 
 
+def _at(builder: Any, base: Any, offset: Any, element: Any) -> Any:
+    return builder.inttoptr(builder.add(base, offset), element.as_pointer())
+
+
+def _repeated(builder: Any, address: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(None), builder.load(address, align=1), _WORD(0))
+    return builder.shuffle_vector(first, first, vector(None))
+
+
+def _instruction(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), operands)
+
+
+def _vnni_step(builder: Any, total: Any, words: Any, query: Any) -> Any:
+    if binding.llvm_version_info[0] < 22:
+        words, query = (builder.bitcast(each, total.type) for each in (words, query))
+    return _instruction(builder, "x86.avx512.vpdpbusd.512", total.type, total, words, query)
+
+
+def _avx2_step(builder: Any, total: Any, words: Any, query: Any) -> Any:
+    """Shifted bytes would overflow AVX2's 16-bit sums. So the shift is undone, and the words' signs go to the query."""
+    signed, shorts = builder.xor(words, words.type([128] * 32)), ir.VectorType(ir.IntType(16), 16)
+    sizes = _instruction(builder, "abs.v32i8", words.type, signed, ir.IntType(1)(0))
+    flipped = _instruction(builder, "x86.avx2.psign.b", words.type, query, signed)
+    pairs = _instruction(builder, "x86.avx2.pmadd.ub.sw", shorts, sizes, flipped)
+    return builder.add(total, _instruction(builder, "x86.avx2.pmadd.wd", total.type, pairs, shorts([1] * 16)))
+
+
 @intrinsic
-def _vnni_tile(_: Any, queries: Any, shifts: Any, panel: Any, steps: Any, out: Any, out_stride: Any) -> Any:
+def _tile(_: Any, queries: Any, shifts: Any, panel: Any, steps: Any, out: Any, out_stride: Any) -> Any:
     """Multiply `_QUERIES` rows by one panel. All arguments but `steps` and `out_stride` are addresses."""
+    # The words in a register, and the registers of a panel whose sums can be held at once.
+    lanes, together, step = (16, 2, _vnni_step) if HAS_VNNI else (8, 1, _avx2_step)
+    whole, floats = ir.VectorType(_WORD, lanes), ir.VectorType(ir.FloatType(), lanes)
+    codes = ir.VectorType(ir.IntType(8), 4 * lanes)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         queries, shifts, panel, steps, out, out_stride = arguments
-        long, word = ir.IntType(64), ir.IntType(32)
-        words, floats = ir.VectorType(word, 16), ir.VectorType(ir.FloatType(), 16)
-        operand = ir.VectorType(ir.IntType(8), 64) if binding.llvm_version_info[0] >= 22 else words
-        kind = ir.FunctionType(words, [words, operand, operand])
-        multiply_add = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512.vpdpbusd.512")
-
-        def at(base: Any, offset: Any, element: Any) -> Any:
-            return builder.inttoptr(builder.add(base, offset), element.as_pointer())
-
-        def repeated(address: Any) -> Any:
-            first = builder.insert_element(words(None), builder.load(address, align=1), word(0))
-            return builder.shuffle_vector(first, first, words(None))
-
-        rows = [builder.load(at(queries, long(8 * query), long)) for query in range(_QUERIES)]
-        starts = [repeated(at(shifts, long(4 * query), word)) for query in range(_QUERIES)]
-        sums = [[cgutils.alloca_once_value(builder, start) for _ in range(2)] for start in starts]
-        with cgutils.for_range(builder, steps) as loop:
-            step = builder.add(panel, builder.mul(loop.index, long(4 * PANEL)))
-            halves = [builder.load(at(step, long(64 * half), operand), align=1) for half in range(2)]
-            for row, pair in zip(rows, sums, strict=True):
-                four = builder.bitcast(repeated(at(row, builder.mul(loop.index, long(4)), word)), operand)
-                for half, total in zip(halves, pair, strict=True):
-                    builder.store(builder.call(multiply_add, [builder.load(total), half, four]), total)
-        for query, pair in enumerate(sums):
-            line = builder.add(out, builder.mul(out_stride, long(query)))
-            for half, total in enumerate(pair):
-                builder.store(builder.sitofp(builder.load(total), floats), at(line, long(64 * half), floats), align=4)
+        rows = [builder.load(_at(builder, queries, _LONG(8 * query), _LONG)) for query in range(_QUERIES)]
+        starts = [
+            _repeated(builder, _at(builder, shifts, _LONG(4 * query), _WORD), whole) if HAS_VNNI else whole(None)
+            for query in range(_QUERIES)
+        ]
+        for first in range(0, PANEL, lanes * together):
+            offsets = [_LONG(4 * (first + lanes * register)) for register in range(together)]
+            sums = [[cgutils.alloca_once_value(builder, start) for _ in offsets] for start in starts]
+            with cgutils.for_range(builder, steps) as loop:
+                line = builder.add(panel, builder.mul(loop.index, _LONG(4 * PANEL)))
+                registers = [builder.load(_at(builder, line, offset, codes), align=1) for offset in offsets]
+                for row, totals in zip(rows, sums, strict=True):
+                    four = _repeated(builder, _at(builder, row, builder.mul(loop.index, _LONG(4)), _WORD), whole)
+                    for words, total in zip(registers, totals, strict=True):
+                        builder.store(step(builder, builder.load(total), words, builder.bitcast(four, codes)), total)
+            for query, totals in enumerate(sums):
+                line = builder.add(out, builder.mul(out_stride, _LONG(query)))
+                for offset, total in zip(offsets, totals, strict=True):
+                    scores = builder.sitofp(builder.load(total), floats)
+                    builder.store(scores, _at(builder, line, offset, floats), align=4)
 
     return numba.void(*[numba.int64] * 6), generate
 
 
 @kernel
-def vnni_products(
+def tiled_products(
     codes: np.ndarray, shifts: np.ndarray, chosen: np.ndarray, panels: np.ndarray, out: np.ndarray
 ) -> None:
     addresses, offsets = np.empty(_QUERIES, np.int64), np.empty(_QUERIES, np.int32)
@@ -99,7 +126,7 @@ def vnni_products(
         for panel in range(len(panels)):
             source = np.int64(panels.ctypes.data) + panel * panels.strides[0]
             target = np.int64(out.ctypes.data) + first * out.strides[0] + panel * PANEL * 4
-            _vnni_tile(addresses.ctypes.data, offsets.ctypes.data, source, panels.shape[1], target, out.strides[0])
+            _tile(addresses.ctypes.data, offsets.ctypes.data, source, panels.shape[1], target, out.strides[0])
     # Only their addresses were passed on; this use keeps the two arrays alive until here.
     addresses[0] = offsets[0]
 
@@ -131,5 +158,5 @@ def shifts_of(codes: np.ndarray) -> np.ndarray:
 
 
 # Writes `codes[chosen] @ words.T` to the first rows of `out`: (a multiple of eight rows, len(panels) * PANEL).
-products = vnni_products if HAS_VNNI else blas_products
-QUERIES_AT_ONCE = 64 if HAS_VNNI else 512
+products = tiled_products if _HAS_TILES else blas_products
+QUERIES_AT_ONCE = 64 if _HAS_TILES else 512

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+_CHOSEN_FEATURES = numba.config.CPU_FEATURES
+CPU_FEATURES = binding.get_host_cpu_features().flatten() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
 LANES = 16  # floats in a cache line
 _LONG, _WORD, _FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
 _FLOATS = ir.VectorType(_FLOAT, LANES)
@@ -74,31 +76,35 @@ def add_scaled_row(_: Any, target: Any, target_row: Any, source: Any, source_row
 @intrinsic
 def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
     """Set the 4 x 4 tile of `gram` at (left, right) from float32 `rows`, whose length is a multiple of LANES."""
+    lanes = 16 if "+avx512f" in CPU_FEATURES else 8
+    vector = ir.VectorType(_FLOAT, lanes)
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
         def four_rows(kind: Any, matrix: Any, first: Any) -> list[Any]:
             return [_row(context, builder, kind, matrix, builder.add(first, _LONG(n)))[0] for n in range(4)]
 
-        sides = [four_rows(rows, given[0], first) for first in given[1:3]]
-        sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(16)]
-        width = _row(context, builder, rows, given[0], _LONG(0))[1]
-        with cgutils.for_range_slice(builder, _LONG(0), width, _LONG(LANES)) as (column, _):
-            lefts, rights = ([builder.load(_at(builder, a, column, _FLOATS), align=4) for a in side] for side in sides)
-            for number, total in enumerate(sums):
-                term = builder.fmul(lefts[number // 4], rights[number % 4], flags=_FUSED)
-                builder.store(builder.fadd(builder.load(total), term, flags=_FUSED), total)
+        def pick(pair: list[Any], chosen: range) -> Any:
+            return builder.shuffle_vector(*pair, ir.VectorType(_WORD, len(chosen))(list(chosen)))
 
-        def pick(pair: list[Any], lanes: range) -> Any:
-            return builder.shuffle_vector(*pair, ir.VectorType(_WORD, len(lanes))(list(lanes)))
-
-        # Adding even lanes to odd ones, four times over, leaves the sixteen sums in one vector.
-        level = [builder.load(total) for total in sums]
-        while len(level) > 1:
-            pairs = [level[n : n + 2] for n in range(0, len(level), 2)]
-            level = [builder.fadd(pick(pair, range(0, 32, 2)), pick(pair, range(1, 32, 2))) for pair in pairs]
-        for number, address in enumerate(four_rows(gram, given[3], given[1])):
-            four = pick(level * 2, range(4 * number, 4 * number + 4))
-            builder.store(four, _at(builder, address, given[2], four.type), align=4)
+        lefts, rights = (four_rows(rows, given[0], first) for first in given[1:3])
+        width, targets = _row(context, builder, rows, given[0], _LONG(0))[1], four_rows(gram, given[3], given[1])
+        # As many sums at a time as a register has lanes: more would not fit in the registers.
+        for group in (slice(first, first + lanes // 4) for first in range(0, 4, lanes // 4)):
+            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(lanes)]
+            with cgutils.for_range_slice(builder, _LONG(0), width, _LONG(lanes)) as (column, _):
+                sides = (lefts[group], rights)
+                ups, downs = ([builder.load(_at(builder, a, column, vector), align=4) for a in side] for side in sides)
+                for number, total in enumerate(sums):
+                    term = builder.fmul(ups[number // 4], downs[number % 4], flags=_FUSED)
+                    builder.store(builder.fadd(builder.load(total), term, flags=_FUSED), total)
+            # Adding even lanes to odd ones, again and again, leaves all the sums in one vector.
+            level, evens, odds = [builder.load(total) for total in sums], range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+            while len(level) > 1:
+                pairs = [level[n : n + 2] for n in range(0, len(level), 2)]
+                level = [builder.fadd(pick(pair, evens), pick(pair, odds)) for pair in pairs]
+            for number, address in enumerate(targets[group]):
+                four = pick(level * 2, range(4 * number, 4 * number + 4))
+                builder.store(four, _at(builder, address, given[2], four.type), align=4)
 
     return numba.void(rows, numba.int64, numba.int64, gram), generate
 
