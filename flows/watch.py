@@ -11,7 +11,8 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Completed, Crashed, State
 
 from llme_dask.errors import LlmeError, log
-from llme_dask.job import absolute, read_config
+from llme_dask.job import read_config
+from llme_dask.locations import absolute
 from llme_dask.settings import Resources
 from llme_dask.store import Folder, Output, key_of
 from llme_dask.store.locks import BusyError

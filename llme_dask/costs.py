@@ -93,7 +93,7 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gr
             4 * k * counts.sum(),
             _search_seconds(counts, counts, dims, k, settings.search),
         ),
-        Cost("weights", own.sum(), [30 * rows * listed + 4 * listed**2] * partitions, 9 * entries, counts @ per_word),
+        Cost("weights", own.sum(), [30 * rows * listed + 4 * listed**2] * partitions, 12 * entries, counts @ per_word),
         Cost("assemble", 0, [40 * rows * listed] * partitions, 4 * entries, 2e-8 * entries),
         gram,
         Cost(
@@ -105,6 +105,7 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gr
         ),
     ]
     if anchored:
+        costs.append(Cost("sharpen", 0, [200 * MIB] * partitions, result, 8e-9 * result))
         errors = 4 * (counts - only) * settings.dim
         seconds = _search_seconds(only, counts - only, dims, k, "refined") + only @ per_word + 5e-9 * errors.sum()
         costs.append(Cost("place", (own + errors).sum(), [250 * MIB] * partitions, result, seconds))

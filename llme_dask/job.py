@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from llme_dask.errors import LlmeError
+from llme_dask.locations import Location, absolute
 from llme_dask.settings import Release, Resources, Settings
 from llme_dask.source import Source, SourceLike, as_source
 
 MAX_SOURCES = 62
-Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,3 @@ def read_config(path: Location | None) -> dict[str, Any]:
 
 def _underscored(table: dict[str, Any]) -> dict[str, Any]:
     return {key.replace("-", "_"): value for key, value in table.items()}
-
-
-def absolute(location: Location, base: Path = Path()) -> str:
-    """Workers have their own working directories, so local paths are pinned down first."""
-    text = os.fspath(location)
-    return text if "://" in text else os.path.abspath(base / Path(text).expanduser())  # noqa: PTH100 - keeps links

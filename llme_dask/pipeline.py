@@ -5,7 +5,8 @@ from contextlib import closing
 from typing import Any
 
 from llme_dask import formats, planning
-from llme_dask.job import Job, Location, make_job
+from llme_dask.job import Job, make_job
+from llme_dask.locations import Location, without_secrets
 from llme_dask.merge import merge
 from llme_dask.progress import Progress
 from llme_dask.release import check_release, gate, predecessor
@@ -59,6 +60,7 @@ def build(current: Run) -> Folder:
     merged = merge(current, fingerprints)
     sources = [
         source.model_dump(exclude_defaults=True)
+        | {"path": without_secrets(source.path)}
         | {"weight": source.weight, "fingerprint": own, "words": loaded.count, "dim": loaded.dim}
         for source, own, loaded in zip(job.sources, fingerprints, merged.sources, strict=True)
     ]

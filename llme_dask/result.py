@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from llme_dask.errors import LlmeError
-from llme_dask.job import Location, absolute
+from llme_dask.locations import Location, absolute
 from llme_dask.store import Folder
 from llme_dask.store.output import find_version, read_manifest
 

@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 
 from llme_dask import formats
 from llme_dask.errors import LlmeError
-from llme_dask.job import absolute, make_job
+from llme_dask.job import make_job
 from llme_dask.kernels.rows import row_ranges
+from llme_dask.locations import absolute
 from llme_dask.merge import load_all, search_source
 from llme_dask.progress import Progress
 from llme_dask.running import open_run

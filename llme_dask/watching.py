@@ -10,7 +10,8 @@ from llme_dask.errors import LlmeError, log
 from llme_dask.formats.folders import find_folder
 from llme_dask.formats.opening import blaming, locate
 from llme_dask.formats.word_lists import list_beside
-from llme_dask.job import absolute, read_config
+from llme_dask.job import read_config
+from llme_dask.locations import absolute, without_secrets
 from llme_dask.source import Source, as_source
 from llme_dask.store import Folder, Output, key_of
 from llme_dask.store.output import find_version, read_manifest
@@ -126,7 +127,7 @@ def published_sources(output: Output) -> list[Mapping[str, Any]]:
 def refuse_vanished(output: Output, sources: Sequence[Source]) -> None:
     """Fail if a source of the latest version has gone. One that was renamed, moved or converted has not."""
     published = published_sources(output)
-    paths, names = {source.path for source in sources}, {source.name for source in sources}
+    paths, names = {without_secrets(source.path) for source in sources}, {source.name for source in sources}
     gone = [old for old in published if old["path"] not in paths and old.get("name") not in names]
     if gone:
         old_paths = {old["path"] for old in published}

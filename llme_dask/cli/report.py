@@ -8,7 +8,7 @@ import click
 
 from llme_dask.cli.evaluate import ListingCommand, exam_flags, listed, take_exam
 from llme_dask.errors import LlmeError, log
-from llme_dask.job import absolute
+from llme_dask.locations import absolute
 from llme_dask.source import Source
 
 if TYPE_CHECKING:

@@ -11,7 +11,8 @@ import click
 
 from llme_dask.cli.flags import flags_of
 from llme_dask.errors import LlmeError
-from llme_dask.job import absolute, make_job, read_config
+from llme_dask.job import make_job, read_config
+from llme_dask.locations import absolute
 from llme_dask.settings import Release, Resources, Settings
 
 _EVERY_SECONDS = 60

@@ -18,7 +18,8 @@ from llme_dask.extension.settings import MapperSettings
 from llme_dask.extension.target import TargetNotes
 from llme_dask.formats.rows import shown
 from llme_dask.formats.word_lists import read_word_list
-from llme_dask.job import Job, Location, absolute, choose_sources
+from llme_dask.job import Job, choose_sources
+from llme_dask.locations import Location, absolute
 from llme_dask.merge import load_all, prepare
 from llme_dask.progress import Progress
 from llme_dask.running import Run, open_run

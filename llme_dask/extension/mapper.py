@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 
 from llme_dask.errors import LlmeError
 from llme_dask.extension.source_map import SourceMap
-from llme_dask.job import Location, absolute
 from llme_dask.kernels.blend import source_shares
 from llme_dask.kernels.rows import row_ranges, unit_rows
 from llme_dask.kernels.spread import Axes, spread_out
+from llme_dask.locations import Location, absolute
 from llme_dask.store import Folder
 
 _FORMAT = 1

@@ -5,21 +5,20 @@ import numpy as np
 from llme_dask.kernels.compiled import add_scaled_row, kernel, prefetch_row
 from llme_dask.kernels.weights import Weights
 
-GAIN = 0.45
-_MOST_GAIN = 1.5
-_BLUR = 0.85
+_GAIN = 0.15
+_MOST_GAIN = 2.0
 _AHEAD = 4
 
 
 def gains(attested_share: np.ndarray) -> np.ndarray:
     """Words that fewer sources know lean more on their neighbours."""
-    return np.minimum(_MOST_GAIN, GAIN / attested_share**2)
+    return np.minimum(_MOST_GAIN, _GAIN / attested_share**3)
 
 
 def contrast(rows: Weights, rebuilding: np.ndarray, gain: np.ndarray) -> np.ndarray:
     """Each neighbour's part in its word's move, given the entries of W' and a gain per word."""
     word, listed = rows.word_of_entry(), np.minimum(rows.votes, 1)
-    return (gain[word] * (rebuilding - _BLUR * listed / np.bincount(word, listed)[word])).astype(np.float32)
+    return (gain[word] * (rebuilding - listed / np.bincount(word, listed)[word])).astype(np.float32)
 
 
 @kernel

@@ -80,8 +80,8 @@ class Dense:
         values, vectors = np.linalg.eigh((identity - constant) @ operator @ (identity - constant) + 99 * constant)
         rows = unit(vectors[:, :dim] * (1 - values[:dim]) ** 0.85)
         blur = np.minimum(c, 1) / np.minimum(c, 1).sum(axis=1, keepdims=True)
-        gain = np.minimum(1.5, 0.45 * (votes.sum() / m) ** 2) * (self.has.sum(axis=0) > 1)
-        return self.placed(unit(rows + gain[:, None] * (near - 0.85 * blur) @ rows), k)
+        gain = np.minimum(2, 0.15 * (votes.sum() / m) ** 3) * (self.has.sum(axis=0) > 1)
+        return self.placed(unit(rows + gain[:, None] * (near - blur) @ rows), k)
 
     def placed(self, rows, k):
         rows, several = rows.copy(), self.has.sum(axis=0) > 1

@@ -13,6 +13,7 @@ from llme_dask import LlmeError
 from llme_dask.cli import main
 from llme_dask.job import make_job
 from llme_dask.kernels import recall
+from llme_dask.locations import without_secrets
 from tests.support import built_stages, cosines, llme, make_tables, write_source, write_sources
 
 SMALL = {"dim": 8, "neighbours": 10}
@@ -151,3 +152,8 @@ def test_reading_a_result_imports_no_build_machinery():
     script = "import sys, llme_dask; llme_dask.load(sys.argv[1]).most_similar('w1'); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script, stored], capture_output=True, text=True, check=True).stdout
     assert not set(modules.split()) & {"dask", "distributed", "prefect", "numba"}
+
+
+def test_a_result_keeps_no_password_or_signature():
+    assert without_secrets("https://me:p%40ss@host:8/a@b.txt?sig=1") == "https://host:8/a@b.txt"
+    assert without_secrets("/data/me@work/what?.txt") == "/data/me@work/what?.txt"
