@@ -11,17 +11,17 @@ from llme_dask.source import Source
 
 @click.command("neighbours")
 @click.argument("sources", metavar="VECTORS")
-@click.option("-o", "--output", required=True, metavar="FILE.parquet", help="Columns: word, and its neighbours' rows.")
+@click.option("-o", "--out", required=True, metavar="FILE.parquet", help="Columns: word, and its neighbours' rows.")
 @flags_of(SearchSettings, skip=["centre"], short={"neighbours": "-k"})
 @click.option("--centre", is_flag=True, help="Subtract the mean vector first, as a merge does.")
 @flags_of(Resources, skip=["memory"])
 @click.option("--work", metavar="DIR", help="Keep the index here, where every worker can reach it.")
 @takes_sources
-def command(sources: tuple[Source, ...], output: str, work: str | None, **options: Any) -> None:
+def command(sources: tuple[Source, ...], out: str, work: str | None, **options: Any) -> None:
     """Find every word's nearest neighbours by cosine."""
     from llme_dask.progress import terminal_progress
     from llme_dask.searching import write_neighbours
 
     with terminal_progress() as progress:
-        words, k, recall = write_neighbours(sources[0], output, work, progress, **options)
-    click.echo(f"{k} neighbours for each of {words:,} words are in {output}; recall {recall:.3f}.")
+        words, k, recall = write_neighbours(sources[0], out, work, progress, **options)
+    click.echo(f"{k} neighbours for each of {words:,} words are in {out}; recall {recall:.3f}.")
