@@ -21,6 +21,7 @@ from llme_dask.summary import headline
 from llme_dask.watching import find_sources, refuse_vanished
 
 from .artifacts import ProgressArtifacts, leave_tables
+from .cancelling import heeding_cancellation
 from .outcomes import failure, logging_to_prefect
 from .parameters import parameters_of
 
@@ -51,7 +52,7 @@ def full(
         try:
             job = _job(sources, out, config, include, options)
             progress = ProgressArtifacts(len(job.sources))
-            with progress.shown():
+            with heeding_cancellation(), progress.shown():
                 version = _run_in_turn(job, progress, allow_removed)
             manifest = read_manifest(version)
         except Exception as error:

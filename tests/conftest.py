@@ -1,7 +1,20 @@
+import signal
+
 import pytest
 
 from llme_dask.cluster import connect
+from llme_dask.errors import log
 from llme_dask.settings import Resources
+
+# A shell's background job ignores SIGINT, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _plain_log(monkeypatch):
+    """A command that a test runs in this process points the log at its own output."""
+    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", True)
 
 
 @pytest.fixture(scope="session")

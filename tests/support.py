@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -55,3 +56,11 @@ def cosines(result, words):
 def built_stages(result):
     """The (stage, source) pairs that the run computed, rather than reused."""
     return {(stage["stage"], stage["source"]) for stage in result.manifest["stages"] if not stage["reused"]}
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.1)
+    return value

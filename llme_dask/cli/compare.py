@@ -42,7 +42,7 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Merge by several methods, score them beside the sources, and write a report."""
+    """Merge by several methods, and report their scores."""
     from llme_dask.evaluation.report import Report
     from llme_dask.evaluation.rows import Row, source_rows
     from llme_dask.evaluation.study import build_study, plan_study

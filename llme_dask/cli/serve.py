@@ -57,7 +57,7 @@ def command(
     api_url: str | None,
     **options: Any,
 ) -> None:
-    """Merge on demand and whenever the sources change, under Prefect."""
+    """Merge under Prefect, on demand and when sources change."""
     watcher = _schedule(every, cron) | {"settle": settle}
     if not sources and not read_config(config).get("sources"):
         raise LlmeError("no sources: give --sources DIR, or [[sources]] in the config file")

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import httpx
 
+from tests.support import wait_until
+
 ROOT = Path(__file__).parents[2]
 ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
@@ -26,14 +28,6 @@ def environment(home, **more):
     kept.pop("PYTHONDONTWRITEBYTECODE", None)  # Each flow run is a new process, which would compile Prefect afresh.
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     return kept | {"PATH": path, "PREFECT_HOME": str(home), "DO_NOT_TRACK": "1", "COLUMNS": "300"} | more
-
-
-def until(check, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not (value := check()):
-        assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.5)
-    return value
 
 
 @contextmanager
@@ -80,7 +74,7 @@ class Api:
         return self.call("GET", f"/flow_runs/{run}")["state"]
 
     def end(self, run):
-        until(lambda: self.state(run)["type"] in ENDED)
+        wait_until(lambda: self.state(run)["type"] in ENDED)
         return self.state(run)
 
     def runs(self, name):

@@ -14,8 +14,8 @@ import httpx
 import pytest
 
 import llme_dask
-from tests.flows.servers import ROOT, Api, environment, free_port, running, until
-from tests.support import make_tables, write_sources
+from tests.flows.servers import ROOT, Api, environment, free_port, running
+from tests.support import make_tables, wait_until, write_sources
 
 pytestmark = pytest.mark.xdist_group("compose")
 SECRETS = {"PREFECT_PASSWORD": "sesame", "POSTGRES_PASSWORD": "p@ss/w:rd"}
@@ -116,7 +116,7 @@ def stack(tmp_path_factory):
         while names := order.get_ready():
             processes.update({name: started.enter_context(host.start(name, services[name])) for name in names})
             for name in names:
-                until(lambda name=name: processes[name].poll() is not None or host.is_healthy(services[name]), 400)
+                wait_until(lambda name=name: processes[name].poll() is not None or host.is_healthy(services[name]), 400)
                 assert processes[name].poll() is None, f"{name} ended"
             order.done(*names)
         yield host, Api(f"http://127.0.0.1:{host.ports['4200']}/api", ("admin", "sesame")), processes
@@ -128,7 +128,7 @@ def test_the_services_publish_what_is_dropped_in_with_nobody_watching(stack):
     write_sources(host.folder / "sources")
     assert httpx.post(f"{api.url}/flows/filter", trust_env=False).status_code == 401
     assert "postgres" in api.call("GET", "/admin/settings")["server"]["database"]["driver"]
-    run = until(lambda: api.runs("full"))[0]
+    run = wait_until(lambda: api.runs("full"))[0]
     assert api.end(run)["type"] == "COMPLETED"
     result = llme_dask.load(host.folder / "out")
     assert (len(result.manifest["sources"]), result.dim) == (3, 8)
@@ -147,7 +147,7 @@ def test_prefect_yaml_deploys_the_same_flows_to_a_process_pool(stack, tmp_path):
     team |= {"LLME_SOURCES": str(tmp_path / "sources"), "LLME_OUT": str(tmp_path / "out")}
     worker = ["prefect", "worker", "start", "--pool=ours", "--type=process"]
     with running(worker, tmp_path / "worker.log", env=team, cwd=tmp_path):
-        until(lambda: api.call("POST", "/work_pools/filter", {}))
+        wait_until(lambda: api.call("POST", "/work_pools/filter", {}))
         deploy = ["prefect", "--no-prompt", "deploy", "--all", f"--prefect-file={ROOT}/deploy/prefect.yaml"]
         subprocess.run(deploy, env=team, cwd=tmp_path, check=True)
         assert {api.deployment(name)["work_pool_name"] for name in ("full", "watch")} == {"ours"}

@@ -18,9 +18,9 @@ from prefect.client.orchestration import SyncPrefectClient
 
 import llme_dask
 from llme_dask.store import Folder, Output
-from tests.flows.servers import Api, environment, free_port, running, until
+from tests.flows.servers import Api, environment, free_port, running
 from tests.operations.test_versions import exam  # noqa: F401 - a fixture
-from tests.support import LLME, built_stages, cosines, make_tables, write_source, write_sources
+from tests.support import LLME, built_stages, cosines, make_tables, wait_until, write_source, write_sources
 
 pytestmark = pytest.mark.xdist_group("serve")
 SMALL = {"dim": 8, "neighbours": 8}
@@ -65,7 +65,7 @@ def served(tmp_path_factory):
     command += [f"--port={port}", "--dashboard-port=0", "--cron=0 2 29 2 *", "--settle=0.5"]
     log_file, api = folder / "serve.log", Api(f"http://127.0.0.1:{port}/api")
     with running(command, log_file, cwd=folder, env=environment(folder / "home")) as process:
-        until(lambda: "deployment run" in log_file.read_text() or process.poll() is not None, 500)
+        wait_until(lambda: "deployment run" in log_file.read_text() or process.poll() is not None, 500)
         yield Served(folder, process, api, api.deployment("full")["parameters"])
 
 
@@ -76,7 +76,7 @@ def held_up(served):
         client.wait_for_workers(1)
         release = Event(client=client)
         hold = client.submit(lambda name: Event(name).wait(), release.name)
-        until(lambda: any(client.call_stack().values()))
+        wait_until(lambda: any(client.call_stack().values()))
         try:
             yield lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) - 1
         finally:
@@ -95,7 +95,7 @@ def test_the_printed_command_runs_the_job_as_tasks_and_leaves_artifacts(served, 
     assert set(result.words) == {word for words, _ in make_tables() for word in words}
     assert (result.dim, result.manifest["settings"]["neighbours"]) == (8, 8)
     titles = {f"{stage} source{n}" for stage in ("load", "index", "neighbours") for n in range(3)} | {"publish"}
-    until(lambda: all(served.api.tasks(run).get(title) == "COMPLETED" for title in titles), 120)
+    wait_until(lambda: all(served.api.tasks(run).get(title) == "COMPLETED" for title in titles), 120)
     artifacts = served.api.artifacts(run)
     assert artifacts["progress"] == 100
     assert result.version in artifacts["stages"]
@@ -224,7 +224,7 @@ def test_a_run_waits_its_turn_and_a_held_back_version_shows_its_scores(served, e
     first = llme_dask.run([good], out, method="conc", scheduler=served.parameters["scheduler"])
     with Output(Folder(out)).locked():
         run = served.api.start("full", sources=[good, noise], out=out, method="conc", gate_benchmarks=str(tasks))
-        until(lambda: "Waiting, as another run" in served.api.log(run))
+        wait_until(lambda: "Waiting, as another run" in served.api.log(run))
     state = served.api.end(run)
     assert state["name"] == "Failed"
     assert "is held back: its mean score" in state["message"]
@@ -237,14 +237,14 @@ def test_a_run_outlives_the_prefect_server_and_the_worker(served, tmp_path):
     served.point_at(tmp_path)
     worker = max(served.child("distributed.cli.dask_worker").children(), key=lambda child: child.memory_info().rss)
     worker.kill()
-    until(lambda: not worker.is_running())
+    wait_until(lambda: not worker.is_running())
     with held_up(served) as waiting_tasks:
         run = served.api.start("full")
-        until(waiting_tasks)
+        wait_until(waiting_tasks)
         server = served.child("server")
         server.kill()
-        until(lambda: not served.api.is_up())
-    until(served.api.is_up)
+        wait_until(lambda: not served.api.is_up())
+    wait_until(served.api.is_up)
     assert served.child("server").pid != server.pid
     assert served.api.end(run)["type"] == "COMPLETED"
     assert served.api.artifacts(run)["progress"] == 100
@@ -259,10 +259,10 @@ def test_cancelling_stops_the_dask_work_even_after_that_outage(served, tmp_path)
     with held_up(served) as waiting_tasks:
         served.look()
         run = served.api.runs("full")[-1]
-        until(waiting_tasks)
+        wait_until(waiting_tasks)
         served.api.call("POST", f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
-        until(lambda: served.api.state(run)["type"] == "CANCELLED")
-        until(lambda: not waiting_tasks(), 60)
+        wait_until(lambda: served.api.state(run)["type"] == "CANCELLED")
+        wait_until(lambda: not waiting_tasks(), 60)
     assert "ended as Cancelled" in served.look()
     assert not list(tmp_path.glob("out/work/*/*/*.parquet"))
 
@@ -273,9 +273,9 @@ def test_a_run_that_ends_with_its_runner_is_due_again(served, tmp_path):
     served.look()
     with Output(Folder(str(tmp_path / "out"))).locked():
         run, runner = served.api.runs("full")[-1], served.child("llme_dask.flows.deployments")
-        until(lambda: served.api.state(run)["type"] == "RUNNING")
+        wait_until(lambda: served.api.state(run)["type"] == "RUNNING")
         runner.terminate()
-        until(lambda: is_gone(runner))
+        wait_until(lambda: is_gone(runner))
     assert served.look().endswith("trying again.")
 
 
@@ -283,7 +283,7 @@ def test_ctrl_c_leaves_no_process(served):
     family = psutil.Process(served.process.pid).children(recursive=True)
     os.killpg(served.process.pid, signal.SIGINT)
     assert served.process.wait(120) == 0
-    until(lambda: all(is_gone(process) for process in family), 30)
+    wait_until(lambda: all(is_gone(process) for process in family), 30)
 
 
 def is_gone(process):

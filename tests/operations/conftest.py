@@ -1,4 +1,3 @@
-import signal
 from types import SimpleNamespace
 
 import dask
@@ -12,11 +11,8 @@ from tests.support import make_tables, write_sources
 
 @pytest.fixture
 def processes():
-    # A shell's background job ignores SIGINT, and its children would inherit that.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with Processes() as started:
         yield started
-    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="session")

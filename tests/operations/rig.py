@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import sysconfig
-import time
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -22,10 +21,10 @@ from distributed import Client
 
 from llme_dask.cli import main
 from llme_dask.errors import log
-from tests.support import LLME, cosines
+from tests.support import LLME, cosines, wait_until
 
 # A tolerance that takes the solver several rounds.
-OPTIONS = {"dim": 8, "neighbours": 8, "tolerance": 0.001}
+OPTIONS = {"dim": 8, "neighbours": 8, "tolerance": 0.00005}
 FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()]
 QUICK = {"dim": 8, "method": "gcca"}
 
@@ -34,14 +33,6 @@ def free_ports(count=1):
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [each.getsockname()[1] for each in sockets]
-
-
-def wait_until(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.05)
-    return value
 
 
 def in_background(function, *arguments, **options):

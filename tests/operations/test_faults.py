@@ -22,9 +22,8 @@ from tests.operations.rig import (
     command,
     group_of,
     in_background,
-    wait_until,
 )
-from tests.support import LLME, built_stages
+from tests.support import LLME, built_stages, wait_until
 
 pytestmark = pytest.mark.xdist_group("stock-cluster")
 
@@ -175,7 +174,7 @@ def test_a_partition_damaged_during_the_run(processes, cluster, tls, sources, un
 
 
 def test_a_damaged_solver_round_restarts_the_solver_alone(cluster, sources, undisturbed, tmp_path):
-    cluster.traps.set(r"os.rename .*/round-002\.columns", "pause")
+    cluster.traps.set(r"os.rename .*/round-001\.columns", "pause")
     run = in_background(llme_dask.run, sources, tmp_path, scheduler=cluster.address, **OPTIONS)
     cluster.traps.wait_for_pause()
     min(tmp_path.glob("work/assemble/*/part-00000.npy")).unlink()
@@ -186,7 +185,7 @@ def test_a_damaged_solver_round_restarts_the_solver_alone(cluster, sources, undi
         truncate(path)
     result = llme_dask.run(sources, tmp_path, scheduler=cluster.address, **OPTIONS)
     assert_same(result, undisturbed.result)
-    assert {stage for stage, _ in built_stages(result)} == {"assemble", "solve", "place", "publish"}
+    assert {stage for stage, _ in built_stages(result)} == {"assemble", "solve", "sharpen", "place", "publish"}
     assert not list(tmp_path.glob("work/solve/*/round-*"))
 
 
