@@ -77,7 +77,7 @@ class Meanings:
         mixing, noise = shared.random((2, self.words, 1), np.float32)
         for span in row_ranges(len(words), BLOCK):
             rows = words[span]
-            meaning = self.subtopics[subtopic[rows]] + 0.9 * mixing[rows] * self.topics[stray[rows]]
+            meaning = self.subtopics[subtopic[rows]] + 0.8 * mixing[rows] * self.topics[stray[rows]]
             blur = own.standard_normal((len(rows), dim), np.float32) * (0.4 + 1.25 * noise[rows] ** 2) / HIDDEN**0.5
             yield rows, meaning @ view + blur
 

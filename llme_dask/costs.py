@@ -80,10 +80,11 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gr
     rows = part_rows(n, listed // 2 + 1)
     partitions, result = -(-n // rows), 4.0 * n * settings.dim
     per_word = 1e-7 * k * dims if settings.weight_solver == "adagrad" else 2e-11 * k * k * (dims + listed)
-    passes = 6 if anchored else 40
+    passes = 3 if anchored else 40
     one_pass = entries * block * (0.15e-9 + 20e-9 / panel) + anchored * 1.5 * own.sum() * block / REFERENCE_RATE
     rounds_seconds = 3 * n * block * (10 * block / REFERENCE_RATE + 40 / _DISK_RATE / 4)
     solver_task = 8.0 * n * panel + 16 * n * len(counts) + 8 * rows * listed + 40 * MIB
+    panels, solving = -(-block // panel), passes * one_pass + rounds_seconds
     costs = [
         _by_source("index", 2.4 * own + 200 * MIB, 1.35 * own.sum(), 2e-8 * own),
         Cost(
@@ -96,13 +97,7 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gr
         Cost("weights", own.sum(), [30 * rows * listed + 4 * listed**2] * partitions, 12 * entries, counts @ per_word),
         Cost("assemble", 0, [40 * rows * listed] * partitions, 4 * entries, 2e-8 * entries),
         gram,
-        Cost(
-            "solve",
-            own.sum(),
-            [solver_task] * -(-block // panel),
-            16.0 * n * block,
-            passes * one_pass + rounds_seconds,
-        ),
+        Cost("solve", own.sum(), [solver_task] * panels, 16.0 * n * block, solving, solving * min(1, panel / block)),
     ]
     if anchored:
         costs.append(Cost("sharpen", 0, [200 * MIB] * partitions, result, 8e-9 * result))

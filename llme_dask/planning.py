@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     def seconds(self, cost: Cost) -> float:
         threads = self.at_once[cost.stage] * self.capacity.processes
         if cost.stage == "solve":
-            return cost.seconds / len(cost.tasks) * -(-len(cost.tasks) // threads)
+            return cost.longest * -(-len(cost.tasks) // threads)
         return max(cost.seconds / threads, cost.longest)
 
     def limits(self) -> dict[str, int]:

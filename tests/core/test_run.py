@@ -11,9 +11,12 @@ from click.testing import CliRunner
 import llme_dask
 from llme_dask import LlmeError
 from llme_dask.cli import main
+from llme_dask.costs import Sizes
 from llme_dask.job import make_job
 from llme_dask.kernels import recall
 from llme_dask.locations import without_secrets
+from llme_dask.planning import Capacity, make_plan
+from llme_dask.settings import Settings
 from tests.support import built_stages, cosines, llme, make_tables, write_source, write_sources
 
 SMALL = {"dim": 8, "neighbours": 10}
@@ -157,3 +160,9 @@ def test_reading_a_result_imports_no_build_machinery():
 def test_a_result_keeps_no_password_or_signature():
     assert without_secrets("https://me:p%40ss@host:8/a@b.txt?sig=1") == "https://host:8/a@b.txt"
     assert without_secrets("/data/me@work/what?.txt") == "/data/me@work/what?.txt"
+
+
+@pytest.mark.parametrize(("threads", "width"), [(1, 320), (2, 160), (4, 80), (20, 16)])
+def test_the_solvers_panels_are_shared_out_evenly(threads, width):
+    sizes = Sizes((300_000, 200_000), (300, 300), 400_000, (200_000, 100_000))
+    assert make_plan(sizes, Settings(), Capacity(2**36, threads)).panel_width == width
