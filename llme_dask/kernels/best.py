@@ -30,13 +30,13 @@ def _ordered(bits: int) -> int:
 
 
 @kernel
-def _push(heap: np.ndarray, score: float, row: int) -> float:
+def _push(heap: np.ndarray, score: float, row: int) -> np.float32:
     key = np.int64(_ordered(np.float32(score).view(np.int32))) << 32 | _LAST_ROW - row
     if key > heap[0]:
         node, last = 0, len(heap) - 1
         while 2 * node < last:
             left = 2 * node + 1
-            child = left + np.int64(heap[np.uint64(min(left + 1, last))] < heap[np.uint64(left)])
+            child = left + int(heap[np.uint64(min(left + 1, last))] < heap[np.uint64(left)])
             if heap[np.uint64(child)] >= key:
                 break
             heap[np.uint64(node)] = heap[np.uint64(child)]

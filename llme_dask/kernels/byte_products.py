@@ -9,9 +9,8 @@ import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from llme_dask.kernels.compiled import CPU_FEATURES, kernel
+from llme_dask.kernels.compiled import CPU_FEATURES, intrinsic, kernel
 
 PANEL = 32  # words side by side: two 512-bit registers
 _QUERIES = 8  # against one panel at a time
@@ -36,7 +35,7 @@ def quantise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         largest = np.int32(0)
         for column in range(dim):
             largest = max(largest, np.int32(bits[row, column] & 0x7FFFFFFF))  # the bits of |x| order as |x| does
-        scales[row] = scale = np.float32(max(np.int32(largest).view(np.float32), 1e-30) / 127)
+        scales[row] = scale = np.float32(max(float(np.int32(largest).view(np.float32)), 1e-30) / 127)
         for column in range(dim):
             codes[row, column] = np.int32(np.rint(vectors[row, column] / scale))
     return codes, scales

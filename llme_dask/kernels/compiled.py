@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import binding, ir
+from numba import extending
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-_CHOSEN_FEATURES = numba.config.CPU_FEATURES
+_CHOSEN_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]  # set when numba is imported
 CPU_FEATURES = binding.get_host_cpu_features().flatten() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
 LANES = 16  # floats in a cache line
 _LONG, _WORD, _FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
@@ -22,6 +23,11 @@ _FUSED = ("contract",)
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile once per machine, without the GIL. Sums may be reordered, but infinities keep their meaning."""
     return numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")(function)
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Callers leave out the first argument, which numba's own annotation does not know."""
+    return extending.intrinsic(function)
 
 
 def _row(context: Any, builder: Any, kind: Any, matrix: Any, row: Any) -> tuple[Any, Any]:
@@ -110,8 +116,8 @@ def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
 
 
 @kernel
-def dot(left: Any, right: Any) -> float:
-    total = numba.float32(0)
+def dot(left: Any, right: Any) -> np.float32:
+    total = np.float32(0)
     for column in range(len(left)):
         total += left[column] * right[column]
     return total

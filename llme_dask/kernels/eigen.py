@@ -38,7 +38,7 @@ def largest_eigenvalue(operator: Operator, seed: int) -> float:
         operator.apply(vector[:, None].astype(np.float32), image)
         diagonal.append(weights @ (image[:, 0] * vector))
         rest = image[:, 0] - diagonal[-1] * vector - beside[-1] * before
-        beside.append(np.sqrt(weights @ rest**2))
+        beside.append(float(np.sqrt(weights @ rest**2)))
         if beside[-1] < 1e-6:
             break
         before, vector = vector, rest / beside[-1]

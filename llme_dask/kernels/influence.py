@@ -68,6 +68,6 @@ class Influence:
 
     def sole_source(self, present: np.ndarray) -> np.ndarray:
         """The one source that really knows each word, or -1 if several do. Copies and noise add no knowledge."""
-        trust = present * np.float32(self.trust)
+        trust = present * np.array(self.trust, np.float32)
         evidence = trust @ np.reciprocal(np.add(1, self.copies, dtype=np.float32))
         return np.where(evidence <= 1.05 * trust.max(axis=1), trust.argmax(axis=1), -1)

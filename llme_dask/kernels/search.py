@@ -46,7 +46,7 @@ def cell_neighbours(
     A query's answer does not depend on the other queries.
     """
     # Bytes may swap near-ties, so a few more are kept and then ranked on the real vectors.
-    kept = min(k + 2 + k // 16, np.count_nonzero(cells.rows >= 0) - int((own >= 0).any()))
+    kept = min(k + 2 + k // 16, int(np.count_nonzero(cells.rows >= 0)) - int((own >= 0).any()))
     centre_codes, centre_scales = quantise(cells.centres)
     centre_panels = pack(centre_codes)
     found = np.empty((len(queries), k), np.int32)

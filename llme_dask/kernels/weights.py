@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
-from llme_dask.kernels.compiled import LANES, add_scaled_row, dot, gram_tile, kernel, prefetch_row
+from llme_dask.kernels.compiled import LANES, add_scaled_row, dot, gram_tile, intrinsic, kernel, prefetch_row
 
 RIDGE = 1.0
 _LEARNING_RATE = 0.01

@@ -3,6 +3,7 @@
 import errno
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from llme_dask.stages.runner import Runner
 from llme_dask.stages.tasks import Facts
 from llme_dask.store import Folder, Part
 
-_METRIC = "angular"
+_METRIC: Final = "angular"
 _TREES_FOR_QUERIES = 20
 _TREES_FOR_SEEDS = 1
 _WORDS_PER_SEED = 16

@@ -65,5 +65,6 @@ def _ask_annoy(index: Index, k: int, rows: np.ndarray, effort: float) -> np.ndar
     for slot, row in enumerate(rows.tolist()):
         # Among identical vectors a word may be missing from its own answer, and an answer may come short.
         others = [other for other in annoy.get_nns_by_item(row, k + 1, int(effort)) if other != row][:k]
-        found[slot] = others if len(others) == k else exact_neighbours(vectors[[row]], np.int32([row]), vectors, k)[0]
+        own = np.array([row], np.int32)
+        found[slot] = others if len(others) == k else exact_neighbours(vectors[own], own, vectors, k)[0]
     return found

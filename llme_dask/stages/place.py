@@ -74,7 +74,7 @@ def _fit_host(part: Part, scene: Scene) -> Facts | None:
     alone = np.flatnonzero(~is_shared)
     sample = alone[:: -(-len(alone) // _BLOCK)]
     own = extended(vectors[sample], np.ones(len(sample)))
-    gram, cross = (np.float64(own.T @ other) for other in (own, scene.merged.parts.take(rows[sample])))
+    gram, cross = ((own.T @ other).astype(np.float64) for other in (own, scene.merged.parts.take(rows[sample])))
     part.save(f"{part.name}.map", ridge_map(gram, cross, _HOST_RIDGE))
     return {"host": number}
 
