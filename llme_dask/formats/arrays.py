@@ -8,6 +8,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
+from llme_dask import npy_headers
 from llme_dask.errors import LlmeError
 from llme_dask.formats.opening import Opened
 from llme_dask.formats.rows import BLOCK_BYTES, Notices, Rows, check_dim, rows_per_block
@@ -70,7 +71,8 @@ class Matrix(NamedTuple):
 
 def npy_header(stream: IO[bytes]) -> Matrix:
     read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, by_column, dtype = read(stream)
+    with npy_headers.one_at_a_time:
+        shape, by_column, dtype = read(stream)
     return Matrix(shape, dtype, by_column)
 
 
@@ -119,7 +121,8 @@ def read_npz(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
         if len(lists) == 1 and not source.word_list:
             if arrays[lists[0]].dtype.hasobject and not source.allow_pickle:
                 raise LlmeError("its words are a pickle, which can run code; if you trust it, give --allow-pickle")
-            array = npy.read_array(archive.open(f"{lists[0]}.npy"), allow_pickle=source.allow_pickle)
+            with npy_headers.one_at_a_time:
+                array = npy.read_array(archive.open(f"{lists[0]}.npy"), allow_pickle=source.allow_pickle)
             words = words_of_array(array, source.encoding)
         with archive.open(f"{name}.npy") as stream:
             yield from _with_words(npy_header(stream), stream, source, words)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from llme_dask import npy_headers
 from llme_dask.errors import LlmeError
 from llme_dask.formats.lines import text_chunks
 from llme_dask.formats.opening import blaming, exists, is_web, open_file
@@ -36,7 +37,10 @@ def read_word_list(location: str, encoding: str) -> list[str]:
     """One word per line; a JSON list, or object from word to row; or a NumPy array of strings."""
     with blaming(location), open_file(location) as file:
         if file.suffix == ".npy":
-            return words_of_array(np.load(io.BytesIO(file.stream.read())), encoding)
+            content = io.BytesIO(file.stream.read())
+            with npy_headers.one_at_a_time:
+                array = np.load(content)
+            return words_of_array(array, encoding)
         if file.suffix == ".json":
             return words_of_json(file.stream.read())
         data = b"".join(chunk for _, chunk in text_chunks(file.stream, encoding))

@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 import fsspec
 import numpy as np
 
+from llme_dask import npy_headers
 from llme_dask.errors import LlmeError
 from llme_dask.store.cache import current_cache
 
@@ -28,6 +29,11 @@ before_reading: ContextVar[Callable[[], None]] = ContextVar("llme_before_reading
 
 def is_partial(name: str) -> bool:
     return name.startswith(".") and name.endswith(_PARTIAL_SUFFIX)
+
+
+def _map(path: Path) -> np.memmap:
+    with npy_headers.one_at_a_time:
+        return np.load(path, mmap_mode="r")
 
 
 def storage_fault(error: OSError, url: str) -> LlmeError:
@@ -143,11 +149,11 @@ class Folder:
         path = self.path(f"{name}.npy")
         try:
             if not shared:
-                return np.load(path, mmap_mode="r").view(np.ndarray)
+                return _map(path).view(np.ndarray)
             status = path.stat()
             identity = (path, status.st_ino, status.st_mtime_ns)
             if (mapping := _mappings.get(identity)) is None:
-                mapping = _mappings.setdefault(identity, np.load(path, mmap_mode="r"))
+                mapping = _mappings.setdefault(identity, _map(path))
         except (ValueError, EOFError) as error:
             raise OSError(f"{(self / name).url}.npy is cut short or damaged") from error
         return mapping.view(np.ndarray)
