@@ -1,6 +1,7 @@
 import gc
-import time
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -10,17 +11,16 @@ from llme_dask.formats.word_lists import read_word_list
 from llme_dask.store import Folder
 
 
-@pytest.fixture
-def switching_threads_during_collections():
-    def let_others_run(phase, info):
-        time.sleep(1e-5)
-
-    thresholds = gc.get_threshold()
+@contextmanager
+def at_every_collection(action):
+    thresholds, callback = gc.get_threshold(), lambda phase, info: action()
     gc.set_threshold(1, 10**6, 10**6)
-    gc.callbacks.append(let_others_run)
-    yield
-    gc.callbacks.remove(let_others_run)
-    gc.set_threshold(*thresholds)
+    gc.callbacks.append(callback)
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(callback)
+        gc.set_threshold(*thresholds)
 
 
 def header_shape(path):
@@ -37,7 +37,17 @@ def header_shape(path):
     ],
     ids=["stored", "source", "word list"],
 )
-def test_threads_read_npy_headers_together(tmp_path, count_of, switching_threads_during_collections):
-    np.save(tmp_path / "words.npy", np.array(["a", "b", "c"]))
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(count_of, [tmp_path / "words.npy"] * 40)) == [3] * 40
+def test_threads_read_npy_headers_together(tmp_path, count_of):
+    path, others, main = tmp_path / "words.npy", [], threading.current_thread()
+    np.save(path, np.array(["a", "b", "c"]))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+
+        def let_another_thread_read():
+            if threading.current_thread() is main:
+                others.append(pool.submit(count_of, path))
+                wait(others[-1:], timeout=0.005)
+
+        with at_every_collection(let_another_thread_read):
+            assert count_of(path) == 3
+    assert {other.result() for other in others} == {3}
