@@ -13,7 +13,7 @@ from llme_dask.stages.runner import part_rows
 
 MIB = 2**20
 IDLE_MEMORY = 750 * MIB  # the client and a worker, with their libraries
-REFERENCE_RATE = 200e9  # float32 operations per second of the core that the times were measured on
+REFERENCE_RATE = 90e9  # float32 operations per second of the core that the times were measured on
 _DISK_RATE = 1e9
 _DISTINCT_NEIGHBOURS = 0.85  # sources partly agree on a word's neighbours
 
@@ -45,19 +45,19 @@ def stage_costs(sizes: Sizes, settings: Settings, block: int, panel: int) -> lis
     dim = {"conc": dims.sum(), "avg": dims.max()}.get(settings.method, settings.dim)
     result, parts = 4.0 * n * dim, -(-n // part_rows(n))
     first = [
-        _by_source("load", 150 * MIB + 150 * counts, own.sum(), 6e-9 * own),
+        _by_source("load", 150 * MIB + 150 * counts, own.sum(), 2.4e-8 * own),
         Cost("union", 0, [150 * counts.sum()], (16 + 8 * len(own)) * n, 1e-6 * counts.sum(), 1e-6 * counts.sum()),
-        _by_source("prepare", 0 * own + 150 * MIB, own.sum(), 2.5e-9 * own),
+        _by_source("prepare", 0 * own + 150 * MIB, own.sum(), 8e-9 * own),
     ]
     joint = 8 * (dims.sum() + len(dims)) ** 2
     gram_seconds = 2.5 * (counts * dims).sum() * dims.mean() * 2 / REFERENCE_RATE + own.sum() / _DISK_RATE
     gram = Cost("gram", own.sum(), [6 * joint + 4096 * 12 * dims.sum()] * 16, 16 * joint, gram_seconds + 1)
     publish = Cost(
-        "publish", 0, [3.5 * 4 * min(n, 65536) * dim + 30 * n] * -(-n // 65536), 1.25 * result, 4e-9 * result
+        "publish", 0, [3.5 * 4 * min(n, 65536) * dim + 30 * n] * -(-n // 65536), 1.25 * result, 1e-8 * result
     )
     if settings.method in ("anchored", "lle"):
         return [*first, *_locally_linear(sizes, settings, block, panel, gram), publish]
-    project = Cost("project", own.sum(), [4096 * 12 * dims.sum()] * parts, result, 3e-9 * (result + own.sum()))
+    project = Cost("project", own.sum(), [4096 * 12 * dims.sum()] * parts, result, 4e-9 * (result + own.sum()))
     return [*first, *([] if settings.method in ("conc", "avg") else [gram]), project, publish]
 
 
@@ -69,7 +69,7 @@ def _search_seconds(queries: np.ndarray, among: np.ndarray, dims: np.ndarray, k:
     """The words scanned per query grow about as the square root of the source's size."""
     if search == "exact":
         return float((queries * among * 2.4 * dims).sum() / REFERENCE_RATE)
-    each = 0.35e-6 * k + 1e-10 * (dims + 50) * among**0.5 * (k / 50) ** 0.5
+    each = 0.9e-6 * k + 2.7e-10 * (dims + 50) * among**0.5 * (k / 50) ** 0.5
     return float((queries * each).sum() * (50 if search == "annoy" else 1) + 2400 * among @ dims / REFERENCE_RATE)
 
 
@@ -79,14 +79,14 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gr
     entries, listed = _DISTINCT_NEIGHBOURS * k * counts.sum(), k * len(counts)
     rows = part_rows(n, listed // 2 + 1)
     partitions, result = -(-n // rows), 4.0 * n * settings.dim
-    per_word = 1e-7 * k * dims if settings.weight_solver == "adagrad" else 2e-11 * k * k * (dims + listed)
+    per_word = 1e-7 * k * dims if settings.weight_solver == "adagrad" else 3.3e-11 * k * k * (dims + listed)
     passes = 3 if anchored else 40
-    one_pass = entries * block * (0.15e-9 + 20e-9 / panel) + anchored * 1.5 * own.sum() * block / REFERENCE_RATE
+    one_pass = entries * block * (0.45e-9 + 60e-9 / panel) + anchored * 1.5 * own.sum() * block / REFERENCE_RATE
     rounds_seconds = 3 * n * block * (10 * block / REFERENCE_RATE + 40 / _DISK_RATE / 4)
     solver_task = 8.0 * n * panel + 16 * n * len(counts) + 8 * rows * listed + 40 * MIB
     panels, solving = -(-block // panel), passes * one_pass + rounds_seconds
     costs = [
-        _by_source("index", 2.4 * own + 200 * MIB, 1.35 * own.sum(), 2e-8 * own),
+        _by_source("index", 2.4 * own + 200 * MIB, 1.35 * own.sum(), 6.5e-8 * own),
         Cost(
             "neighbours",
             1.25 * own.max(),
@@ -95,12 +95,12 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gr
             _search_seconds(counts, counts, dims, k, settings.search),
         ),
         Cost("weights", own.sum(), [30 * rows * listed + 4 * listed**2] * partitions, 12 * entries, counts @ per_word),
-        Cost("assemble", 0, [40 * rows * listed] * partitions, 4 * entries, 2e-8 * entries),
+        Cost("assemble", 0, [40 * rows * listed] * partitions, 4 * entries, 7e-8 * entries),
         gram,
         Cost("solve", own.sum(), [solver_task] * panels, 16.0 * n * block, solving, solving * min(1, panel / block)),
     ]
     if anchored:
-        costs.append(Cost("sharpen", 0, [200 * MIB] * partitions, result, 8e-9 * result))
+        costs.append(Cost("sharpen", 0, [200 * MIB] * partitions, result, 1e-8 * result))
         errors = 4 * (counts - only) * settings.dim
         seconds = _search_seconds(only, counts - only, dims, k, "refined") + only @ per_word + 5e-9 * errors.sum()
         costs.append(Cost("place", (own + errors).sum(), [250 * MIB] * partitions, result, seconds))

@@ -109,7 +109,7 @@ class Result:
         rows = np.flatnonzero((rough + 2) * self._scales >= floor)
         cosines = self._vectors(rows) @ query
         best = np.argsort(-cosines, kind="stable")[:n]
-        return list(zip(self._word_column.take(rows[best]).to_pylist(), cosines[best].tolist(), strict=True))
+        return list(zip(self._words_at(rows[best]), cosines[best].tolist(), strict=True))
 
     def batches(self) -> Iterator[tuple[list[str], np.ndarray]]:
         """Stream all words and vectors, in row order."""
@@ -123,11 +123,17 @@ class Result:
 
     @cached_property
     def _word_column(self) -> pa.ChunkedArray:
-        return pa.chunked_array([chunk for part in self._parts for chunk in part.read(["word"])["word"].chunks])
+        # Row groups are so small that threads cost more than they save.
+        columns = (part.read(["word"], use_threads=False)["word"] for part in self._parts)
+        return pa.chunked_array([chunk for column in columns for chunk in column.chunks])
 
     @cached_property
     def _row_of(self) -> dict[str, int]:
         return {word: row for row, word in enumerate(self.words)}
+
+    def _words_at(self, rows: np.ndarray) -> list[str]:
+        """Arrow's `take` would first copy every word into one array."""
+        return [self._word_column[row].as_py() for row in rows.tolist()]
 
     def _rows(self, words: list[str]) -> np.ndarray:
         """Each word's row, or -1."""
@@ -139,7 +145,7 @@ class Result:
             # A scan is far quicker than building the dictionary, for a program that asks only once or twice.
             wanted = pa.array([s.encode(errors="surrogatepass") for group in spellings for s in group], pa.binary())
             rows = np.flatnonzero(pc.is_in(self._word_column.cast(pa.binary()), wanted).to_numpy())
-            row_of = dict(zip(self._word_column.take(rows).to_pylist(), rows.tolist(), strict=True))
+            row_of = dict(zip(self._words_at(rows), rows.tolist(), strict=True))
         return np.array([next((row_of[s] for s in group if s in row_of), -1) for group in spellings], np.int64)
 
     def _known_rows(self, words: list[str]) -> np.ndarray:

@@ -1,0 +1,51 @@
+"""`llme plan`'s estimates beside a finished run's record, or its prediction for another size and cluster.
+
+usage: python benchmarks/estimates.py RESULT [--words N] [--machines 1] [--cores 2] [--memory-gib 19]
+"""
+
+import argparse
+
+import llme_dask
+from llme_dask.costs import Sizes
+from llme_dask.planning import Capacity, make_plan
+from llme_dask.settings import Settings
+from llme_dask.summary import print_table, size_text
+
+
+def sizes_of(manifest, scale):
+    sources = manifest["sources"]
+    counts = tuple(round(scale * source["words"]) for source in sources)
+    only = tuple(round(scale * count) for count in manifest["overlap"]["only"])
+    return Sizes(counts, tuple(source["dim"] for source in sources), round(scale * manifest["words"]), only)
+
+
+def measured(manifest, stage):
+    records = [record for record in manifest["stages"] if record["stage"] == stage]
+    seconds, disk = (sum(record[name] for record in records) for name in ("task_seconds", "disk_bytes"))
+    return [f"{seconds:,.0f}", size_text(max(record["peak_memory"] for record in records)), size_text(disk)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("result")
+    parser.add_argument("--words", type=int, help="Scale every source so that the union has this many.")
+    parser.add_argument("--machines", type=int, default=1)
+    parser.add_argument("--cores", type=int, default=2, help="Of each machine.")
+    parser.add_argument("--memory-gib", type=float, default=19, help="Of each machine.")
+    options = parser.parse_args()
+    manifest = llme_dask.load(options.result).manifest
+    sizes = sizes_of(manifest, (options.words or manifest["words"]) / manifest["words"])
+    capacity = Capacity(options.memory_gib * 2**30, options.cores, options.machines)
+    plan = make_plan(sizes, Settings(**manifest["settings"]), capacity)
+    header, rows = ["stage", "tasks", "seconds", "core seconds", "memory", "disk"], []
+    for cost in plan.costs:
+        times = [f"{seconds:,.0f}" for seconds in (plan.seconds(cost), cost.seconds)]
+        row = [cost.stage, str(len(cost.tasks)), *times, size_text(plan.memory(cost)), size_text(cost.disk)]
+        rows.append(row if options.words else row + measured(manifest, cost.stage))
+    print_table(header if options.words else [*header, "measured: core seconds", "memory", "disk"], rows)
+    seconds, memory = sum(map(plan.seconds, plan.costs)), max(map(plan.memory, plan.costs))
+    print(f"{seconds:,.0f} s, {size_text(memory)} a machine, {size_text(sum(c.disk for c in plan.costs))} of disk")
+
+
+if __name__ == "__main__":
+    main()
