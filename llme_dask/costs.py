@@ -79,7 +79,7 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gr
     entries, listed = _DISTINCT_NEIGHBOURS * k * counts.sum(), k * len(counts)
     rows = part_rows(n, listed // 2 + 1)
     partitions, result = -(-n // rows), 4.0 * n * settings.dim
-    per_word = 1e-7 * k * dims if settings.weight_solver == "adagrad" else 3.3e-11 * k * k * (dims + listed)
+    per_word = 2e-8 * k * dims if settings.weight_solver == "adagrad" else 3.3e-11 * k * k * (dims + listed)
     passes = 3 if anchored else 40
     one_pass = entries * block * (0.45e-9 + 60e-9 / panel) + anchored * 1.5 * own.sum() * block / REFERENCE_RATE
     rounds_seconds = 3 * n * block * (10 * block / REFERENCE_RATE + 40 / _DISK_RATE / 4)
