@@ -41,10 +41,15 @@ def connect(resources: Resources) -> Iterator[Client]:
 @contextmanager
 def _dask_silenced() -> Iterator[None]:
     """Dask logs a traceback for faults that reach the user as one message anyway."""
+
+    def is_not_dasks(record: logging.LogRecord) -> bool:
+        """A handler may serve the caller's own loggers too."""
+        return record.name.partition(".")[0] != "distributed"
+
     with ExitStack() as stack:
         for handler in logging.getLogger("distributed").handlers:
-            stack.callback(handler.removeFilter, silence := logging.Filter("nothing"))
-            handler.addFilter(silence)
+            stack.callback(handler.removeFilter, is_not_dasks)
+            handler.addFilter(is_not_dasks)
         yield
 
 

@@ -1,13 +1,13 @@
 """Reads a published version. Imports neither Dask nor Prefect."""
 
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from llme_dask.errors import LlmeError
@@ -17,6 +17,11 @@ from llme_dask.store.output import find_version, read_manifest
 
 _SCANS_BEFORE_INDEX = 8
 _SCAN_ROWS = 2048
+
+
+def word_hashes(words: Iterable[str]) -> np.ndarray:
+    """Stored beside the words, so that a lookup need not visit every row group."""
+    return np.array([zlib.crc32(word.encode(errors="surrogatepass")) for word in words], "<u4")
 
 
 def is_result(path: Location) -> bool:
@@ -52,6 +57,7 @@ class Result:
             names = self.manifest["parts"]
             self._parts = [pq.ParquetFile(version.path(f"{name}.parquet"), memory_map=True) for name in names]
             self._sketches = [version.array(f"{name}.sketch") for name in names]
+            self._hashes = [version.array(f"{name}.hashes") for name in names]
             self.rotation = version.array("rotation") if "rotation.npy" in self.manifest["files"] else None
         except (OSError, ValueError, EOFError) as error:
             raise LlmeError(f"{version.url} is damaged ({error}); run the merge again to rebuild it") from None
@@ -78,7 +84,8 @@ class Result:
     @cached_property
     def words(self) -> list[str]:
         """Every word, in row order."""
-        return self._word_column.to_pylist()
+        # Row groups are so small that threads cost more than they save.
+        return [word for part in self._parts for word in part.read(["word"], use_threads=False)["word"].to_pylist()]
 
     def embed(self, tokens: Iterable[str]) -> np.ndarray:
         """The mean vector of the known tokens, at unit length; zeros if none is known."""
@@ -122,18 +129,8 @@ class Result:
         return np.concatenate([sketch["scale"] for sketch in self._sketches])
 
     @cached_property
-    def _word_column(self) -> pa.ChunkedArray:
-        # Row groups are so small that threads cost more than they save.
-        columns = (part.read(["word"], use_threads=False)["word"] for part in self._parts)
-        return pa.chunked_array([chunk for column in columns for chunk in column.chunks])
-
-    @cached_property
     def _row_of(self) -> dict[str, int]:
         return {word: row for row, word in enumerate(self.words)}
-
-    def _words_at(self, rows: np.ndarray) -> list[str]:
-        """Arrow's `take` would first copy every word into one array."""
-        return [self._word_column[row].as_py() for row in rows.tolist()]
 
     def _rows(self, words: list[str]) -> np.ndarray:
         """Each word's row, or -1."""
@@ -143,8 +140,8 @@ class Result:
             row_of = self._row_of
         else:
             # A scan is far quicker than building the dictionary, for a program that asks only once or twice.
-            wanted = pa.array([s.encode(errors="surrogatepass") for group in spellings for s in group], pa.binary())
-            rows = np.flatnonzero(pc.is_in(self._word_column.cast(pa.binary()), wanted).to_numpy())
+            wanted = word_hashes(s for group in spellings for s in group)
+            rows = np.flatnonzero(np.isin(np.concatenate(self._hashes), wanted, kind="sort"))
             row_of = dict(zip(self._words_at(rows), rows.tolist(), strict=True))
         return np.array([next((row_of[s] for s in group if s in row_of), -1) for group in spellings], np.int64)
 
@@ -155,13 +152,23 @@ class Result:
         return rows
 
     def _vectors(self, rows: np.ndarray) -> np.ndarray:
-        """Read only the row groups that hold `rows`."""
         vectors = np.empty((len(rows), self.dim), np.float32)
+        for places, column, offsets in self._groups(rows, "vector"):
+            vectors[places] = column.flatten().to_numpy().reshape(-1, self.dim)[offsets]
+        return vectors
+
+    def _words_at(self, rows: np.ndarray) -> list[str]:
+        words = np.empty(len(rows), object)
+        for places, column, offsets in self._groups(rows, "word"):
+            words[places] = column.to_numpy(zero_copy_only=False)[offsets]
+        return words.tolist()
+
+    def _groups(self, rows: np.ndarray, name: str) -> Iterator[tuple[np.ndarray, pa.Array, np.ndarray]]:
+        """For each row group that holds some of `rows`: their places in `rows`, its column, and their rows in it."""
         parts = np.searchsorted(self._starts, rows, side="right") - 1
         groups, offsets = np.divmod(rows - self._starts[parts], self.manifest["row_group"])
         order = np.lexsort((groups, parts))
         for here in np.split(order, np.flatnonzero(np.diff(parts[order]) | np.diff(groups[order])) + 1):
             if len(here):
-                column = self._parts[parts[here[0]]].read_row_group(groups[here[0]], ["vector"])["vector"]
-                vectors[here] = column.combine_chunks().flatten().to_numpy().reshape(-1, self.dim)[offsets[here]]
-        return vectors
+                table = self._parts[parts[here[0]]].read_row_group(groups[here[0]], [name], use_threads=False)
+                yield here, table[name].combine_chunks(), offsets[here]

@@ -47,7 +47,7 @@ def headline(manifest: dict[str, Any]) -> str:
     text = f"{manifest['words']:,} words x {manifest['dim']} dimensions from {len(sources)} "
     text += f"source{'s' * (len(sources) > 1)}, by {manifest['settings']['method']}."
     if recalls := [stage["recall"] for stage in stages if stage["stage"] == "neighbours"]:
-        text += f" Neighbour recall {min(recalls):.2f} or better."
+        text += f" Lowest neighbour recall {min(recalls):.3f}."
     for stage in stages:
         if stage["stage"] == "solve":
             text += f" Residual {stage['residual']:.2g}" + ("." if stage["converged"] else ", short of the tolerance.")

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from llme_dask.kernels.byte_products import quantise
+from llme_dask.result import word_hashes
 from llme_dask.stages.align import Alignment
 from llme_dask.stages.load import PARQUET_OPTIONS, vector_column
 from llme_dask.stages.runner import Runner
@@ -76,7 +77,7 @@ def _store_rotation(part: Part, alignment: Alignment) -> None:
 
 
 def write_part(part: Part, words: pa.ChunkedArray, rows: np.ndarray, present: np.ndarray, names: list[str]) -> None:
-    """One Parquet part, and the byte sketch of its rows that `most_similar` scans."""
+    """One Parquet part, with what lookups and `most_similar` scan: its words' hashes and a byte sketch of its rows."""
     starts = np.concatenate([[0], np.cumsum(present.sum(axis=1))]).astype(np.int32)
     sources = pa.ListArray.from_arrays(starts, pa.array(names).take(np.nonzero(present)[1]))
     table = pa.table({"word": words.cast(pa.string()), "vector": vector_column(rows), "sources": sources})
@@ -85,5 +86,6 @@ def write_part(part: Part, words: pa.ChunkedArray, rows: np.ndarray, present: np
     sketch = np.empty(len(rows), [("scale", "<f4"), ("codes", "i1", (rows.shape[1],))])
     codes, sketch["scale"] = quantise(rows)
     sketch["codes"] = codes[:, : rows.shape[1]]
-    with part.writing(f"{part.name}.sketch.npy", durable=True) as path, path.open("wb") as file:
-        np.save(file, sketch)
+    for name, array in (("sketch", sketch), ("hashes", word_hashes(words.to_pylist()))):
+        with part.writing(f"{part.name}.{name}.npy", durable=True) as path, path.open("wb") as file:
+            np.save(file, array)

@@ -10,7 +10,7 @@ from llme_dask.store.folder import Folder, is_partial
 from llme_dask.store.output import HELD_BACK, MANIFEST, Output, read_manifest, whole_manifest
 
 _KEY = re.compile(r"[0-9a-f]{20}")
-_VERSION_FILE = re.compile(rf"{MANIFEST}|{HELD_BACK}|rotation\.npy|part-\d+\.(parquet|sketch\.npy)")
+_VERSION_FILE = re.compile(rf"{MANIFEST}|{HELD_BACK}|rotation\.npy|part-\d+\.(parquet|(sketch|hashes)\.npy)")
 
 
 class Version(NamedTuple):

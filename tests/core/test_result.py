@@ -1,5 +1,6 @@
 import json
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from llme_dask.cli import main
 from tests.support import make_tables, write_sources
 
 STORED = Path(__file__).parent / "stored"
-NAMED = ["Paris", "paris", "NASA", "[bold]x", "bell\a", "colour"]
+NAMED = ["Paris", "paris", "NASA", "[bold]x", "bell\a", "colour", "plumless"]
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +73,13 @@ def test_similar_and_inspect_commands(folder, table):
     both = sum({"source0", "source2"} <= set(names) for names in table["sources"])
     assert manifest["overlap"]["shared"][0][2] == both
     assert f"{both:,}" in CliRunner().invoke(main, ["inspect", str(folder)]).stdout
+
+
+def test_a_word_is_not_taken_for_another_with_its_hash(folder):
+    assert zlib.crc32(b"plumless") == zlib.crc32(b"buckeroo")
+    result = llme_dask.load(folder)
+    assert "plumless" in result
+    assert "buckeroo" not in result
 
 
 def test_every_released_format_still_opens():

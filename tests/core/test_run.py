@@ -1,6 +1,8 @@
 import json
+import logging
 import subprocess
 import sys
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +13,13 @@ from click.testing import CliRunner
 import llme_dask
 from llme_dask import LlmeError
 from llme_dask.cli import main
+from llme_dask.cluster import connect
 from llme_dask.costs import Sizes
 from llme_dask.job import make_job
 from llme_dask.kernels import recall
 from llme_dask.locations import without_secrets
 from llme_dask.planning import Capacity, make_plan
-from llme_dask.settings import Settings
+from llme_dask.settings import Resources, Settings
 from tests.support import built_stages, cosines, llme, make_tables, write_source, write_sources
 
 SMALL = {"dim": 8, "neighbours": 10}
@@ -166,3 +169,13 @@ def test_a_result_keeps_no_password_or_signature():
 def test_the_solvers_panels_are_shared_out_evenly(threads, width):
     sizes = Sizes((300_000, 200_000), (300, 300), 400_000, (200_000, 100_000))
     assert make_plan(sizes, Settings(), Capacity(2**36, threads)).panel_width == width
+
+
+def test_only_dasks_own_log_is_silenced(scheduler, monkeypatch):
+    shared = BufferingHandler(100)
+    for name in ("distributed", "caller"):
+        monkeypatch.setattr(logging.getLogger(name), "handlers", [shared])
+    with connect(Resources(scheduler=scheduler)):
+        logging.getLogger("distributed.client").error("noise")
+        logging.getLogger("caller").error("news")
+    assert [record.getMessage() for record in shared.buffer] == ["news"]

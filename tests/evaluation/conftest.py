@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from llme_dask.errors import log
 from tests.evaluation import toy
 
 
@@ -42,10 +41,3 @@ def upstream(tmp_path_factory, monkeypatch):
         monkeypatch.setattr("pooch.os_cache", lambda project: cache)
         yield SimpleNamespace(folder=folder, asked=asked, cache=cache)
         server.shutdown()
-
-
-@pytest.fixture(autouse=True)
-def _log_as_in_a_library(monkeypatch):
-    """Commands take the log over; later tests must still see it."""
-    monkeypatch.setattr(log, "handlers", [])
-    monkeypatch.setattr(log, "propagate", True)
