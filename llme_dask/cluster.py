@@ -42,12 +42,14 @@ def connect(resources: Resources) -> Iterator[Client]:
 def _dask_silenced() -> Iterator[None]:
     """Dask logs a traceback for faults that reach the user as one message anyway."""
 
+    roots = ("distributed", "bokeh")
+
     def is_not_dasks(record: logging.LogRecord) -> bool:
         """A handler may serve the caller's own loggers too."""
-        return record.name.partition(".")[0] != "distributed"
+        return record.name.partition(".")[0] not in roots
 
     with ExitStack() as stack:
-        for handler in logging.getLogger("distributed").handlers:
+        for handler in (handler for root in roots for handler in logging.getLogger(root).handlers):
             stack.callback(handler.removeFilter, is_not_dasks)
             handler.addFilter(is_not_dasks)
         yield
@@ -86,7 +88,7 @@ def _local(threads: int) -> Iterator[Client]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port 8787 is already in use")
             cluster = LocalCluster(
-                n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:8787", silence_logs=logging.CRITICAL
+                n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:8787", silence_logs=False
             )
         stack.enter_context(cluster)
         command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", cluster.scheduler_address]

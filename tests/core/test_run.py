@@ -1,8 +1,8 @@
+import io
 import json
 import logging
 import subprocess
 import sys
-from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import numpy as np
@@ -171,11 +171,12 @@ def test_the_solvers_panels_are_shared_out_evenly(threads, width):
     assert make_plan(sizes, Settings(), Capacity(2**36, threads)).panel_width == width
 
 
-def test_only_dasks_own_log_is_silenced(scheduler, monkeypatch):
-    shared = BufferingHandler(100)
+@pytest.mark.parametrize("local", [True, False])
+def test_only_dasks_own_log_is_silenced(scheduler, monkeypatch, local):
+    shared = logging.StreamHandler(io.StringIO())
     for name in ("distributed", "caller"):
         monkeypatch.setattr(logging.getLogger(name), "handlers", [shared])
-    with connect(Resources(scheduler=scheduler)):
+    with connect(Resources(workers=1) if local else Resources(scheduler=scheduler)):
         logging.getLogger("distributed.client").error("noise")
         logging.getLogger("caller").error("news")
-    assert [record.getMessage() for record in shared.buffer] == ["news"]
+    assert shared.stream.getvalue() == "news\n"
