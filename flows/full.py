@@ -7,7 +7,7 @@ from typing import Any
 
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed, Failed, State
+from prefect.states import Cancelled, Completed, Failed, State
 
 from llme_dask.errors import LlmeError, log
 from llme_dask.job import Job, make_job, read_config
@@ -21,7 +21,7 @@ from llme_dask.summary import headline
 from llme_dask.watching import find_sources, refuse_vanished
 
 from .artifacts import ProgressArtifacts, leave_tables
-from .cancelling import heeding_cancellation
+from .cancelling import RunCancelledError, heeding_cancellation
 from .outcomes import failure, logging_to_prefect
 from .parameters import parameters_of
 
@@ -55,6 +55,8 @@ def full(
             with heeding_cancellation(), progress.shown():
                 version = _run_in_turn(job, progress, allow_removed)
             manifest = read_manifest(version)
+        except RunCancelledError:
+            return Cancelled()
         except Exception as error:
             return failure(error)
         leave_tables(version, progress.records)

@@ -253,15 +253,22 @@ def test_a_run_outlives_the_prefect_server_and_the_worker(served, tmp_path):
     np.testing.assert_allclose(cosines(result, calm.words), cosines(calm, calm.words), atol=1e-4)
 
 
-def test_cancelling_stops_the_dask_work_even_after_that_outage(served, tmp_path):
+@pytest.mark.parametrize("runner_hears", [True, False])
+def test_cancelling_stops_the_dask_work_even_after_that_outage(served, tmp_path, runner_hears):
     write_sources(tmp_path / "sources")
     served.point_at(tmp_path)
     with held_up(served) as waiting_tasks:
         served.look()
         run = served.api.runs("full")[-1]
         wait_until(waiting_tasks)
-        served.api.call("POST", f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
-        wait_until(lambda: served.api.state(run)["type"] == "CANCELLED")
+        runner = served.child("llme_dask.flows.deployments")
+        try:
+            if not runner_hears:
+                runner.suspend()
+            served.api.call("POST", f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
+            wait_until(lambda: served.api.state(run)["type"] == "CANCELLED", 60)
+        finally:
+            runner.resume()
         wait_until(lambda: not waiting_tasks(), 60)
     assert "ended as Cancelled" in served.look()
     assert not list(tmp_path.glob("out/work/*/*/*.parquet"))
