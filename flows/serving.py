@@ -64,9 +64,11 @@ def serve(
         if own_cluster:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-", ignore_cleanup_errors=True))
             scheduler_port, dashboard_port = _free_port(0), _dashboard_port(dashboard_port)
-            cluster = _cluster(scheduler_port, dashboard_port, threads, scratch, home / "dask.log")
-            services += map(stack.enter_context, cluster)
-            cluster[0].wait_until(lambda: _answers(f"http://{LOOPBACK}:{dashboard_port}/health"))
+            scheduler, worker = _cluster(scheduler_port, dashboard_port, threads, scratch, home / "dask.log")
+            services.append(stack.enter_context(scheduler))
+            scheduler.wait_until(lambda: _answers(f"http://{LOOPBACK}:{dashboard_port}/health"))
+            # Only now: a worker takes any free ports, which could be those chosen for the scheduler.
+            services.append(stack.enter_context(worker))
             parameters = parameters | {"scheduler": f"tcp://{LOOPBACK}:{scheduler_port}"}
             dashboard = f"http://{LOOPBACK}:{dashboard_port}/status"
         if server:

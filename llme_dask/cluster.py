@@ -1,25 +1,29 @@
 """Connects to a Dask cluster, or starts one on loopback."""
 
+import asyncio
 import logging
 import os
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, comm
 from distributed.versions import VersionMismatchWarning
 
 from llme_dask.errors import LlmeError
 from llme_dask.settings import Resources
 
 _CONNECT_SECONDS = 10
+_PROBE_SECONDS = 3
 _WORKER_START_SECONDS = 120
 _ONE_BLAS_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _LOCAL_SETTINGS = {
@@ -59,6 +63,9 @@ def _dask_silenced() -> Iterator[None]:
 def _remote(address: str) -> Iterator[Client]:
     """TLS is set up by Dask's own configuration."""
     try:
+        if comm.parse_address(address)[0] == "tcp":
+            with ThreadPoolExecutor(1) as pool:  # a notebook's own thread already runs an event loop
+                pool.submit(asyncio.run, _shake_hands(address)).result()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", VersionMismatchWarning)  # what matters is checked before work starts
             client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -68,12 +75,26 @@ def _remote(address: str) -> Iterator[Client]:
         yield client
 
 
+async def _shake_hands(address: str) -> None:
+    """Without TLS, a client would wait for ever on another program's port, such as the dashboard's."""
+    async with asyncio.timeout(_CONNECT_SECONDS + _PROBE_SECONDS):
+        connection = await comm.connect(address, _CONNECT_SECONDS)
+        await connection.close()
+
+
 def _cause(address: str, error: BaseException) -> str:
     if address.startswith("tls://") and not dask.config.get("distributed.comm.tls.client.cert", None):
         return "tls:// needs Dask's distributed.comm.tls settings: ca-file, client.cert and client.key"
+    silence = f"no answer in {_CONNECT_SECONDS} s"
+    if isinstance(error, OSError):
+        # Dask keeps only its last attempt's error, and that attempt may have had no time left.
+        try:
+            socket.create_connection(comm.get_address_host_port(address), _PROBE_SECONDS).close()
+        except OSError as refusal:
+            return refusal.strerror or silence
     while error.__cause__:
         error = error.__cause__
-    return str(error).rpartition(">: ")[2] or f"no answer in {_CONNECT_SECONDS} s; is it a Dask scheduler, with TLS?"
+    return str(error).rpartition(">: ")[2] or f"{silence}; is it the scheduler's port, and does it need tls://?"
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -10,16 +9,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 
 from tests.support import wait_until
 
 ROOT = Path(__file__).parents[2]
 ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def environment(home, **more):
@@ -32,7 +27,7 @@ def environment(home, **more):
 
 @contextmanager
 def running(command, log_file, **options):
-    """A process in a group of its own, all of which is gone afterwards."""
+    """A process in a group of its own. Afterwards the group is gone, and so are the children that left it."""
     with log_file.open("wb") as log:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **options
@@ -40,6 +35,10 @@ def running(command, log_file, **options):
     try:
         yield process
     finally:
+        with suppress(psutil.Error):
+            for child in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []:
+                with suppress(psutil.Error):
+                    child.kill()
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()

@@ -14,7 +14,8 @@ import httpx
 import pytest
 
 import llme_dask
-from tests.flows.servers import ROOT, Api, environment, free_port, running
+from tests.flows.servers import ROOT, Api, environment, running
+from tests.ports import free_port
 from tests.support import make_tables, wait_until, write_sources
 
 pytestmark = pytest.mark.xdist_group("compose")

@@ -11,8 +11,8 @@ from llme_dask.job import choose_sources
 from llme_dask.source import Source
 from llme_dask.store import FORMAT_VERSION, Folder, Output
 from llme_dask.watching import find_sources, refuse_vanished, settled
-from tests.flows.servers import free_port
 from tests.operations.test_s3 import store  # noqa: F401 - a fixture
+from tests.ports import free_port
 
 SOURCES = ["glove.6B.txt.gz", "Wiki.VEC", "news.bin", "table.npy", "vectors.tsv", "kept.kv", "partial-wiki.txt"]
 SOURCES += ["changes2020.vec", "license_plates.vec", "notice-board.bin"]

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -21,18 +20,13 @@ from distributed import Client
 
 from llme_dask.cli import main
 from llme_dask.errors import log
+from tests.ports import free_port
 from tests.support import LLME, cosines, wait_until
 
 # A tolerance that takes the solver several rounds.
 OPTIONS = {"dim": 8, "neighbours": 8, "tolerance": 0.00005}
 FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()]
 QUICK = {"dim": 8, "method": "gcca"}
-
-
-def free_ports(count=1):
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
 
 
 def in_background(function, *arguments, **options):
@@ -118,7 +112,7 @@ class StockCluster(Processes):
 
     def __init__(self, folder, protocol="tcp", env=None):
         super().__init__()
-        self.folder, self.env, (self.port,) = folder, env or {}, free_ports()
+        self.folder, self.env, self.port = folder, env or {}, free_port()
         self.address, self._protocol = f"{protocol}://127.0.0.1:{self.port}", protocol
 
     def __enter__(self):

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 from pathlib import Path
 
 import dask
@@ -18,11 +19,11 @@ from tests.operations.rig import (
     StockCluster,
     assert_no_noise,
     assert_same,
-    free_ports,
     in_background,
     python_without_llme,
     wait_until,
 )
+from tests.ports import free_port
 
 pytestmark = pytest.mark.xdist_group("stock-cluster")
 needs_proc = pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs /proc to give workers another view")
@@ -99,14 +100,20 @@ def test_tls_without_certificates(cluster, sources, tmp_path):
         llme_dask.run(sources, tmp_path, scheduler=cluster.address, **QUICK)
 
 
-def test_an_unreachable_scheduler_is_one_message(processes, sources, tmp_path):
-    address = f"tcp://127.0.0.1:{free_ports()[0]}"
-    setup = "import llme_dask.cluster; llme_dask.cluster._CONNECT_SECONDS = 1"
+@pytest.mark.parametrize("seconds", [1, 1e-9], ids=["several attempts", "no time for an attempt"])
+def test_an_unreachable_scheduler_is_one_message(processes, sources, tmp_path, seconds):
+    address = f"tcp://127.0.0.1:{free_port()}"
+    setup = f"import llme_dask.cluster; llme_dask.cluster._CONNECT_SECONDS = {seconds}"
     run = processes.llme("run", *sources, "--out", tmp_path, "--scheduler", address, *FLAGS, setup=setup)
     (message,) = run.communicate()[0].splitlines()
     assert run.returncode == 1
-    assert message.startswith(f"Error: cannot reach the Dask scheduler at {address}: ")
-    assert "refused" in message
+    assert message == f"Error: cannot reach the Dask scheduler at {address}: Connection refused"
+
+
+def test_another_programs_port_is_not_waited_on_for_ever(sources, tmp_path, monkeypatch):
+    monkeypatch.setattr("llme_dask.cluster._CONNECT_SECONDS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(LlmeError, match="is it the scheduler's port"):
+        llme_dask.run(sources, tmp_path, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}", **QUICK)
 
 
 @pytest.mark.parametrize("address", ["tcp://127.0.0.1:port", "nonsense://127.0.0.1:1"])
@@ -149,5 +156,5 @@ def test_bad_output_folders_are_refused_before_a_cluster_starts(sources, tmp_pat
     before = {path: path.is_file() and path.read_text() for path in tmp_path.rglob("*")}
     for out, message in refusals.items():
         with pytest.raises(LlmeError, match=message):
-            llme_dask.run(sources, out, scheduler=f"tcp://127.0.0.1:{free_ports()[0]}", **QUICK)
+            llme_dask.run(sources, out, scheduler=f"tcp://127.0.0.1:{free_port()}", **QUICK)
     assert {path: path.is_file() and path.read_text() for path in tmp_path.rglob("*")} == before

@@ -24,9 +24,9 @@ from tests.operations.rig import (
     StockCluster,
     assert_same,
     command,
-    free_ports,
     wait_until,
 )
+from tests.ports import free_port
 
 s3fs = pytest.importorskip("s3fs")
 pytestmark = [
@@ -40,7 +40,7 @@ CACHE_BYTES = 100_000
 def store(tmp_path_factory):
     """The server's file system. The environment points every client at it, and at nothing else."""
     names = [f"{service}.port{kind}" for service in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    ports = {name: free_port() for name in names}
     env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}", "AWS_DEFAULT_REGION": "us-east-1"}
     env |= {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_EC2_METADATA_DISABLED": "true"}
     env |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull, "no_proxy": "127.0.0.1"}
@@ -194,7 +194,7 @@ def test_bad_locations_on_s3(store, out, sources):
 
 
 def test_an_unreachable_store_is_one_message(store, processes, sources):
-    env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_ports()[0]}", "AWS_MAX_ATTEMPTS": "1"}
+    env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}", "AWS_MAX_ATTEMPTS": "1"}
     run = processes.llme("run", *sources, "--out", "s3://llme/out", *FLAGS, env=env)
     (message,) = run.communicate()[0].splitlines()
     assert run.returncode == 1
