@@ -129,6 +129,10 @@ class Result:
         return np.concatenate([sketch["scale"] for sketch in self._sketches])
 
     @cached_property
+    def _all_hashes(self) -> np.ndarray:
+        return np.concatenate(self._hashes)
+
+    @cached_property
     def _row_of(self) -> dict[str, int]:
         return {word: row for row, word in enumerate(self.words)}
 
@@ -141,7 +145,7 @@ class Result:
         else:
             # A scan is far quicker than building the dictionary, for a program that asks only once or twice.
             wanted = word_hashes(s for group in spellings for s in group)
-            rows = np.flatnonzero(np.isin(np.concatenate(self._hashes), wanted, kind="sort"))
+            rows = np.flatnonzero(np.isin(self._all_hashes, wanted, kind="sort"))
             row_of = dict(zip(self._words_at(rows), rows.tolist(), strict=True))
         return np.array([next((row_of[s] for s in group if s in row_of), -1) for group in spellings], np.int64)
 

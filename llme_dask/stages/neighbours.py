@@ -65,6 +65,7 @@ def _ask_annoy(index: Index, k: int, rows: np.ndarray, effort: float) -> np.ndar
     for slot, row in enumerate(rows.tolist()):
         # Among identical vectors a word may be missing from its own answer, and an answer may come short.
         others = [other for other in annoy.get_nns_by_item(row, k + 1, int(effort)) if other != row][:k]
-        own = np.array([row], np.int32)
-        found[slot] = others if len(others) == k else exact_neighbours(vectors[own], own, vectors, k)[0]
+        if len(others) < k:
+            others = exact_neighbours(vectors[[row]], np.array([row], np.int32), vectors, k)[0].tolist()
+        found[slot] = others
     return found

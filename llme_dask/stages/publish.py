@@ -72,8 +72,12 @@ def _publish(
 
 
 def _store_rotation(part: Part, alignment: Alignment) -> None:
-    with part.writing("rotation.npy", durable=True) as path, path.open("wb") as file:
-        np.save(file, alignment.rotation())
+    _save_durably(part, "rotation", alignment.rotation())
+
+
+def _save_durably(part: Part, name: str, array: np.ndarray) -> None:
+    with part.writing(f"{name}.npy", durable=True) as path, path.open("wb") as file:
+        np.save(file, array)
 
 
 def write_part(part: Part, words: pa.ChunkedArray, rows: np.ndarray, present: np.ndarray, names: list[str]) -> None:
@@ -86,6 +90,5 @@ def write_part(part: Part, words: pa.ChunkedArray, rows: np.ndarray, present: np
     sketch = np.empty(len(rows), [("scale", "<f4"), ("codes", "i1", (rows.shape[1],))])
     codes, sketch["scale"] = quantise(rows)
     sketch["codes"] = codes[:, : rows.shape[1]]
-    for name, array in (("sketch", sketch), ("hashes", word_hashes(words.to_pylist()))):
-        with part.writing(f"{part.name}.{name}.npy", durable=True) as path, path.open("wb") as file:
-            np.save(file, array)
+    _save_durably(part, f"{part.name}.sketch", sketch)
+    _save_durably(part, f"{part.name}.hashes", word_hashes(words.to_pylist()))
