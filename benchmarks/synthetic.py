@@ -99,8 +99,8 @@ def work_for_recall(name, vectors):
     vectors, rng = unit_rows(vectors), np.random.default_rng(0)
     vectors, rows = centred_rows(vectors, vectors.mean(axis=0)), np.arange(len(vectors))
     seeds = vectors[rng.choice(rows, cell_count(len(rows)), replace=False)]
-    cells = build_cells(vectors, rows, assign_cells(vectors, seeds, rng))
-    order = cells.rows[cells.rows >= 0]
+    cells_of_row = assign_cells(vectors, seeds, rng)
+    cells, order = build_cells(vectors, rows, cells_of_row), np.argsort(cells_of_row[:, 0], kind="stable")
     queries = np.concatenate([run[:2048] for run in np.array_split(order, 12)])
     for target in (0.8, 0.9, 0.95):
         tuning = tune_reach(vectors, rows, cells, 50, target, 0)

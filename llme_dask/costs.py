@@ -86,10 +86,10 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gr
     solver_task = 8.0 * n * panel + 16 * n * len(counts) + 8 * rows * listed + 40 * MIB
     panels, solving = -(-block // panel), passes * one_pass + rounds_seconds
     costs = [
-        _by_source("index", 2.4 * own + 200 * MIB, 1.35 * own.sum(), 6.5e-8 * own),
+        _by_source("index", 2.4 * own + 200 * MIB, 1.55 * own.sum(), 6.5e-8 * own),
         Cost(
             "neighbours",
-            1.25 * own.max(),
+            1.5 * own.max(),
             [200 * MIB] * partitions,
             4 * k * counts.sum(),
             _search_seconds(counts, counts, dims, k, settings.search),

@@ -152,8 +152,8 @@ class _Builder:
         return built
 
     def _anchors(self, words: slice, errors: np.ndarray) -> Anchors:
-        cell_of_row, reach = self._search
-        return Anchors(self.pairs.inputs[words], errors, cell_of_row[words], np.array(self._k), np.array(reach or 0.0))
+        cells_of_row, reach = self._search
+        return Anchors(self.pairs.inputs[words], errors, cells_of_row[words], np.array(self._k), np.array(reach or 0.0))
 
     @property
     def _k(self) -> int:
@@ -161,13 +161,13 @@ class _Builder:
 
     @cached_property
     def _search(self) -> tuple[np.ndarray, float | None]:
-        """Each shared word's cell, and how far to search; None if there are so few that all are searched."""
+        """Each shared word's cells, and how far to search; None if there are so few that all are searched."""
         (train, validation, _), inputs = self.pairs.parts, self.pairs.inputs
         seeds = inputs[: cell_count(len(inputs))]  # the words are in random order
-        cell_of_row = assign_cells(inputs, seeds, np.random.default_rng(self.settings.seed))
-        cells = build_cells(inputs, np.arange(train.stop), cell_of_row)
+        cells_of_row = assign_cells(inputs, seeds, np.random.default_rng(self.settings.seed))
+        cells = build_cells(inputs, np.arange(train.stop), cells_of_row)
         queries = np.arange(validation.start, validation.stop)
-        return cell_of_row, tune_reach(inputs, queries, cells, self._k, _RECALL, self.settings.seed).effort
+        return cells_of_row, tune_reach(inputs, queries, cells, self._k, _RECALL, self.settings.seed).effort
 
 
 def _cosines_once_spread(predictions: Iterable[np.ndarray], true: np.ndarray, real: np.ndarray) -> list[float]:

@@ -21,14 +21,14 @@ class Anchors:
 
     inputs: np.ndarray  # (n_shared, source_dim)
     errors: np.ndarray  # (n_shared, target_dim)
-    cell_of_row: np.ndarray  # (n_shared,)
+    cells_of_row: np.ndarray  # (n_shared, 2)
     k: np.ndarray  # ()
     reach: np.ndarray  # (), for `cell_neighbours`; 0 to search exactly
 
     @cached_property
     def _cells(self) -> Cells:
         """Packed on first use, so that a saved mapper does not depend on the search's byte layout."""
-        return build_cells(self.inputs, np.arange(len(self.inputs)), self.cell_of_row)
+        return build_cells(self.inputs, np.arange(len(self.inputs)), self.cells_of_row)
 
     def corrections(self, inputs: np.ndarray) -> np.ndarray:
         """What to add to a map's image of each row of `inputs`."""

@@ -30,9 +30,18 @@ def _ordered(bits: int) -> int:
 
 
 @kernel
+def _holds(heap: np.ndarray, key: int) -> bool:
+    """A word that is in two cells may be offered twice."""
+    count = 0
+    for node in range(len(heap)):
+        count += heap[node] == key
+    return count > 0
+
+
+@kernel
 def _push(heap: np.ndarray, score: float, row: int) -> np.float32:
     key = np.int64(_ordered(np.float32(score).view(np.int32))) << 32 | _LAST_ROW - row
-    if key > heap[0]:
+    if key > heap[0] and not _holds(heap, key):
         node, last = 0, len(heap) - 1
         while 2 * node < last:
             left = 2 * node + 1

@@ -13,15 +13,20 @@ from numba.core import cgutils
 from llme_dask.kernels.compiled import CPU_FEATURES, intrinsic, kernel
 
 PANEL = 32  # words side by side: two 512-bit registers
-_QUERIES = 8  # against one panel at a time
 _LONG, _WORD = ir.IntType(64), ir.IntType(32)
 HAS_VNNI = "+avx512vnni" in CPU_FEATURES
 _HAS_TILES = HAS_VNNI or "+avx2" in CPU_FEATURES
+_QUERIES = 8 if HAS_VNNI else 2  # against one panel at a time
+_LARGEST_SUM = 2**15 - 1
+_LARGEST_CODE = 78  # the most for which two products with a shifted byte stay within _LARGEST_SUM
 
 
 @kernel
 def quantise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Round float32 rows to bytes, padded with zeros to a multiple of four columns.
+
+    AVX2 is twice as fast if it may sum in 16 bits: one sum for the first two of every four columns, and one for
+    the others. The codes are small enough that neither overflows, for any two rows.
 
     Returns
     -------
@@ -35,9 +40,18 @@ def quantise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         largest = np.int32(0)
         for column in range(dim):
             largest = max(largest, np.int32(bits[row, column] & 0x7FFFFFFF))  # the bits of |x| order as |x| does
-        scales[row] = scale = np.float32(max(float(np.int32(largest).view(np.float32)), 1e-30) / 127)
-        for column in range(dim):
-            codes[row, column] = np.int32(np.rint(vectors[row, column] / scale))
+        scale = np.float32(max(float(np.int32(largest).view(np.float32)), 1e-30) / _LARGEST_CODE)
+        while True:
+            squares, second_squares = np.int32(0), np.int32(0)
+            for column in range(dim):
+                codes[row, column] = code = np.int32(np.rint(vectors[row, column] / scale))
+                squares += np.int32(code * code)
+                second_squares += np.int32(code * code) if column & 2 else np.int32(0)
+            excess = max(squares - second_squares, second_squares) / _LARGEST_SUM
+            if excess <= 1:
+                break
+            scale *= np.float32(1.01 * excess**0.5)
+        scales[row] = scale
     return codes, scales
 
 
@@ -70,44 +84,39 @@ def _vnni_step(builder: Any, total: Any, words: Any, query: Any) -> Any:
 
 
 def _avx2_step(builder: Any, total: Any, words: Any, query: Any) -> Any:
-    """Shifted bytes would overflow AVX2's 16-bit sums. So the shift is undone, and the words' signs go to the query."""
-    signed, shorts = builder.xor(words, words.type([128] * 32)), ir.VectorType(ir.IntType(16), 16)
-    sizes = _instruction(builder, "abs.v32i8", words.type, signed, ir.IntType(1)(0))
-    flipped = _instruction(builder, "x86.avx2.psign.b", words.type, query, signed)
-    pairs = _instruction(builder, "x86.avx2.pmadd.ub.sw", shorts, sizes, flipped)
-    return builder.add(total, _instruction(builder, "x86.avx2.pmadd.wd", total.type, pairs, shorts([1] * 16)))
+    """The 16-bit sums may wrap on the way, and are right at the end."""
+    return builder.add(total, _instruction(builder, "x86.avx2.pmadd.ub.sw", total.type, words, query))
 
 
 @intrinsic
 def _tile(_: Any, queries: Any, shifts: Any, panel: Any, steps: Any, out: Any, out_stride: Any) -> Any:
     """Multiply `_QUERIES` rows by one panel. All arguments but `steps` and `out_stride` are addresses."""
-    # The words in a register, and the registers of a panel whose sums can be held at once.
-    lanes, together, step = (16, 2, _vnni_step) if HAS_VNNI else (8, 1, _avx2_step)
+    lanes, step = (16, _vnni_step) if HAS_VNNI else (8, _avx2_step)  # the words in a register
     whole, floats = ir.VectorType(_WORD, lanes), ir.VectorType(ir.FloatType(), lanes)
-    codes = ir.VectorType(ir.IntType(8), 4 * lanes)
+    codes, running = ir.VectorType(ir.IntType(8), 4 * lanes), whole if HAS_VNNI else ir.VectorType(ir.IntType(16), 16)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         queries, shifts, panel, steps, out, out_stride = arguments
         rows = [builder.load(_at(builder, queries, _LONG(8 * query), _LONG)) for query in range(_QUERIES)]
-        starts = [
-            _repeated(builder, _at(builder, shifts, _LONG(4 * query), _WORD), whole) if HAS_VNNI else whole(None)
-            for query in range(_QUERIES)
+        starts = [_repeated(builder, _at(builder, shifts, _LONG(4 * query), _WORD), whole) for query in range(_QUERIES)]
+        offsets = [_LONG(4 * first) for first in range(0, PANEL, lanes)]
+        sums = [
+            [cgutils.alloca_once_value(builder, builder.bitcast(start, running)) for _ in offsets] for start in starts
         ]
-        for first in range(0, PANEL, lanes * together):
-            offsets = [_LONG(4 * (first + lanes * register)) for register in range(together)]
-            sums = [[cgutils.alloca_once_value(builder, start) for _ in offsets] for start in starts]
-            with cgutils.for_range(builder, steps) as loop:
-                line = builder.add(panel, builder.mul(loop.index, _LONG(4 * PANEL)))
-                registers = [builder.load(_at(builder, line, offset, codes), align=1) for offset in offsets]
-                for row, totals in zip(rows, sums, strict=True):
-                    four = _repeated(builder, _at(builder, row, builder.mul(loop.index, _LONG(4)), _WORD), whole)
-                    for words, total in zip(registers, totals, strict=True):
-                        builder.store(step(builder, builder.load(total), words, builder.bitcast(four, codes)), total)
-            for query, totals in enumerate(sums):
-                line = builder.add(out, builder.mul(out_stride, _LONG(query)))
-                for offset, total in zip(offsets, totals, strict=True):
-                    scores = builder.sitofp(builder.load(total), floats)
-                    builder.store(scores, _at(builder, line, offset, floats), align=4)
+        with cgutils.for_range(builder, steps) as loop:
+            line = builder.add(panel, builder.mul(loop.index, _LONG(4 * PANEL)))
+            registers = [builder.load(_at(builder, line, offset, codes), align=1) for offset in offsets]
+            for row, totals in zip(rows, sums, strict=True):
+                four = _repeated(builder, _at(builder, row, builder.mul(loop.index, _LONG(4)), _WORD), whole)
+                for words, total in zip(registers, totals, strict=True):
+                    builder.store(step(builder, builder.load(total), words, builder.bitcast(four, codes)), total)
+        for query, totals in enumerate(sums):
+            line = builder.add(out, builder.mul(out_stride, _LONG(query)))
+            for offset, total in zip(offsets, totals, strict=True):
+                scores = builder.load(total)
+                if not HAS_VNNI:
+                    scores = _instruction(builder, "x86.avx2.pmadd.wd", whole, scores, running([1] * 16))
+                builder.store(builder.sitofp(scores, floats), _at(builder, line, offset, floats), align=4)
 
     return numba.void(*[numba.int64] * 6), generate
 
@@ -116,16 +125,18 @@ def _tile(_: Any, queries: Any, shifts: Any, panel: Any, steps: Any, out: Any, o
 def tiled_products(
     codes: np.ndarray, shifts: np.ndarray, chosen: np.ndarray, panels: np.ndarray, out: np.ndarray
 ) -> None:
-    addresses, offsets = np.empty(_QUERIES, np.int64), np.empty(_QUERIES, np.int32)
-    for first in range(0, len(chosen), _QUERIES):
-        for slot in range(_QUERIES):
-            query = chosen[min(first + slot, len(chosen) - 1)]
-            addresses[slot] = np.int64(codes.ctypes.data) + query * codes.strides[0]
-            offsets[slot] = shifts[query]
-        for panel in range(len(panels)):
-            source = np.int64(panels.ctypes.data) + panel * panels.strides[0]
+    count = len(chosen) + -len(chosen) % _QUERIES
+    addresses, offsets = np.empty(count + 1, np.int64), np.empty(count + 1, np.int32)
+    for slot in range(count):
+        query = chosen[min(slot, len(chosen) - 1)]
+        addresses[slot] = np.int64(codes.ctypes.data) + query * codes.strides[0]
+        offsets[slot] = shifts[query]
+    for panel in range(len(panels)):
+        source = np.int64(panels.ctypes.data) + panel * panels.strides[0]
+        for first in range(0, count, _QUERIES):
+            queries, starts = np.int64(addresses.ctypes.data) + 8 * first, np.int64(offsets.ctypes.data) + 4 * first
             target = np.int64(out.ctypes.data) + first * out.strides[0] + panel * PANEL * 4
-            _tile(addresses.ctypes.data, offsets.ctypes.data, source, panels.shape[1], target, out.strides[0])
+            _tile(queries, starts, source, panels.shape[1], target, out.strides[0])
     # Only their addresses were passed on; this use keeps the two arrays alive until here.
     addresses[0] = offsets[0]
 
@@ -152,8 +163,11 @@ def blas_products(
 
 
 def shifts_of(codes: np.ndarray) -> np.ndarray:
-    """What each query must add to undo the panels' shift by 128."""
-    return -128 * codes.sum(axis=1, dtype=np.int32)
+    """What each query must add to undo the panels' shift by 128: one number, or for AVX2 one for each sum."""
+    sums = -128 * np.stack([codes[:, first::4].sum(axis=1, dtype=np.int32) for first in range(4)], axis=1)
+    if HAS_VNNI:
+        return sums.sum(axis=1, dtype=np.int32)
+    return (sums[:, ::2] + sums[:, 1::2]).astype(np.int16).view(np.int32).ravel()
 
 
 # Writes `codes[chosen] @ words.T` to the first rows of `out`: (a multiple of eight rows, len(panels) * PANEL).

@@ -12,6 +12,7 @@ from llme_dask.kernels.rows import row_ranges, unit_rows
 _BLOCK = 8192
 _TRAINING_WORDS_PER_CELL = 64
 _TRAINING_STEPS = 5
+_FIRST_CELL_DISCOUNT = 0.5  # how much of its first cell's direction a word gives up before it picks a second
 
 
 class Cells(NamedTuple):
@@ -21,13 +22,21 @@ class Cells(NamedTuple):
     starts: np.ndarray  # (n_cells + 1,) each cell's first panel
     centres: np.ndarray  # (n_cells, dim) at unit length
 
+    def members(self) -> np.ndarray:
+        """The source's rows that the cells hold, ascending and each once."""
+        return np.flatnonzero(np.bincount(self.rows + 1)[1:]).astype(np.int32)
+
 
 def cell_count(words: int) -> int:
     return max(1, min(words // 96, int(3 * words**0.5)))
 
 
 def assign_cells(vectors: np.ndarray, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Refine seed directions by spherical k-means, and give each word its cell. Similar cells get near numbers."""
+    """Refine seed directions by spherical k-means, and give each word two cells. Similar cells get near numbers.
+
+    The second is nearest to what the first leaves unexplained, so a word with two topics is found from either.
+    For a word that fits its first cell well, they are the same. Returns (n_words, 2) int32.
+    """
     size = min(len(vectors), _TRAINING_WORDS_PER_CELL * len(seeds))
     sample = np.sort(rng.choice(len(vectors), size, replace=False))
     codes = np.concatenate([quantise(vectors[sample[rows]])[0] for rows in row_ranges(size, _BLOCK)])
@@ -40,8 +49,14 @@ def assign_cells(vectors: np.ndarray, seeds: np.ndarray, rng: np.random.Generato
             sums[: members.shape[0]] += members @ vectors[sample[rows]]
         centres = np.where(sums.any(axis=1, keepdims=True), unit_rows(sums), centres)
     centres = centres[_similar_adjacent(centres)]
-    blocks = row_ranges(len(vectors), 4 * _BLOCK)
-    return np.concatenate([_nearest(quantise(vectors[rows])[0], centres) for rows in blocks]).astype(np.int32)
+    return np.concatenate([_two_cells(vectors[rows], centres) for rows in row_ranges(len(vectors), 2 * _BLOCK)])
+
+
+def _two_cells(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    first = _nearest(quantise(vectors)[0], centres)
+    own = centres[first]
+    own *= _FIRST_CELL_DISCOUNT * np.einsum("ij,ij->i", vectors, own)[:, None]
+    return np.stack([first, _nearest(quantise(vectors - own)[0], centres)], axis=1).astype(np.int32)
 
 
 def _nearest(codes: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -77,10 +92,14 @@ def _similar_adjacent(points: np.ndarray) -> np.ndarray:
     return np.concatenate([half[_similar_adjacent(points[half])] for half in halves])
 
 
-def build_cells(vectors: np.ndarray, rows: np.ndarray, cell_of_row: np.ndarray) -> Cells:
-    """Pack the given `rows` of `vectors` by cell. Cells that hold none of them are left out."""
-    rows = rows[np.argsort(cell_of_row[rows], kind="stable")]
-    groups = np.split(rows, np.flatnonzero(np.diff(cell_of_row[rows])) + 1)
+def build_cells(vectors: np.ndarray, rows: np.ndarray, cells_of_row: np.ndarray) -> Cells:
+    """Pack the given `rows` of `vectors` by cell. Cells that are the first of none of them are left out."""
+    first, second = cells_of_row[rows].T
+    numbers, own_counts = np.unique(first, return_counts=True)
+    again = (second != first) & np.isin(second, numbers)
+    rows, cell_of_slot = np.r_[rows, rows[again]], np.r_[first, second[again]]
+    order = np.argsort(cell_of_slot, kind="stable")
+    groups = np.split(rows[order], np.searchsorted(cell_of_slot[order], numbers[1:]))
     starts = np.cumsum([0] + [-(-len(group) // PANEL) for group in groups])
     dim = vectors.shape[1]
     cells = Cells(
@@ -96,5 +115,5 @@ def build_cells(vectors: np.ndarray, rows: np.ndarray, cell_of_row: np.ndarray) 
         codes, cells.scales[slots] = quantise(members)
         cells.panels[starts[cell] : starts[cell + 1]] = pack(codes)
         cells.rows[slots] = group
-        cells.centres[cell] = members.mean(axis=0)
+        cells.centres[cell] = members[: own_counts[cell]].mean(axis=0)
     return cells._replace(centres=unit_rows(cells.centres))

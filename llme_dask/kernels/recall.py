@@ -69,7 +69,7 @@ def tune(
 
 def tune_reach(vectors: np.ndarray, queries: np.ndarray, cells: Cells, k: int, target: float, seed: int) -> Tuning:
     """Tune `cell_neighbours`. A few words, or a target of 1, are quicker searched exactly."""
-    among = np.sort(cells.rows[cells.rows >= 0])
+    among = cells.members()
     if len(among) <= max(EXACT_UP_TO, 8 * k) or target == 1:
         return Tuning(None, 1.0, [])
 

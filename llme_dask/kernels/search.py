@@ -11,7 +11,7 @@ from llme_dask.kernels.rows import row_ranges
 QUERY_BLOCK = 2048
 _MAX_PANELS = 16  # per product, so that its scores stay in cache
 # Near cells go first: they raise a word's floor, which rules most far cells out.
-_ROUNDS = (np.nan, 0.6, 0.8, 1.0)
+_ROUNDS = (np.nan, 0.75, 1.0)
 
 
 def exact_neighbours(
@@ -46,15 +46,17 @@ def cell_neighbours(
     A query's answer does not depend on the other queries.
     """
     # Bytes may swap near-ties, so a few more are kept and then ranked on the real vectors.
-    kept = min(k + 2 + k // 16, int(np.count_nonzero(cells.rows >= 0)) - int((own >= 0).any()))
+    kept = min(k + 4 + k // 16, len(cells.members()) - int((own >= 0).any()))
     centre_codes, centre_scales = quantise(cells.centres)
-    centre_panels = pack(centre_codes)
+    centre_shifts = shifts_of(centre_codes)
+    scratch = np.empty(len(centre_codes) * min(len(queries), QUERY_BLOCK), np.float32)
     found = np.empty((len(queries), k), np.int32)
     for rows in row_ranges(len(queries), QUERY_BLOCK):
         codes = quantise(queries[rows])[0]
         shifts = shifts_of(codes)
         heaps, floors = empty_heaps(len(codes), kept)
-        promise, nearest = _score_centres(codes, shifts, centre_panels, centre_scales)
+        promise = scratch[: len(centre_codes) * len(codes)].reshape(len(centre_codes), len(codes))
+        nearest = _score_centres(centre_codes, centre_shifts, centre_scales, pack(codes), promise)
         for share in _ROUNDS:
             _scan(codes, shifts, own[rows], promise, nearest, np.float32(share * reach), *cells[:4], heaps, floors)
         candidates = rows_of(heaps)
@@ -65,28 +67,22 @@ def cell_neighbours(
 
 @kernel
 def _score_centres(
-    codes: np.ndarray, shifts: np.ndarray, panels: np.ndarray, scales: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each centre's score for each query, (n_cells, n_queries), and each query's best cell."""
-    promise = np.empty((len(scales), len(codes)), np.float32)
-    best, nearest = np.full(len(codes), -np.inf, np.float32), np.zeros(len(codes), np.int32)
-    for first in range(0, len(panels), _MAX_PANELS):
-        group = panels[first : first + _MAX_PANELS]
-        scores = np.empty((QUERIES_AT_ONCE, len(group) * PANEL), np.float32)
-        for start in range(0, len(codes), QUERIES_AT_ONCE):
-            stop = min(start + QUERIES_AT_ONCE, len(codes))
-            products(codes, shifts, np.arange(start, stop), group, scores)
-            for column in range(min(len(group) * PANEL, len(scales) - first * PANEL)):
-                cell = first * PANEL + column
-                line = promise[cell, start:stop]
-                for slot in range(len(line)):
-                    line[slot] = scores[slot, column] * scales[cell]
-    for cell in range(len(scales)):
-        line = promise[cell]
-        for query in range(len(codes)):
-            nearest[query] = cell if line[query] > best[query] else nearest[query]
-            best[query] = max(best[query], line[query])
-    return promise, nearest
+    codes: np.ndarray, shifts: np.ndarray, scales: np.ndarray, query_panels: np.ndarray, promise: np.ndarray
+) -> np.ndarray:
+    """Write each centre's score for each query to `promise`, (n_cells, n_queries). Returns each query's best cell."""
+    count = promise.shape[1]
+    scores = np.empty((QUERIES_AT_ONCE, len(query_panels) * PANEL), np.float32)
+    best, nearest = np.full(count, -np.inf, np.float32), np.zeros(count, np.int32)
+    for start in range(0, len(codes), QUERIES_AT_ONCE):
+        stop = min(start + QUERIES_AT_ONCE, len(codes))
+        products(codes, shifts, np.arange(start, stop), query_panels, scores)
+        for cell in range(start, stop):
+            line, unscaled, scale = promise[cell], scores[cell - start], scales[cell]
+            for query in range(count):
+                line[query] = score = unscaled[query] * scale
+                nearest[query] = cell if score > best[query] else nearest[query]
+                best[query] = max(best[query], score)
+    return nearest
 
 
 @kernel
@@ -136,5 +132,5 @@ def nearest_rows(vectors: np.ndarray, rows: np.ndarray, cells: Cells, k: int, re
     rows = rows.astype(np.int32)
     if reach is not None:
         return cell_neighbours(vectors[rows], rows, vectors, k, cells, reach)
-    among = np.sort(cells.rows[cells.rows >= 0])
+    among = cells.members()
     return exact_neighbours(vectors[rows], rows, vectors, k, None if len(among) == len(vectors) else among)

@@ -37,7 +37,7 @@ class Index:
     def cells(self) -> Cells:
         return read_cells(self.files, "cells")
 
-    def cell_of_row(self) -> np.ndarray:
+    def cells_of_row(self) -> np.ndarray:
         return self.files.array("cell")
 
     def order(self) -> np.ndarray:
@@ -72,11 +72,11 @@ def _index(part: Part, prepared: Prepared, trees: int, seed: int) -> Facts:
         seeds = _annoy_seeds(vectors, trees, seed, rng, path)
     with part.writing("words.parquet") as path:
         pq.write_table(pa.table({"word": prepared.loaded.words()}), path)
-    cell_of_row = assign_cells(vectors, seeds, rng)
-    cells = build_cells(vectors, np.arange(len(vectors)), cell_of_row)
-    order = cells.rows[cells.rows >= 0]
+    cells_of_row = assign_cells(vectors, seeds, rng)
+    cells = build_cells(vectors, np.arange(len(vectors)), cells_of_row)
+    order = np.argsort(cells_of_row[:, 0], kind="stable").astype(np.int32)
     save_cells(part, "cells", cells)
-    part.save("cell", cell_of_row)
+    part.save("cell", cells_of_row)
     part.save("order", order)
     part.save("position", np.argsort(order).astype(np.int32))
     return {"metric": _METRIC, "dim": vectors.shape[1], "trees": trees, "cells": len(cells.centres)}

@@ -112,7 +112,7 @@ def _fit_placement(
     error_row[shared] = np.arange(len(shared))
     part.save(f"{part.name}.error_row", error_row)
     part.save(f"{part.name}.map", linear_map)
-    cells = build_cells(vectors, shared, scene.indexes[number].cell_of_row())
+    cells = build_cells(vectors, shared, scene.indexes[number].cells_of_row())
     save_cells(part, part.name, cells)
     k = min(k, len(shared) - 1)
     tuning = tune_reach(vectors, alone, cells, k, target, seed)

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from llme_dask.kernels.byte_products import quantise
 from llme_dask.result import word_hashes
 from llme_dask.stages.align import Alignment
 from llme_dask.stages.load import PARQUET_OPTIONS, vector_column
@@ -88,7 +87,7 @@ def write_part(part: Part, words: pa.ChunkedArray, rows: np.ndarray, present: np
     with part.writing(f"{part.name}.parquet", durable=True) as path:
         pq.write_table(table, path, _ROW_GROUP, **PARQUET_OPTIONS | {"use_dictionary": ["sources.list.element"]})
     sketch = np.empty(len(rows), [("scale", "<f4"), ("codes", "i1", (rows.shape[1],))])
-    codes, sketch["scale"] = quantise(rows)
-    sketch["codes"] = codes[:, : rows.shape[1]]
+    sketch["scale"] = np.abs(rows).max(axis=1, initial=1e-30) / 127
+    sketch["codes"] = np.rint(rows / sketch["scale"][:, None])
     _save_durably(part, f"{part.name}.sketch", sketch)
     _save_durably(part, f"{part.name}.hashes", word_hashes(words.to_pylist()))

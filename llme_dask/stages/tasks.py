@@ -23,7 +23,7 @@ from llme_dask.store.folder import before_reading, storage_fault
 
 Facts = dict[str, Any]
 # Raise this when any stage's files or results change, so that old work is not reused.
-WORK_VERSION = 1
+WORK_VERSION = 2
 _SECONDS_BETWEEN_CHECKS = 2
 _importing = threading.Lock()  # threads that import large packages side by side can deadlock
 

@@ -30,8 +30,8 @@ def brute_force(vectors, k):
 
 
 def cells_of(vectors, count, rows=None):
-    cell_of_row = assign_cells(vectors, vectors[:count], np.random.default_rng(0))
-    return build_cells(vectors, np.arange(len(vectors)) if rows is None else rows, cell_of_row)
+    cells_of_row = assign_cells(vectors, vectors[:count], np.random.default_rng(0))
+    return build_cells(vectors, np.arange(len(vectors)) if rows is None else rows, cells_of_row)
 
 
 @quick
@@ -43,6 +43,18 @@ def test_byte_products_are_exact_on_every_path(seed, queries, words, dim):
         out = np.empty((40, len(panels) * byte_products.PANEL), np.float32)
         products(left, byte_products.shifts_of(left), chosen, panels, out)
         np.testing.assert_array_equal(out[:queries, :words], left[chosen].astype(int) @ right.T.astype(int))
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3, 5, 12, 50, 300, 4096, 65536])
+def test_byte_products_do_not_overflow_on_the_worst_rows(dim):
+    columns = np.arange(dim)
+    shapes = [columns >= 0, columns % 4 < 2, columns % 4 >= 2, columns < 2, columns < 10, columns % 2 - 0.5]
+    vectors = np.vstack([*shapes, random_unit(0, 2, dim)]).astype(np.float32)
+    codes, scales = quantise(vectors := np.vstack([vectors, -vectors]))
+    assert (np.abs(codes[:, :dim] - vectors / scales[:, None]) <= 0.501).all()
+    out = np.empty((len(codes), byte_products.PANEL), np.float32)
+    byte_products.products(codes, byte_products.shifts_of(codes), np.arange(len(codes)), byte_products.pack(codes), out)
+    np.testing.assert_array_equal(out[:, : len(codes)], codes.astype(int) @ codes.T.astype(int))
 
 
 @quick
@@ -81,6 +93,21 @@ def test_cell_search_keeps_to_its_words_and_ignores_the_other_queries():
     np.testing.assert_array_equal(
         cell_neighbours(vectors[rows[7:9]], rows[7:9], vectors, 80, cells, 0.5), together[7:9]
     )
+
+
+def test_a_word_with_two_topics_is_found_from_either_and_listed_once():
+    topics = np.eye(16, dtype=np.float32)[:4]
+    vectors = unit_rows(np.repeat(topics, 50, axis=0) + 0.5 * random_unit(0, 200, 16))
+    vectors = np.vstack([vectors, unit_rows(topics[:1] + 0.9 * topics[1:2])])
+    cells = build_cells(vectors, np.arange(201), assign_cells(vectors, topics, np.random.default_rng(0)))
+    none = np.full(2, -1, np.int32)
+    in_own_cell = cell_neighbours(topics[:2], none, vectors, 40, cells, 0.1)
+    assert (in_own_cell // 50 == [[0], [1]]).all()
+    assert (cells.rows == 200).sum() == 2
+    between = unit_rows(topics[:2] + 0.7 * topics[1::-1])
+    for found in (cell_neighbours(between, none, vectors, 40, cells, reach) for reach in (0.1, 50)):
+        assert found[:, 0].tolist() == [200, 200]
+        assert all(len(set(row)) == 40 for row in found)
 
 
 VOTES = np.float32([1, 0.25])

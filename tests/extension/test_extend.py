@@ -13,6 +13,7 @@ from llme_dask import LlmeError
 from llme_dask.cli.extend import command
 from llme_dask.errors import log
 from llme_dask.extension import stages, target
+from llme_dask.extension.mapper import _FORMAT
 from llme_dask.formats import Batch, read_table
 from llme_dask.source import as_source
 from tests.extension.conftest import KNOWN, WORDS, cosine
@@ -87,6 +88,15 @@ def test_a_saved_mapper_repeats_the_files_vectors(extended, views):
     np.testing.assert_allclose(mapper.predict({"left": left[0].tolist()}), written[0], atol=1e-3)
     assert not mapper.predict({"left": left[300:]}).any()
     assert mapper.predict({"left": left[:0]}).shape == (0, 16)
+
+
+def test_every_released_mapper_format_still_predicts_the_same():
+    stored = sorted(Path(__file__).with_name("stored").glob("format-*.npz"))
+    assert len(stored) == _FORMAT
+    for path in stored:
+        expected = json.loads(path.with_suffix(".json").read_text())
+        predicted = llme_dask.load_mapper(path).predict(expected["given"])
+        np.testing.assert_allclose(predicted, expected["predicted"], atol=1e-4)
 
 
 def test_opening_a_mapper_imports_no_dask(extended):
