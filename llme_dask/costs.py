@@ -69,7 +69,7 @@ def _search_seconds(queries: np.ndarray, among: np.ndarray, dims: np.ndarray, k:
     """The words scanned per query grow about as the square root of the source's size."""
     if search == "exact":
         return float((queries * among * 2.4 * dims).sum() / REFERENCE_RATE)
-    each = 0.9e-6 * k + 2.7e-10 * (dims + 50) * among**0.5 * (k / 50) ** 0.5
+    each = 0.4e-6 * k + 2e-10 * (dims + 50) * among**0.5 * (k / 50) ** 0.5
     return float((queries * each).sum() * (50 if search == "annoy" else 1) + 2400 * among @ dims / REFERENCE_RATE)
 
 
@@ -86,7 +86,7 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gr
     solver_task = 8.0 * n * panel + 16 * n * len(counts) + 8 * rows * listed + 40 * MIB
     panels, solving = -(-block // panel), passes * one_pass + rounds_seconds
     costs = [
-        _by_source("index", 2.4 * own + 200 * MIB, 1.55 * own.sum(), 6.5e-8 * own),
+        _by_source("index", 2.4 * own + 200 * MIB, 1.55 * own.sum(), 5.8e-8 * own),
         Cost(
             "neighbours",
             1.5 * own.max(),
