@@ -78,7 +78,7 @@ class Meanings:
         for span in row_ranges(len(words), BLOCK):
             rows = words[span]
             meaning = self.subtopics[subtopic[rows]] + 0.8 * mixing[rows] * self.topics[stray[rows]]
-            blur = own.standard_normal((len(rows), dim), np.float32) * (0.4 + 1.25 * noise[rows] ** 2) / HIDDEN**0.5
+            blur = own.standard_normal((len(rows), dim), np.float32) * (0.4 + 2.0 * noise[rows] ** 2) / HIDDEN**0.5
             yield rows, meaning @ view + blur
 
 
