@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from llme_dask.settings import Settings
+from llme_dask.stages.neighbours import is_exact
 from llme_dask.stages.runner import part_rows
 
 MIB = 2**20
@@ -65,12 +66,12 @@ def _by_source(stage: str, tasks: np.ndarray, disk: float, seconds: np.ndarray) 
     return Cost(stage, 0, tasks.tolist(), disk, seconds.sum(), seconds.max())
 
 
-def _search_seconds(queries: np.ndarray, among: np.ndarray, dims: np.ndarray, k: int, search: str) -> float:
+def _search_seconds(queries: float, among: float, dim: float, k: int, search: str) -> float:
     """The words scanned per query grow about as the square root of the source's size."""
     if search == "exact":
-        return float((queries * among * 2.4 * dims).sum() / REFERENCE_RATE)
-    each = 0.4e-6 * k + 2e-10 * (dims + 50) * among**0.5 * (k / 50) ** 0.5
-    return float((queries * each).sum() * (50 if search == "annoy" else 1) + 2400 * among @ dims / REFERENCE_RATE)
+        return queries * among * 2.4 * dim / REFERENCE_RATE
+    each = 0.4e-6 * k + 2e-10 * (dim + 50) * among**0.5 * (k / 50) ** 0.5
+    return queries * each * (50 if search == "annoy" else 1) + 2400 * among * dim / REFERENCE_RATE
 
 
 def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gram: Cost) -> list[Cost]:
@@ -85,15 +86,13 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gr
     rounds_seconds = 3 * n * block * (10 * block / REFERENCE_RATE + 40 / _DISK_RATE / 4)
     solver_task = 8.0 * n * panel + 16 * n * len(counts) + 8 * rows * listed + 40 * MIB
     panels, solving = -(-block // panel), passes * one_pass + rounds_seconds
+    searching = sum(
+        _search_seconds(count, count, dim, k, "exact" if is_exact(settings.search, count) else settings.search)
+        for count, dim in zip(sizes.counts, sizes.dims, strict=True)
+    )
     costs = [
         _by_source("index", 2.4 * own + 200 * MIB, 1.55 * own.sum(), 5.8e-8 * own),
-        Cost(
-            "neighbours",
-            1.5 * own.max(),
-            [200 * MIB] * partitions,
-            4 * k * counts.sum(),
-            _search_seconds(counts, counts, dims, k, settings.search),
-        ),
+        Cost("neighbours", 1.5 * own.max(), [200 * MIB] * partitions, 4 * k * counts.sum(), searching),
         Cost("weights", own.sum(), [30 * rows * listed + 4 * listed**2] * partitions, 12 * entries, counts @ per_word),
         Cost("assemble", 0, [40 * rows * listed] * partitions, 4 * entries, 7e-8 * entries),
         gram,
@@ -102,6 +101,10 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gr
     if anchored:
         costs.append(Cost("sharpen", 0, [200 * MIB] * partitions, result, 1e-8 * result))
         errors = 4 * (counts - only) * settings.dim
-        seconds = _search_seconds(only, counts - only, dims, k, "refined") + only @ per_word + 5e-9 * errors.sum()
+        searching = sum(
+            _search_seconds(alone, count - alone, dim, k, "refined")
+            for alone, count, dim in zip(sizes.only, sizes.counts, sizes.dims, strict=True)
+        )
+        seconds = searching + only @ per_word + 5e-9 * errors.sum()
         costs.append(Cost("place", (own + errors).sum(), [250 * MIB] * partitions, result, seconds))
     return costs

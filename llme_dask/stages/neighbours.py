@@ -13,6 +13,9 @@ from llme_dask.stages.runner import Runner, part_rows
 from llme_dask.stages.tasks import Facts
 from llme_dask.store import Part, RowParts
 
+# A small source has mostly common words, whose missed neighbours cost the most; an exact search takes seconds.
+SMALL_SOURCE = 25_000
+
 
 @dataclass(frozen=True)
 class Neighbours:
@@ -26,10 +29,14 @@ class Neighbours:
         return self.parts.take(self.index.position()[rows])
 
 
+def is_exact(search: str, words: int) -> bool:
+    return search == "exact" or (search == "refined" and words <= SMALL_SOURCE)
+
+
 def find_neighbours(runner: Runner, index: Index, settings: SearchSettings) -> Neighbours:
     source = index.prepared.loaded
     k, search = min(settings.neighbours, source.count - 1), settings.search
-    target = 1.0 if search == "exact" else settings.recall
+    target = 1.0 if is_exact(search, source.count) else settings.recall
     with runner.stage("neighbours", index.key, k, search, target, source=source.name) as stage:
         parts = RowParts(stage.files, source.count, part_rows(source.count, k + 1))
         if not stage.done:

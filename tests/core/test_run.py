@@ -20,6 +20,7 @@ from llme_dask.kernels import recall
 from llme_dask.locations import without_secrets
 from llme_dask.planning import Capacity, make_plan
 from llme_dask.settings import Resources, Settings
+from llme_dask.stages.neighbours import SMALL_SOURCE
 from tests.support import built_stages, cosines, llme, make_tables, write_source, write_sources
 
 SMALL = {"dim": 8, "neighbours": 10}
@@ -58,7 +59,7 @@ def test_a_changed_setting_redoes_only_what_it_affects(tmp_path, merge):
 
 
 def test_one_seed_gives_one_result_whatever_the_workers_and_memory(tmp_path, merge):
-    sources = write_sources(tmp_path, make_tables(recall.EXACT_UP_TO + 2000, (24, 30), share=0.95), ".parquet")
+    sources = write_sources(tmp_path, make_tables(SMALL_SOURCE + 2000, (24, 30), share=0.95), ".parquet")
     shared = merge(sources, dim=20)
     command = llme("run", *sources, "--out", tmp_path / "one", "--dim=20", "--neighbours=10", "--workers=1")
     assert command.returncode == 0, command.stderr
@@ -67,6 +68,13 @@ def test_one_seed_gives_one_result_whatever_the_workers_and_memory(tmp_path, mer
     assert all(0.9 <= stage["recall"] < 1 for stage in alone.manifest["stages"] if stage["stage"] == "neighbours")
     assert alone.words == shared.words
     np.testing.assert_allclose(cosines(alone, alone.words[::20]), cosines(shared, alone.words[::20]), atol=1e-3)
+
+
+@pytest.mark.parametrize(("search", "exact"), [("refined", True), ("annoy", False)])
+def test_a_small_source_misses_no_neighbour_unless_annoy_is_asked_for(tmp_path, merge, search, exact):
+    sources = write_sources(tmp_path, make_tables(recall.EXACT_UP_TO + 500, [24], share=1), ".parquet")
+    stages = merge(sources, search=search, recall=0.5).manifest["stages"]
+    assert [stage["recall"] == 1 for stage in stages if stage["stage"] == "neighbours"] == [exact]
 
 
 @pytest.mark.parametrize("search", ["annoy", "exact"])
