@@ -14,6 +14,7 @@ test: $(UV)
 lint: $(UV)
 	$(UV) run --locked ruff check
 	$(UV) run --locked ruff format --check
+	$(UV) run --locked lint-imports
 	$(UV) run --locked mypy
 
 .tools/uv/bin/uv:

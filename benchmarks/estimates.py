@@ -6,10 +6,10 @@ usage: python benchmarks/estimates.py RESULT [--words N] [--machines 1] [--cores
 import argparse
 
 import llme_dask
-from llme_dask.costs import Sizes
-from llme_dask.planning import Capacity, make_plan
-from llme_dask.settings import Settings
-from llme_dask.summary import print_table, size_text
+from llme_dask.config.settings import Settings
+from llme_dask.merge.costs import Sizes
+from llme_dask.merge.planning import Capacity, make_plan
+from llme_dask.result.summary import print_table, size_text
 
 
 def sizes_of(manifest, scale):

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from gensim.models import KeyedVectors
 
+from llme_dask.config.source import as_source
 from llme_dask.evaluation.catalogue import STANDARD, load_tasks
 from llme_dask.evaluation.lookup import gather
 from llme_dask.evaluation.rows import Row
-from llme_dask.source import as_source
 
 
 def time_llme(vectors: str, benchmarks: str, candidates: int) -> tuple[float, dict]:

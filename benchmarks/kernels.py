@@ -11,12 +11,12 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from llme_dask import formats
-from llme_dask.job import make_job
+from llme_dask.config.job import make_job
+from llme_dask.engine.context import open_job
 from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.sparse_product import add_local_term, aligned_panel
 from llme_dask.kernels.weights import RIDGE, local_weights
-from llme_dask.merge import load_all, search_source
-from llme_dask.running import open_run
+from llme_dask.merge.methods import load_all, search_source
 from llme_dask.stages.union import lay_out, unite
 from llme_dask.stages.weights import assemble, solve_weights
 
@@ -68,7 +68,7 @@ def main():
     parser.add_argument("--out", required=True)
     options = parser.parse_args()
     job = make_job(options.sources, options.out)
-    with open_run(job) as run:
+    with open_job(job) as run:
         loaded = load_all(run, [formats.fingerprint(source) for source in job.sources])
         found = [search_source(run, source, job.settings) for source in loaded]
         layout = lay_out(run.runner, unite(run.runner, loaded), [each.index for each in found])

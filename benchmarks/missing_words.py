@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from llme_dask.config.source import as_source
 from llme_dask.extension.combining import Sample, combine
 from llme_dask.extension.fitting import Pairs, SourceFit, fit_network, fit_source, split_words
 from llme_dask.extension.settings import MapperSettings
@@ -24,7 +25,6 @@ from llme_dask.formats import read_table
 from llme_dask.kernels.network import DECAY_PER_WORD, INPUT_SPREAD, Network, network_outputs
 from llme_dask.kernels.rows import centred_rows, unit_rows
 from llme_dask.kernels.spread import SAMPLE_WORDS, Neighbourhoods
-from llme_dask.source import as_source
 
 
 class Experiment:

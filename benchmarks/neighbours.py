@@ -20,8 +20,8 @@ from dask.system import CPU_COUNT
 from measuring import best_seconds, blas_name, llme
 
 from llme_dask import formats
+from llme_dask.config.source import as_source
 from llme_dask.kernels.rows import unit_rows
-from llme_dask.source import as_source
 from llme_dask.store import Folder
 
 

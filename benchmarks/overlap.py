@@ -11,13 +11,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from matplotlib.figure import Figure
 
-from llme_dask import formats, load, pipeline
+from llme_dask import formats, load
+from llme_dask.config.job import choose_sources, make_job
+from llme_dask.config.settings import Settings
+from llme_dask.config.source import Source
+from llme_dask.engine.context import open_job
 from llme_dask.evaluation.catalogue import load_tasks
 from llme_dask.evaluation.lookup import Batches, gather
 from llme_dask.evaluation.task import Task
-from llme_dask.job import choose_sources, make_job
-from llme_dask.settings import Settings
-from llme_dask.source import Source
+from llme_dask.merge import pipeline
 
 DEFAULT = Settings().method
 METHODS = list(dict.fromkeys(["conc", "gcca", "lle", DEFAULT]))
@@ -44,7 +46,7 @@ def measure(sources: list[Source], men: Task, options: argparse.Namespace, scrat
     curves: dict[str, list[float]] = {name: [] for name in [*(source.name for source in sources), *METHODS]}
     paths, out = [str(scratch / f"{side}.parquet") for side in "ab"], scratch / "merged"
     jobs = {method: make_job(paths, out, method=method, dim=options.dim, seed=options.seed) for method in METHODS}
-    with pipeline.open_run(jobs[DEFAULT]) as current:
+    with open_job(jobs[DEFAULT]) as current:
         for overlap in options.overlaps:
             shared = round(len(tested) * overlap / 100)
             for side, (source, lookup, path) in enumerate(zip(sources, lookups, paths, strict=True)):

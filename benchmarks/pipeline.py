@@ -14,7 +14,7 @@ from pathlib import Path
 from measuring import GIB, best_seconds, blas_name, llme, product_rate
 
 import llme_dask
-from llme_dask.summary import print_manifest
+from llme_dask.result.summary import print_manifest
 
 
 def main():

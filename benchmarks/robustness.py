@@ -18,13 +18,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from llme_dask import formats
+from llme_dask.config.job import make_job
+from llme_dask.engine.context import open_job
 from llme_dask.evaluation.catalogue import MEAN_OF, load_tasks
 from llme_dask.evaluation.lookup import gather
-from llme_dask.job import make_job
 from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.search import exact_neighbours
-from llme_dask.merge import merge, prepare
-from llme_dask.running import open_run
+from llme_dask.merge.methods import merge, prepare
 from llme_dask.stages.index import index_source
 from llme_dask.stages.place import Scene, place
 
@@ -129,7 +129,7 @@ def main():
     parser.add_argument("--benchmarks")
     parser.add_argument("--out", required=True)
     options = parser.parse_args()
-    with TemporaryDirectory() as scratch, open_run(make_job(options.sources, options.out)) as run:
+    with TemporaryDirectory() as scratch, open_job(make_job(options.sources, options.out)) as run:
         experiments[options.experiment](Trial(run, options.benchmarks, Path(scratch)))
 
 

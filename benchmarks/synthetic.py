@@ -16,11 +16,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from llme_dask import formats
+from llme_dask.config.source import as_source
 from llme_dask.kernels.cells import assign_cells, build_cells, cell_count
 from llme_dask.kernels.recall import tune_reach
 from llme_dask.kernels.rows import centred_rows, row_ranges, unit_rows
 from llme_dask.kernels.search import nearest_rows
-from llme_dask.source import as_source
 
 SOURCES = {
     "glove": (1_917_494, 300),

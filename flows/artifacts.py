@@ -10,11 +10,11 @@ from uuid import UUID
 
 from prefect import artifacts
 
+from llme_dask.engine.progress import Progress
 from llme_dask.errors import log
-from llme_dask.progress import Progress
+from llme_dask.result.summary import headline, printable, size_text
 from llme_dask.store import Folder
 from llme_dask.store.output import read_manifest
-from llme_dask.summary import headline, printable, size_text
 
 _REFRESH_SECONDS = 2
 # The default method's stages. Other methods have fewer, so their bar ends with a jump.

@@ -9,21 +9,21 @@ from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Cancelled, Completed, Failed, State
 
+from llme_dask.config.job import Job, make_job, read_config
+from llme_dask.config.settings import Release, Resources, Settings
 from llme_dask.errors import LlmeError, log
-from llme_dask.job import Job, make_job, read_config
-from llme_dask.pipeline import run_job
-from llme_dask.release import HeldBackError
-from llme_dask.settings import Release, Resources, Settings
+from llme_dask.merge.pipeline import run_job
+from llme_dask.merge.release import HeldBackError
+from llme_dask.result.summary import headline
 from llme_dask.store import Folder, Output
 from llme_dask.store.locks import BusyError
 from llme_dask.store.output import read_manifest
-from llme_dask.summary import headline
-from llme_dask.watching import find_sources, refuse_vanished
 
 from .artifacts import ProgressArtifacts, leave_tables
 from .cancelling import RunCancelledError, heeding_cancellation
 from .outcomes import failure, logging_to_prefect
 from .parameters import parameters_of
+from .watching import find_sources, refuse_vanished
 
 # Models trained on the last version should keep working when nobody is there to retrain them.
 _UNATTENDED = {"align": True}

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
-from llme_dask.options import Options
+from llme_dask.config.options import Options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -10,15 +10,15 @@ from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Completed, Crashed, State
 
+from llme_dask.config.job import read_config
+from llme_dask.config.locations import absolute
+from llme_dask.config.settings import Resources
 from llme_dask.errors import LlmeError, log
-from llme_dask.job import read_config
-from llme_dask.locations import absolute
-from llme_dask.settings import Resources
 from llme_dask.store import Folder, Output, key_of
 from llme_dask.store.locks import BusyError
-from llme_dask.watching import Stamps, find_sources, published_sources, settled
 
 from .outcomes import INTERRUPTED, failure, logging_to_prefect
+from .watching import Stamps, find_sources, published_sources, settled
 
 _STATE = "state.json"
 _LONGEST_PAUSE_SECONDS = 6 * 3600

@@ -2,9 +2,9 @@ import signal
 
 import pytest
 
-from llme_dask.cluster import connect
+from llme_dask.config.settings import Resources
+from llme_dask.engine.cluster import connect
 from llme_dask.errors import log
-from llme_dask.settings import Resources
 
 # A shell's background job ignores SIGINT, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -15,8 +15,8 @@ import click
 @click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
 def command(folder: str, keep: int, dry_run: bool) -> None:
     """Remove old versions and unused work."""
+    from llme_dask.result.summary import size_text
     from llme_dask.store.versions import existing_output, find_leftovers
-    from llme_dask.summary import size_text
 
     with existing_output(folder).locked() as output:
         leftovers, verb = find_leftovers(output, keep), "Would remove" if dry_run else "Removed"

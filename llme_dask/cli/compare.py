@@ -8,9 +8,9 @@ import click
 from llme_dask.cli.evaluate import ListingCommand, exam_flags, listed, print_scores, take_exam
 from llme_dask.cli.flags import flags_of, takes_sources
 from llme_dask.cli.report import PAGE, cache_in, words_flag
-from llme_dask.job import make_job
-from llme_dask.settings import Resources, Settings
-from llme_dask.source import Source
+from llme_dask.config.job import make_job
+from llme_dask.config.settings import Resources, Settings
+from llme_dask.config.source import Source
 
 
 @click.command("compare", cls=ListingCommand)
@@ -43,11 +43,11 @@ def command(
     **options: Any,
 ) -> None:
     """Merge by several methods, and report their scores."""
-    from llme_dask.evaluation.report import Report
+    from llme_dask.compare.report import Report
+    from llme_dask.compare.study import build_study, plan_study
+    from llme_dask.engine.context import open_job
+    from llme_dask.engine.progress import terminal_progress
     from llme_dask.evaluation.rows import Row, source_rows
-    from llme_dask.evaluation.study import build_study, plan_study
-    from llme_dask.pipeline import open_run
-    from llme_dask.progress import terminal_progress
     from llme_dask.store import Folder
 
     merging = {name: options.pop(name) for name in list(options) if name in {*Settings.model_fields, "config"}}
@@ -55,7 +55,7 @@ def command(
     study, folder = plan_study(job, listed(methods), ablate, sweep), Folder(job.out)
     exam = take_exam(options, cache_in(folder))
     exam.check([Row(source) for source in job.sources], study.jobs)
-    with terminal_progress() as progress, open_run(job, progress) as current:
+    with terminal_progress() as progress, open_job(job, progress) as current:
         built, refusals = build_study(current, study)
     originals, absences = source_rows(built[0], taken=study.jobs)
     merges, variants = ([row for row in built if (row.name in study.methods) == main] for main in (True, False))

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from llme_dask.cli.flags import takes_sources
+from llme_dask.config.source import Source
 from llme_dask.errors import log
-from llme_dask.source import Source
 
 
 def writes_vectors(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ import click
 
 from llme_dask.cli.convert import write, writes_vectors
 from llme_dask.cli.flags import takes_sources
-from llme_dask.source import Source
+from llme_dask.config.source import Source
 
 
 @click.command("export")

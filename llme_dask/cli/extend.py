@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from llme_dask.cli.flags import flags_of, takes_sources
+from llme_dask.config.job import read_config
+from llme_dask.config.settings import Resources
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.extension.settings import MapperSettings
-from llme_dask.job import read_config
-from llme_dask.settings import Resources
-from llme_dask.source import Source
 
 
 class _SeveralAfterFrom(click.Command):
@@ -63,9 +63,9 @@ def command(
     for name in (*MapperSettings.model_fields, "workers", "scheduler"):
         options[name] = configured.get(name) if options[name] is None else options[name]
 
+    from llme_dask.engine.progress import terminal_progress
     from llme_dask.extension.extending import RECORD_SUFFIX, extend_with
     from llme_dask.extension.summary import describe
-    from llme_dask.progress import terminal_progress
 
     with terminal_progress() as progress:
         extension = extend_with(progress, own, sources, out, **options)

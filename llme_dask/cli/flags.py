@@ -7,10 +7,10 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from pydantic.fields import FieldInfo
 
+from llme_dask.config.job import choose_sources, read_config
+from llme_dask.config.options import Options
+from llme_dask.config.source import Source, as_source
 from llme_dask.errors import LlmeError
-from llme_dask.job import choose_sources, read_config
-from llme_dask.options import Options
-from llme_dask.source import Source, as_source
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _SOURCE_ONLY = ("path", "name", "weight")

@@ -10,8 +10,8 @@ import click
 @click.option("--json", "as_json", is_flag=True, help="Print the whole manifest as JSON.")
 def command(folder: str, as_json: bool) -> None:
     """Show how a result was made, and how its sources overlap."""
-    from llme_dask.result import load
-    from llme_dask.summary import print_manifest
+    from llme_dask.result.reader import load
+    from llme_dask.result.summary import print_manifest
 
     result = load(folder)
     if as_json:

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from llme_dask.cli.flags import flags_of, takes_sources
-from llme_dask.settings import Resources, SearchSettings
-from llme_dask.source import Source
+from llme_dask.config.settings import Resources, SearchSettings
+from llme_dask.config.source import Source
 
 
 @click.command("neighbours")
@@ -19,8 +19,8 @@ from llme_dask.source import Source
 @takes_sources
 def command(sources: tuple[Source, ...], out: str, work: str | None, **options: Any) -> None:
     """Find every word's nearest neighbours by cosine."""
-    from llme_dask.progress import terminal_progress
-    from llme_dask.searching import write_neighbours
+    from llme_dask.engine.progress import terminal_progress
+    from llme_dask.merge.searching import write_neighbours
 
     with terminal_progress() as progress:
         words, k, recall = write_neighbours(sources[0], out, work, progress, **options)

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from llme_dask.cli.flags import flags_of, takes_sources
-from llme_dask.job import make_job
-from llme_dask.settings import Release, Resources, Settings
-from llme_dask.source import Source
+from llme_dask.config.job import make_job
+from llme_dask.config.settings import Release, Resources, Settings
+from llme_dask.config.source import Source
 
 
 @click.command("plan")
@@ -22,9 +22,9 @@ def command(sources: tuple[Source, ...], out: str | None, as_json: bool, **optio
     """Estimate a run's memory, disk and time."""
     job = make_job(sources, out or ".", **options)
 
-    from llme_dask.cluster import connect
-    from llme_dask.planning import capacity_of, make_plan, measure_sizes
-    from llme_dask.summary import print_table, size_text
+    from llme_dask.engine.cluster import connect
+    from llme_dask.merge.planning import capacity_of, make_plan, measure_sizes
+    from llme_dask.result.summary import print_table, size_text
 
     with connect(job.resources) if job.resources.scheduler else nullcontext() as client:
         capacity = capacity_of(job.resources, client)

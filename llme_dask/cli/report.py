@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from llme_dask.cli.evaluate import ListingCommand, exam_flags, listed, take_exam
+from llme_dask.config.locations import absolute
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError, log
-from llme_dask.locations import absolute
-from llme_dask.source import Source
 
 if TYPE_CHECKING:
     from llme_dask.store import Folder
@@ -35,9 +35,9 @@ def cache_in(folder: "Folder") -> Path | None:
 @exam_flags
 def command(result: str, out: str | None, no_scores: bool, words: tuple[str, ...], **options: Any) -> None:
     """Write a page that shows a finished merge beside its sources."""
+    from llme_dask.compare.report import Report
     from llme_dask.evaluation.cache import Cache
     from llme_dask.evaluation.download import OfflineError
-    from llme_dask.evaluation.report import Report
     from llme_dask.evaluation.rows import Row, source_rows
     from llme_dask.store import Folder
 

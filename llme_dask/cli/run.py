@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from llme_dask.cli.flags import flags_of, takes_sources
-from llme_dask.job import make_job
-from llme_dask.settings import Release, Resources, Settings
-from llme_dask.source import Source
+from llme_dask.config.job import make_job
+from llme_dask.config.settings import Release, Resources, Settings
+from llme_dask.config.source import Source
 
 _INTERRUPTED = 130
 
@@ -23,10 +23,10 @@ def command(sources: tuple[Source, ...], out: str | None, **options: Any) -> Non
     started, job = time.perf_counter(), make_job(sources, out, **options)
 
     try:
-        from llme_dask.pipeline import run_job
-        from llme_dask.progress import terminal_progress
+        from llme_dask.engine.progress import terminal_progress
+        from llme_dask.merge.pipeline import run_job
+        from llme_dask.result.summary import headline, release_lines
         from llme_dask.store.output import read_manifest
-        from llme_dask.summary import headline, release_lines
 
         with terminal_progress() as progress:
             version = run_job(job, progress)

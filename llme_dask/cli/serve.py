@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from llme_dask.cli.flags import flags_of
+from llme_dask.config.job import make_job, read_config
+from llme_dask.config.locations import absolute
+from llme_dask.config.settings import Release, Resources, Settings
 from llme_dask.errors import LlmeError
-from llme_dask.job import make_job, read_config
-from llme_dask.locations import absolute
-from llme_dask.settings import Release, Resources, Settings
 
 _EVERY_SECONDS = 60
 
@@ -64,10 +64,10 @@ def command(
     # The folder may still be empty, so it stands in for its sources while the options are checked.
     job = make_job([sources] if sources else [], out, config=config, **options)
 
-    from llme_dask.cluster import connect
+    from llme_dask.engine.cluster import connect
     from llme_dask.flows.serving import Addresses, serve
+    from llme_dask.flows.watching import find_sources
     from llme_dask.store import Folder, Output
-    from llme_dask.watching import find_sources
 
     if sources and absolute(sources).rstrip("/") == job.out.rstrip("/"):
         raise LlmeError("--sources and --out must be different folders")

@@ -11,8 +11,8 @@ from llme_dask.errors import LlmeError
 @click.option("-n", type=click.IntRange(1), default=10, show_default=True, help="How many words to list.")
 def command(folder: str, word: str, n: int) -> None:
     """List a word's nearest neighbours in a result."""
-    from llme_dask.result import load
-    from llme_dask.summary import near_spellings, printable
+    from llme_dask.result.reader import load
+    from llme_dask.result.summary import near_spellings, printable
 
     result = load(folder)
     if word not in result:

@@ -11,8 +11,8 @@ import click
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
 def command(folder: str, wanted: str | None, as_json: bool) -> None:
     """List a folder's versions, or go back to one."""
+    from llme_dask.result.summary import print_versions, version_facts
     from llme_dask.store.versions import existing_output, go_back, list_versions
-    from llme_dask.summary import print_versions, version_facts
 
     output = existing_output(folder)
     if wanted is not None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from llme_dask.options import Options
+from llme_dask.config.options import Options
 
 
 class Rules(Options):

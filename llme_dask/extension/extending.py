@@ -11,6 +11,12 @@ from typing import IO, Any
 import numpy as np
 
 from llme_dask import formats
+from llme_dask.config.job import Job, choose_sources
+from llme_dask.config.locations import Location, absolute
+from llme_dask.config.settings import Release, Resources, Settings
+from llme_dask.config.source import Source, SourceLike
+from llme_dask.engine.context import JobContext, open_job
+from llme_dask.engine.progress import Progress
 from llme_dask.errors import LlmeError, log
 from llme_dask.extension import stages
 from llme_dask.extension.mapper import Mapper, writing
@@ -18,13 +24,7 @@ from llme_dask.extension.settings import MapperSettings
 from llme_dask.extension.target import TargetNotes
 from llme_dask.formats.rows import shown
 from llme_dask.formats.word_lists import read_word_list
-from llme_dask.job import Job, choose_sources
-from llme_dask.locations import Location, absolute
-from llme_dask.merge import load_all, prepare
-from llme_dask.progress import Progress
-from llme_dask.running import Run, open_run
-from llme_dask.settings import Release, Resources, Settings
-from llme_dask.source import Source, SourceLike
+from llme_dask.merge.inputs import load_all, prepare
 from llme_dask.stages.union import unite
 
 RECORD_SUFFIX = ".sources.jsonl"
@@ -73,10 +73,10 @@ def extend_with(
     wanted = None if words is None else _read_wanted(words)
     with ExitStack() as stack:
         work = absolute(work or stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-extend-")))
-        run = stack.enter_context(open_run(Job(chosen, work, Settings(), Release(), resources), progress))
+        context = stack.enter_context(open_job(Job(chosen, work, Settings(), Release(), resources), progress))
         # The record takes its name after the vectors have, so a failed run leaves neither.
         record = stack.enter_context(stack.enter_context(writing(out + RECORD_SUFFIX)).open("w", encoding="utf-8"))
-        extender = _Extender(run, settings, stack.enter_context(tempfile.TemporaryFile()))
+        extender = _Extender(context, settings, stack.enter_context(tempfile.TemporaryFile()))
         formats.write_vectors(out, extender.batches(own, wanted, record))
     if save_mapper:
         extender.outcome.mapper.save(save_mapper)
@@ -110,11 +110,11 @@ class _Extender:
 
     outcome: Extension
 
-    def __init__(self, run: Run, settings: MapperSettings, spool: IO[bytes]) -> None:
-        self._run, self._settings = run, settings
-        loaded = load_all(run, run.side_by_side(formats.fingerprint, run.job.sources))
-        self._sources = run.side_by_side(lambda source: prepare(run, source, centre=False), loaded)
-        self._union = run.do("union", unite, loaded)
+    def __init__(self, context: JobContext, settings: MapperSettings, spool: IO[bytes]) -> None:
+        self._context, self._settings = context, settings
+        loaded = load_all(context, context.concurrently(formats.fingerprint, context.job.sources))
+        self._sources = context.concurrently(lambda source: prepare(context, source, centre=False), loaded)
+        self._union = context.run_stage("union", unite, loaded)
         self._offered: list[str] = self._union.words().to_pylist()
         self._notes = TargetNotes(self._offered, spool, settings.seed)
 
@@ -124,9 +124,9 @@ class _Extender:
             if unknown:
                 unknown.difference_update(batch.words)
             yield batch
-        fitted = self._run.do("fit", stages.fit, self._notes, self._union, self._sources, self._settings)
+        fitted = self._context.run_stage("fit", stages.fit, self._notes, self._union, self._sources, self._settings)
         ids = self._new_ids(wanted, unknown)
-        parts = self._run.do("predict", stages.predict, fitted, self._union, self._sources, ids)
+        parts = self._context.run_stage("predict", stages.predict, fitted, self._union, self._sources, ids)
         # A copy, since the work folder may be about to go.
         mapper = Mapper.from_arrays({name: np.array(array) for name, array in fitted.mapper().to_arrays().items()})
         supplied = np.zeros(len(mapper.sources), int)

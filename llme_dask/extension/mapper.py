@@ -12,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from llme_dask.config.locations import Location, absolute
 from llme_dask.errors import LlmeError
 from llme_dask.extension.source_map import SourceMap
 from llme_dask.kernels.blend import source_shares
 from llme_dask.kernels.rows import row_ranges, unit_rows
 from llme_dask.kernels.spread import Axes, spread_out
-from llme_dask.locations import Location, absolute
 from llme_dask.store import Folder
 
 _FORMAT = 1

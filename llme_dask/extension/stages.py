@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from llme_dask.engine.executor import StageExecutor, part_rows
 from llme_dask.errors import LlmeError
 from llme_dask.extension.combining import combine
 from llme_dask.extension.fitting import Pairs, SourceFit, fit_network, fit_source, split_words
@@ -14,7 +15,6 @@ from llme_dask.extension.mapper import Mapper
 from llme_dask.extension.settings import FEWEST_SHARED, MapperSettings
 from llme_dask.extension.target import TargetNotes
 from llme_dask.stages.prepare import Prepared
-from llme_dask.stages.runner import Runner, part_rows
 from llme_dask.stages.union import Union
 from llme_dask.store import Folder, Part, RowParts, key_of
 
@@ -33,20 +33,20 @@ class Fitted:
 
 
 def fit(
-    runner: Runner, target: TargetNotes, union: Union, sources: Sequence[Prepared], settings: MapperSettings
+    executor: StageExecutor, target: TargetNotes, union: Union, sources: Sequence[Prepared], settings: MapperSettings
 ) -> Fitted:
     names, lookup = [source.loaded.name for source in sources], union.lookup()
     shared = [np.flatnonzero(target.is_shared & (rows >= 0)) for rows in lookup.T]
     for source, ids in zip(sources, shared, strict=True):
         _require_enough(source, len(ids))
-    with runner.stage("fit", target.fingerprint, union.key, names, settings.model_dump()) as stage:
+    with executor.stage("fit", target.fingerprint, union.key, names, settings.model_dump()) as stage:
         if not stage.done:
             fits = {}
-            with threadpool_limits(runner.cluster.resources.workers, "blas"):
+            with threadpool_limits(executor.cluster.resources.workers, "blas"):
                 for name, source, rows, ids in zip(names, sources, lookup.T, shared, strict=True):
                     ids = ids[split_words(target.draws[ids], settings.max_shared)]
                     pairs = Pairs(ids, source.vectors()[rows[ids]], target.vectors_of(ids))
-                    fits[name] = _fit_one(runner, name, pairs, settings)
+                    fits[name] = _fit_one(executor, name, pairs, settings)
                 mapper = combine(fits, target.sample(), spread=settings.spread)
             own = mapper.quality["sources"]
             own = {name: {"shared_words": len(ids)} | own[name] for name, ids in zip(names, shared, strict=True)}
@@ -56,8 +56,8 @@ def fit(
             )
             for name, array in arrays.items():
                 part.save(name, array)
-            stage.written, stage.facts = part.written, {"arrays": list(arrays)}
-    return Fitted(stage.key, stage.files, stage.facts["arrays"])
+            stage.written, stage.result = part.written, {"arrays": list(arrays)}
+    return Fitted(stage.key, stage.files, stage.result["arrays"])
 
 
 def _require_enough(source: Prepared, shared: int) -> None:
@@ -68,24 +68,28 @@ def _require_enough(source: Prepared, shared: int) -> None:
         )
 
 
-def _fit_one(runner: Runner, name: str, pairs: Pairs, settings: MapperSettings) -> SourceFit:
+def _fit_one(executor: StageExecutor, name: str, pairs: Pairs, settings: MapperSettings) -> SourceFit:
     if settings.mapper in ("ridge", "local"):
         return fit_source(pairs, settings, None)
     # Under the stage's own title, so that the bar goes when the stage ends.
-    show = partial(runner.progress.update, "fit", total=settings.max_epochs, detail=f"training the network for {name}")
+    show = partial(
+        executor.progress.update, "fit", total=settings.max_epochs, detail=f"training the network for {name}"
+    )
     show(0)
     return fit_source(pairs, settings, fit_network(pairs, settings, show)[0])
 
 
-def predict(runner: Runner, fitted: Fitted, union: Union, sources: Sequence[Prepared], ids: np.ndarray) -> RowParts:
+def predict(
+    executor: StageExecutor, fitted: Fitted, union: Union, sources: Sequence[Prepared], ids: np.ndarray
+) -> RowParts:
     """Write the vectors of the union's rows `ids`, and beside each part the sources' shares in them."""
     dim = fitted.mapper().dim
     chosen = key_of(np.packbits(np.isin(np.arange(union.count), ids)).tobytes().hex())
-    with runner.stage("predict", fitted.key, chosen) as stage:
+    with executor.stage("predict", fitted.key, chosen) as stage:
         parts = RowParts(stage.files, len(ids), max(_FEWEST_PART_ROWS, part_rows(len(ids), dim // 4 + 1)))
         if not stage.done:
             stage.map(_predict, {name: ids[span] for name, span in parts.ranges.items()}, fitted, union, sources)
-            stage.facts = {"words": len(ids)}
+            stage.result = {"words": len(ids)}
     return parts
 
 

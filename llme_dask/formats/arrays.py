@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from llme_dask import npy_headers
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.opening import Opened
 from llme_dask.formats.rows import BLOCK_BYTES, Notices, Rows, check_dim, rows_per_block
@@ -20,7 +20,7 @@ from llme_dask.formats.word_lists import (
     words_of_array,
     words_of_json,
 )
-from llme_dask.source import Source
+from llme_dask.store import npy_headers
 
 MAX_SAFETENSORS_HEADER = 100_000_000
 _TENSOR_TYPES = {

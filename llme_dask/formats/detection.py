@@ -2,11 +2,11 @@
 
 import re
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.fasttext import MAGIC as FASTTEXT_MAGIC
 from llme_dask.formats.opening import Opened
 from llme_dask.formats.word2vec import COUNT_LINE
-from llme_dask.source import Source
 
 _SIGNATURES = {
     "parquet": rb"PAR1[\x00-\x08\x10-\x1f]",

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.opening import Opened
 from llme_dask.formats.rows import MAX_WORD, Notices, Rows, check_dim, decode_word, optional
-from llme_dask.source import Source
 
 MAGIC = struct.pack("<i", 793712314)
 _ARGUMENTS = struct.Struct("<14id")

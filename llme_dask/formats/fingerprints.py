@@ -8,11 +8,11 @@ from typing import Any
 import fsspec
 import xxhash
 
+from llme_dask.config.source import Source
 from llme_dask.formats.folders import find_folder
-from llme_dask.formats.opening import blaming, is_web, label_of, locate
+from llme_dask.formats.opening import errors_prefixed_by, is_web, label_of, locate
 from llme_dask.formats.rows import BLOCK_BYTES
 from llme_dask.formats.word_lists import find_word_list
-from llme_dask.source import Source
 
 # Raise this when a file that was read before would now give other words or values.
 _READER_VERSION = 1
@@ -24,12 +24,12 @@ _REVISION_KEYS = ("ETag", "etag", "md5Hash", "blob_id")
 def fingerprint(source: Source) -> str:
     """Hash a source's content, side files and reading options, but not its path, name or weight."""
     options = source.model_dump(exclude=_NOT_CONTENT, exclude_defaults=True)
-    with blaming(source.path):
+    with errors_prefixed_by(source.path):
         content = list(_content(source))
         word_list = find_word_list(source)
     lists = []
     for location in (source.keep, word_list):
-        with blaming(location or ""):
+        with errors_prefixed_by(location or ""):
             lists.append(location and _of_location(location))
     return xxhash.xxh3_128_hexdigest(json.dumps([_READER_VERSION, options, content, lists], sort_keys=True).encode())
 
@@ -42,7 +42,7 @@ def _content(source: Source) -> Iterator[str]:
             arrays = (path for path in model.parent.iterdir() if path.name.startswith(f"{model.name}."))
             yield from (_of_location(str(path)) for path in sorted(arrays) if path.suffix in (".npy", ".npz"))
     elif folder.format == "result":
-        from llme_dask.result import load
+        from llme_dask.result.reader import load
 
         # A version never changes, and its manifest covers all that it was made from.
         result = load(source.path)

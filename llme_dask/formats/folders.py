@@ -10,13 +10,13 @@ from typing import IO, Any
 import fsspec
 import numpy as np
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.arrays import Matrix, choose_tensor, npy_header, safetensors_header
 from llme_dask.formats.opening import is_web, locate
 from llme_dask.formats.rows import Notices, Rows, optional
 from llme_dask.formats.tokens import whole_words
 from llme_dask.formats.word_lists import picked_rows
-from llme_dask.source import Source
 
 _SPACY_FILES = ("vectors", "key2row", "strings.json", "vectors.cfg")
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
@@ -50,7 +50,7 @@ def find_folder(source: Source) -> Folder | None:
             raise LlmeError(f"the {source.format} format is a folder, and this is a file")
         return None
     if not source.path.startswith("hf://"):
-        from llme_dask.result import is_result
+        from llme_dask.result.reader import is_result
 
         if is_result(source.path):
             return Folder("result", files, {})
@@ -80,7 +80,7 @@ def _find_model(files: fsspec.AbstractFileSystem, path: str, depth: int) -> Fold
 
 
 def read_result(folder: Folder, source: Source, notices: Notices) -> Iterator[Rows]:
-    from llme_dask.result import load
+    from llme_dask.result.reader import load
 
     done = 0
     for words, vectors in load(source.path).batches():

@@ -6,11 +6,11 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.columns import choose_value_columns, choose_word_column, names_a_word, note_left_out
 from llme_dask.formats.fields import QUOTED, Delimited, Listed, Spaced, Style, is_number, is_whole, unpacked
 from llme_dask.formats.rows import Notices, check_dim, shown
-from llme_dask.source import Source
 
 _COUNT_LINE = re.compile(r'[\s,;|"]*+(\d{1,30})[\s,;|"]++(\d{1,30})[\s,;|"]*', re.ASCII)
 _FRACTION = re.compile(r"(?<![\w.])\d++[.,]\d++(?!\.\d)")

@@ -96,7 +96,7 @@ def exists(location: str) -> bool:
 
 
 @contextmanager
-def blaming(location: str) -> Iterator[None]:
+def errors_prefixed_by(location: str) -> Iterator[None]:
     """Name the file in whatever goes wrong. Transports, codecs and parsers share no base exception."""
     label = label_of(location)
     try:

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.arrays import choose_tensor
 from llme_dask.formats.columns import choose_value_columns, choose_word_column, names_a_word, note_left_out
 from llme_dask.formats.opening import Opened
 from llme_dask.formats.rows import BLOCK_BYTES, Notices, Rows, check_dim, decode_word, rows_per_block
-from llme_dask.source import Source
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 

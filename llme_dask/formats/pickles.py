@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.opening import Opened
 from llme_dask.formats.rows import Notices, Rows, check_dim, optional, rows_per_block
-from llme_dask.source import Source
 
 
 def read_gensim(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.rows import BLOCK_BYTES, Notices
-from llme_dask.source import Source
 
 ACCEPT_TRUNCATED = "--allow-truncated reads what is there"
 

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError, log
 from llme_dask.formats.arrays import read_npy, read_npz, read_safetensors
 from llme_dask.formats.detection import detect_format
 from llme_dask.formats.fasttext import read_fasttext
 from llme_dask.formats.folders import find_folder, read_model, read_result, read_spacy
-from llme_dask.formats.opening import blaming, label_of, locate, open_file
+from llme_dask.formats.opening import errors_prefixed_by, label_of, locate, open_file
 from llme_dask.formats.parquet import read_parquet
 from llme_dask.formats.pickles import read_gensim
 from llme_dask.formats.rows import Batch, Notices, Rows
 from llme_dask.formats.selection import select
 from llme_dask.formats.text import read_text
 from llme_dask.formats.word2vec import read_word2vec
-from llme_dask.source import Source
 
 _FOLDER_READERS = {"result": read_result, "spacy": read_spacy, "model": read_model}
 _FILE_READERS = {
@@ -41,7 +41,7 @@ def read_batches(source: Source, warn: Callable[[str], None] = log.warning) -> I
     Yields at least one row, or raises `LlmeError`. `warn` is called at the end, once per kind of warning.
     """
     notices = Notices()
-    with blaming(source.path), closing(_read_rows(source, notices)) as rows:
+    with errors_prefixed_by(source.path), closing(_read_rows(source, notices)) as rows:
         yield from select(rows, source, notices)
     notices.report(label_of(source.path), warn)
 
@@ -55,12 +55,12 @@ def read_table(source: Source) -> Batch:
 
 def check_readable(source: Source) -> None:
     """Raise `LlmeError` for what can be known cheaply: a missing file, or a local one that is not vectors."""
-    with blaming(source.path):
+    with errors_prefixed_by(source.path):
         if not find_folder(source) and Path(source.path).is_file():
             with open_file(source.path, source.member) as file:
                 detect_format(file, source)
     for location in filter(None, (source.keep, source.word_list)):
-        with blaming(location):
+        with errors_prefixed_by(location):
             files, path = locate(location)
             if files.info(path)["type"] == "directory":
                 raise LlmeError("a list of words is a file, and this is a folder")

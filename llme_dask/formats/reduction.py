@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError, log
 from llme_dask.formats.folders import find_folder
-from llme_dask.formats.opening import blaming, label_of
+from llme_dask.formats.opening import errors_prefixed_by, label_of
 from llme_dask.formats.reading import read_batches
 from llme_dask.formats.rows import Batch
-from llme_dask.source import Source
 
 _MAX_PCA_WIDTH = 8192
 
@@ -20,9 +20,9 @@ def reduced_batches(source: Source, dim: int, warn: Callable[[str], None] = log.
     Rows come out with unit length. A source that has `dim` dimensions already is left as it is.
     """
     result = None
-    with blaming(source.path):
+    with errors_prefixed_by(source.path):
         if (folder := find_folder(source)) and folder.format == "result":
-            from llme_dask.result import load
+            from llme_dask.result.reader import load
 
             result = load(source.path)
     # The axes come from all the words, so that exports of different word lists agree.

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.rows import MAX_WORD, Batch, Notices, Rows, shown
 from llme_dask.formats.word_lists import read_word_list
-from llme_dask.source import Source
 
 _PHRASE = re.compile(r"[^ _][ _]++[^ _]")
 

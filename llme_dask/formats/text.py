@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.fields import QUOTED, Delimited, OpenQuoteError, Spaced, Style, is_number, unquoted, wrong_count
 from llme_dask.formats.layout import Layout, find_layout
@@ -21,7 +22,6 @@ from llme_dask.formats.rows import MAX_LINE, MAX_WORD, Notices, Rows, decode_wor
 from llme_dask.formats.spreadsheets import without_spreadsheet_marks
 from llme_dask.formats.threads import map_ahead
 from llme_dask.formats.word_lists import find_word_list, named_rows, read_word_list
-from llme_dask.source import Source
 
 Chunk = tuple[int, bytes]
 _SAMPLE_LINES = 100

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.opening import Opened
 from llme_dask.formats.promise import Promise
 from llme_dask.formats.rows import BLOCK_BYTES, MAX_WORD, Notices, Rows, check_dim, decode_word
-from llme_dask.source import Source
 
 COUNT_LINE = re.compile(rb" *(\d{1,30})[ \t]+(\d{1,30}) *(\r?)\n")
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from llme_dask import npy_headers
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.lines import text_chunks
-from llme_dask.formats.opening import blaming, exists, is_web, open_file
+from llme_dask.formats.opening import errors_prefixed_by, exists, is_web, open_file
 from llme_dask.formats.rows import Rows
-from llme_dask.source import Source
+from llme_dask.store import npy_headers
 
 _BESIDE = {".npy": ".words.txt", ".npz": ".words.txt", ".safetensors": ".words.txt", ".tsv": ".metadata.tsv"}
 
@@ -35,7 +35,7 @@ def find_word_list(source: Source) -> str | None:
 
 def read_word_list(location: str, encoding: str) -> list[str]:
     """One word per line; a JSON list, or object from word to row; or a NumPy array of strings."""
-    with blaming(location), open_file(location) as file:
+    with errors_prefixed_by(location), open_file(location) as file:
         if file.suffix == ".npy":
             content = io.BytesIO(file.stream.read())
             with npy_headers.one_at_a_time:

@@ -17,7 +17,7 @@ from fsspec.utils import infer_compression
 from llme_dask.errors import LlmeError, log
 from llme_dask.formats import writers
 from llme_dask.formats.fields import is_number
-from llme_dask.formats.opening import blaming, is_web, label_of, locate
+from llme_dask.formats.opening import errors_prefixed_by, is_web, label_of, locate
 from llme_dask.formats.rows import Batch, Notices, rows_per_block, shown
 from llme_dask.formats.word_lists import list_beside
 
@@ -49,7 +49,7 @@ class Written(NamedTuple):
 
 def check_writable(dest: str, *, float16: bool = False, spaces: str = "underscore") -> None:
     """Raise `LlmeError` for what can be known before any row is read."""
-    with blaming(dest):
+    with errors_prefixed_by(dest):
         suffix, codec = _suffix_and_codec(dest)
         if suffix not in (*_FORMATS, ".parquet") or (
             codec and (codec == "zip" or suffix not in (".vec", ".txt", ".bin"))
@@ -203,7 +203,7 @@ def _published(dests: list[str]) -> Iterator[list[IO[bytes]]]:
                 os.fsync(file.fileno())
                 file.close()
             for file, dest in zip(reversed(files), reversed(dests), strict=True):
-                with blaming(dest):
+                with errors_prefixed_by(dest):
                     (os.replace if is_local else store.put_file)(file.name, locate(dest)[1])
     except OSError as error:
         raise LlmeError(f"{label_of(dests[0])}: cannot write: {error.strerror or error}") from error

@@ -48,7 +48,7 @@ class Influence:
         return cls(given, tuple((trust / trust.max()).round(2).tolist()), tuple(copies.round(2).tolist()))
 
     @property
-    def weights(self) -> np.ndarray:
+    def votes(self) -> np.ndarray:
         """a: each source's vote, at most 1."""
         votes = np.multiply(self.given, self.trust)
         # The floor keeps the cube of a vote well inside float32.
@@ -56,7 +56,7 @@ class Influence:
 
     def attestation(self, present: np.ndarray) -> np.ndarray:
         """m: the votes of the sources that have each word."""
-        return present @ self.weights
+        return present @ self.votes
 
     def importance(self, present: np.ndarray) -> np.ndarray:
         """ω: well-attested words count for more."""
@@ -64,7 +64,7 @@ class Influence:
 
     def shares(self, present: np.ndarray) -> np.ndarray:
         """Each source's part in each word; rows sum to one."""
-        return present * self.weights / self.attestation(present)[:, None]
+        return present * self.votes / self.attestation(present)[:, None]
 
     def sole_source(self, present: np.ndarray) -> np.ndarray:
         """The one source that really knows each word, or -1 if several do. Copies and noise add no knowledge."""

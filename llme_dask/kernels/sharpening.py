@@ -3,7 +3,7 @@
 import numpy as np
 
 from llme_dask.kernels.compiled import add_scaled_row, kernel, prefetch_row
-from llme_dask.kernels.weights import Weights
+from llme_dask.kernels.weights import SparseWeights
 
 _GAIN = 0.15
 _MOST_GAIN = 2.0
@@ -15,7 +15,7 @@ def gains(attested_share: np.ndarray) -> np.ndarray:
     return np.minimum(_MOST_GAIN, _GAIN / attested_share**3)
 
 
-def contrast(rows: Weights, rebuilding: np.ndarray, gain: np.ndarray) -> np.ndarray:
+def contrast(rows: SparseWeights, rebuilding: np.ndarray, gain: np.ndarray) -> np.ndarray:
     """Each neighbour's part in its word's move, given the entries of W' and a gain per word."""
     word, listed = rows.word_of_entry(), np.minimum(rows.votes, 1)
     return (gain[word] * (rebuilding - listed / np.bincount(word, listed)[word])).astype(np.float32)

@@ -13,7 +13,7 @@ _LEARNING_RATE = 0.01
 _STEPS = 100
 
 
-class Weights(NamedTuple):
+class SparseWeights(NamedTuple):
     """Sparse rows, as in CSR."""
 
     starts: np.ndarray  # (n_words + 1,)
@@ -32,7 +32,7 @@ def reconstruction_weights(
     neighbours: np.ndarray,
     columns: np.ndarray,
     seeds: np.ndarray | None,
-) -> Weights:
+) -> SparseWeights:
     """Find one weight per distinct neighbour of each word, shared by all sources.
 
     Parameters
@@ -52,7 +52,7 @@ def reconstruction_weights(
     # By address, so that one compiled kernel serves any number of sources.
     table = np.array([(source.ctypes.data, *source.shape) for source in sources], np.int64)
     most = np.count_nonzero(columns >= 0)
-    out = Weights(
+    out = SparseWeights(
         np.zeros(len(own) + 1, np.int64), *(np.empty(most, kind) for kind in (np.int32, np.float32, np.float32))
     )
     slots = _merge_neighbours(columns, votes, out.starts, out.columns, out.votes)
@@ -61,7 +61,7 @@ def reconstruction_weights(
         _solve_exactly(table, votes, own, neighbours, slots, out.starts, out.weights)
     else:
         _descend(table, votes, own, neighbours, slots, out.starts, out.weights, seeds.astype(np.int64))
-    return Weights(out.starts, *(array[: out.starts[-1]] for array in out[1:]))
+    return SparseWeights(out.starts, *(array[: out.starts[-1]] for array in out[1:]))
 
 
 def local_weights(vectors: np.ndarray, rows: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
@@ -73,17 +73,17 @@ def local_weights(vectors: np.ndarray, rows: np.ndarray, neighbours: np.ndarray)
     return solved.weights.reshape(count, k)
 
 
-def papers_entries(rows: Weights) -> np.ndarray:
+def papers_entries(rows: SparseWeights) -> np.ndarray:
     """The paper's W': `c w / Σ w`."""
     return rows.votes * _summing_to_one(rows, np.float32(1), vanishing=0.01)
 
 
-def attested_entries(rows: Weights, attestation: np.ndarray) -> np.ndarray:
+def attested_entries(rows: SparseWeights, attestation: np.ndarray) -> np.ndarray:
     """W' that prefers well-attested neighbours: `c m² w`, scaled to sum to one. `attestation` is m, by union row."""
     return _summing_to_one(rows, rows.votes * attestation[rows.columns] ** 2, vanishing=0.1)
 
 
-def _summing_to_one(rows: Weights, factors: np.ndarray | np.float32, vanishing: float) -> np.ndarray:
+def _summing_to_one(rows: SparseWeights, factors: np.ndarray | np.float32, vanishing: float) -> np.ndarray:
     """A word whose terms nearly cancel gets equal weights, since dividing by their sum would blow its row up."""
     word, terms = rows.word_of_entry(), factors * rows.weights
     cancels = np.abs(np.bincount(word, terms)) <= vanishing * np.bincount(word, np.abs(terms))

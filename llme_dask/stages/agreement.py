@@ -5,11 +5,11 @@ from itertools import combinations
 
 import numpy as np
 
+from llme_dask.engine.executor import StageExecutor
+from llme_dask.engine.tasks import JsonDict
 from llme_dask.errors import log
 from llme_dask.kernels.influence import Influence, agreement
 from llme_dask.stages.prepare import Prepared
-from llme_dask.stages.runner import Runner
-from llme_dask.stages.tasks import Facts
 from llme_dask.stages.union import Union
 from llme_dask.store import Part
 
@@ -17,21 +17,23 @@ _FEWEST_WORDS = 100
 _SAMPLE = 3000
 
 
-def learn_influence(runner: Runner, union: Union, sources: Sequence[Prepared], given: tuple[float, ...]) -> Influence:
-    with runner.stage("agreement", union.key, [source.key for source in sources]) as stage:
+def learn_influence(
+    executor: StageExecutor, union: Union, sources: Sequence[Prepared], given: tuple[float, ...]
+) -> Influence:
+    with executor.stage("agreement", union.key, [source.key for source in sources]) as stage:
         if not stage.done:
-            stage.facts = stage.one(_compare_sources, union, sources)
-    influence = Influence.learnt(given, np.array(stage.facts["agreement"], float), np.array(union.overlap["shared"]))
-    runner.records[-1]["source_weights"] = [round(weight, 4) for weight in influence.weights.tolist()]
+            stage.result = stage.one(_compare_sources, union, sources)
+    influence = Influence.learnt(given, np.array(stage.result["agreement"], float), np.array(union.overlap["shared"]))
+    executor.records[-1]["source_weights"] = [round(weight, 4) for weight in influence.votes.tolist()]
     for source, trust, copies in zip(sources, influence.trust, influence.copies, strict=True):
         if trust < 0.9:
             log.warning(f"{source.loaded.name} hardly agrees with any other source, so it counts {trust:g} as much")
         if copies > 0.5:
-            runner.progress.note(f"{source.loaded.name} largely repeats another source, so they share one vote.")
+            executor.progress.note(f"{source.loaded.name} largely repeats another source, so they share one vote.")
     return influence
 
 
-def _compare_sources(part: Part, union: Union, sources: Sequence[Prepared]) -> Facts:
+def _compare_sources(part: Part, union: Union, sources: Sequence[Prepared]) -> JsonDict:
     lookup = union.lookup()
     table: list[list[float | None]] = [[None] * len(sources) for _ in sources]
     for left, right in combinations(range(len(sources)), 2):

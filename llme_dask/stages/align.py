@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from llme_dask.engine.executor import StageExecutor
+from llme_dask.engine.tasks import JsonDict
 from llme_dask.kernels.procrustes import best_rotation, cross_product, nearest_others, share_kept
 from llme_dask.kernels.rows import unit_rows
 from llme_dask.stages.blocks import summed
-from llme_dask.stages.runner import Runner
-from llme_dask.stages.tasks import Facts
 from llme_dask.stages.union import Union
 from llme_dask.stages.vectors import Vectors
 from llme_dask.store import Folder, Part
@@ -50,7 +50,7 @@ class Alignment:
     files: Folder
     previous: Previous
     count: int
-    changes: Facts
+    changes: JsonDict
 
     def rotation(self) -> np.ndarray:
         return self.files.array("rotation")
@@ -69,23 +69,23 @@ class Alignment:
         return words, rows, (union.lookup()[union_rows] >= 0) & live[:, None]
 
 
-def align(runner: Runner, union: Union, vectors: Vectors, version: Folder) -> Alignment:
+def align(executor: StageExecutor, union: Union, vectors: Vectors, version: Folder) -> Alignment:
     manifest = read_manifest(version)
-    with runner.stage("align", union.key, vectors.key, version.name, manifest["files"]) as stage:
+    with executor.stage("align", union.key, vectors.key, version.name, manifest["files"]) as stage:
         if not stage.done:
-            stage.facts = stage.one(_match_rows, union, version, manifest["parts"], name="rows")
-        starts = stage.facts["starts"]
+            stage.result = stage.one(_match_rows, union, version, manifest["parts"], name="rows")
+        starts = stage.result["starts"]
         ranges = {name: slice(*starts[n : n + 2]) for n, name in enumerate(manifest["parts"])}
         previous = Previous(version, manifest["dim"], ranges)
         if not stage.done:
             stage.map(_sum_cross_product, ranges, previous, vectors)
             calls = {"fit": (_fit_rotation, list(ranges)), "moved": (_compare_neighbours, previous, union, vectors)}
             fit, neighbours = stage.tasks(calls)
-            changes, rotated = stage.facts["changes"], previous.dim == vectors.dim
+            changes, rotated = stage.result["changes"], previous.dim == vectors.dim
             cosine = min(1.0, fit["agreement"] / changes["kept"]) if rotated and changes["kept"] else None
             changes |= {"previous": version.name, "previous_dim": previous.dim, "rotated": rotated}
             changes |= {"mean_cosine": cosine, "neighbours": neighbours or None}
-    return Alignment(stage.key, stage.files, previous, stage.facts["words"], stage.facts["changes"])
+    return Alignment(stage.key, stage.files, previous, stage.result["words"], stage.result["changes"])
 
 
 def _read_part(version: Folder, name: str, *columns: str) -> pa.Table:
@@ -93,7 +93,7 @@ def _read_part(version: Folder, name: str, *columns: str) -> pa.Table:
         return file.read(list(columns), use_threads=False)
 
 
-def _match_rows(part: Part, union: Union, version: Folder, names: list[str]) -> Facts:
+def _match_rows(part: Part, union: Union, version: Folder, names: list[str]) -> JsonDict:
     tables = [_read_part(version, name, "word", "sources") for name in names]
     before = pa.concat_tables(tables)
     old, new = (words.cast(pa.large_string()).combine_chunks() for words in (before["word"], union.words()))
@@ -117,13 +117,13 @@ def _sum_cross_product(part: Part, span: slice, previous: Previous, vectors: Vec
     part.save(part.name, cross_product(vectors.take(union_row[rows]), previous.take(rows)))
 
 
-def _fit_rotation(part: Part, names: list[str]) -> Facts:
+def _fit_rotation(part: Part, names: list[str]) -> JsonDict:
     rotation, agreement = best_rotation(summed(part.work.files, names))
     part.save("rotation", rotation.astype(np.float32))
     return {"agreement": agreement}
 
 
-def _compare_neighbours(part: Part, previous: Previous, union: Union, vectors: Vectors) -> Facts | None:
+def _compare_neighbours(part: Part, previous: Previous, union: Union, vectors: Vectors) -> JsonDict | None:
     """Among the commonest words of both versions. No rotation changes neighbours, so none is needed."""
     kept, union_row = (part.work.files.array(name) for name in ("kept", "union_row"))
     rows = kept[np.argsort(union_row[kept])[:_COMPARED_WORDS]]

@@ -1,23 +1,22 @@
 """The baselines. Each maps a word's source vectors linearly, so none needs neighbours."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from llme_dask.engine.executor import StageExecutor, part_rows
+from llme_dask.engine.tasks import JsonDict
 from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.linear import joint_gram, leading_axes, mapped, ridge_map, spans_of
 from llme_dask.kernels.rows import unit_rows
-from llme_dask.settings import Settings
 from llme_dask.stages.agreement import learn_influence
 from llme_dask.stages.blocks import gram_ranges, source_blocks, summed
 from llme_dask.stages.gcca import Gcca, fit_gcca, warn_if_short
 from llme_dask.stages.prepare import Prepared
-from llme_dask.stages.runner import Runner, part_rows
-from llme_dask.stages.tasks import Facts
 from llme_dask.stages.union import Union
 from llme_dask.stages.vectors import Vectors
-from llme_dask.store import Folder, Part, RowParts
+from llme_dask.store import Folder, Part, RowParts, key_of
 
 _PREDICTION_RIDGE = 0.01
 _GCCA_RIDGE = 0.1
@@ -31,8 +30,12 @@ class Concatenation:
 
     union: Union
     sources: Sequence[Prepared]
-    weights: tuple[float, ...]
+    factors: tuple[float, ...]
     predictors: Folder | None = None
+
+    @property
+    def key(self) -> str:
+        return key_of(self.union.key, [source.key for source in self.sources], self.factors)
 
     @property
     def spans(self) -> list[slice]:
@@ -43,7 +46,7 @@ class Concatenation:
         for present, blocks in source_blocks(self.union, self.sources, span):
             if self.predictors:
                 present, blocks = self._completed(self.predictors, present, blocks)
-            yield present, [block * np.float32(weight) for block, weight in zip(blocks, self.weights, strict=True)]
+            yield present, [block * np.float32(factor) for block, factor in zip(blocks, self.factors, strict=True)]
 
     def _completed(
         self, predictors: Folder, present: np.ndarray, blocks: list[np.ndarray]
@@ -57,35 +60,40 @@ class Concatenation:
         return np.ones_like(present), [whole[:, span] for span in self.spans]
 
 
-def baseline(
-    runner: Runner, union: Union, sources: Sequence[Prepared], weights: tuple[float, ...], settings: Settings
+def project_gcca(
+    executor: StageExecutor, union: Union, sources: Sequence[Prepared], source_weights: tuple[float, ...], dim: int
 ) -> Vectors:
-    method, dims = settings.method, [source.loaded.dim for source in sources]
-    if method == "gcca":
-        influence = learn_influence(runner, union, sources, weights)
-        gcca = fit_gcca(runner, union, sources, influence, settings.dim, _GCCA_RIDGE)
-        warn_if_short(gcca.rank, settings.dim)
-        return _project(runner, union, settings.dim, [gcca.key], _gcca_rows, union, sources, influence, gcca)
-    depends_on: list[object] = [union.key, [source.key for source in sources], weights, method]
-    if method in ("conc", "avg"):
-        spans = spans_of(dims) if method == "conc" else [slice(0, dim) for dim in dims]
-        joined = Concatenation(union, sources, weights)
-        return _project(runner, union, max(span.stop for span in spans), depends_on, _joined_rows, joined, spans)
-    # 1toN's weights multiply squared errors, and its penalty on both factors splits each singular value evenly.
-    factors, power = (weights, settings.svd_power) if method == "svd" else (tuple(w**0.5 for w in weights), 0.5)
-    with runner.stage("svd", *depends_on, settings.dim, power) as stage:
-        joined = Concatenation(union, sources, factors, stage.files if method == "1ton+" else None)
+    """Map each word to the sources' `dim` leading canonical axes."""
+    influence = learn_influence(executor, union, sources, source_weights)
+    gcca = fit_gcca(executor, union, sources, influence, dim, _GCCA_RIDGE)
+    warn_if_short(gcca.rank, dim)
+    return _project(executor, union, dim, [gcca.key], _gcca_rows, union, sources, influence, gcca)
+
+
+def join_rows(executor: StageExecutor, joined: Concatenation, spans: list[slice]) -> Vectors:
+    """Add each source's vectors into its span of the columns."""
+    dim = max(span.stop for span in spans)
+    return _project(executor, joined.union, dim, [joined.key, repr(spans)], _joined_rows, joined, spans)
+
+
+def project_svd(
+    executor: StageExecutor, joined: Concatenation, dim: int, power: float, *, complete: bool = False
+) -> Vectors:
+    """The first `dim` left singular vectors, times their values to `power`. `complete` predicts missing vectors."""
+    union = joined.union
+    with executor.stage("svd", joined.key, dim, power, complete) as stage:
+        joined = replace(joined, predictors=stage.files if complete else None)
         if not stage.done:
-            if joined.predictors:
-                stage.map(_fit_predictors, {f"from-{number}": number for number in range(len(dims))}, joined)
+            if complete:
+                stage.map(_fit_predictors, {f"from-{number}": number for number in range(len(joined.sources))}, joined)
             stage.map(_sum_joint_gram, gram_ranges(union.count), joined)
-            stage.facts = stage.one(_fit_svd, list(gram_ranges(union.count)), settings.dim, power)
-    warn_if_short(stage.facts["rank"], settings.dim)
-    return _project(runner, union, settings.dim, [stage.key], _svd_rows, joined, stage.files)
+            stage.result = stage.one(_fit_svd, list(gram_ranges(union.count)), dim, power)
+    warn_if_short(stage.result["rank"], dim)
+    return _project(executor, union, dim, [stage.key], _svd_rows, joined, stage.files)
 
 
-def _project(runner: Runner, union: Union, dim: int, depends_on: list[object], *call: object) -> Vectors:
-    with runner.stage("project", *depends_on) as stage:
+def _project(executor: StageExecutor, union: Union, dim: int, depends_on: list[object], *call: object) -> Vectors:
+    with executor.stage("project", *depends_on) as stage:
         parts = RowParts(stage.files, union.count, part_rows(union.count))
         if not stage.done:
             stage.map(_project_rows, parts.ranges, dim, *call)
@@ -145,7 +153,7 @@ def _sum_joint_gram(part: Part, span: slice, joined: Concatenation) -> None:
     part.save(part.name, sum(grams, next(grams)))
 
 
-def _fit_svd(part: Part, grams: list[str], dim: int, power: float) -> Facts:
+def _fit_svd(part: Part, grams: list[str], dim: int, power: float) -> JsonDict:
     squares, axes = leading_axes(summed(part.work.files, grams), dim)
     part.save("axes", (axes * squares ** ((power - 1) / 2)).astype(np.float32))
     return {"rank": len(squares)}

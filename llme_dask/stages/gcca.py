@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from llme_dask.engine.executor import StageExecutor
+from llme_dask.engine.tasks import JsonDict
 from llme_dask.errors import log
 from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.linear import extended, joint_gram, leading_axes, spans_of, whitener
 from llme_dask.stages.blocks import gram_ranges, source_blocks, summed
 from llme_dask.stages.prepare import Prepared
-from llme_dask.stages.runner import Runner
-from llme_dask.stages.tasks import Facts
 from llme_dask.stages.union import RowMaps
 from llme_dask.store import Folder, Part
 
@@ -36,17 +36,19 @@ class Gcca:
 
 
 def fit_gcca(
-    runner: Runner, rows: RowMaps, sources: Sequence[Prepared], influence: Influence, width: int, ridge: float
+    executor: StageExecutor, rows: RowMaps, sources: Sequence[Prepared], influence: Influence, width: int, ridge: float
 ) -> Gcca:
     """`ridge` is relative to each source's mean eigenvalue."""
     keys, ranges = [source.key for source in sources], gram_ranges(rows.count)
-    with runner.stage("gram", rows.key, keys, repr(influence)) as grams:
+    with executor.stage("gram", rows.key, keys, repr(influence)) as grams:
         if not grams.done:
             grams.map(_sum_grams, ranges, rows, sources, influence)
-    with runner.stage("gcca", grams.key, width, ridge) as stage:
+    with executor.stage("gcca", grams.key, width, ridge) as stage:
         if not stage.done:
-            stage.facts = stage.one(_fit_gcca, grams.files, list(ranges), [s.loaded.dim for s in sources], width, ridge)
-    return Gcca(stage.key, stage.files, stage.facts["rank"])
+            stage.result = stage.one(
+                _fit_gcca, grams.files, list(ranges), [s.loaded.dim for s in sources], width, ridge
+            )
+    return Gcca(stage.key, stage.files, stage.result["rank"])
 
 
 def warn_if_short(rank: int, dim: int) -> None:
@@ -70,7 +72,7 @@ def _sum_grams(part: Part, span: slice, rows: RowMaps, sources: Sequence[Prepare
         part.save(f"{part.name}.own-{number}", gram)
 
 
-def _fit_gcca(part: Part, grams: Folder, parts: list[str], dims: list[int], width: int, ridge: float) -> Facts:
+def _fit_gcca(part: Part, grams: Folder, parts: list[str], dims: list[int], width: int, ridge: float) -> JsonDict:
     whiteners = [whitener(summed(grams, parts, f".own-{number}"), ridge) for number in range(len(dims))]
     whitening = linalg.block_diag(*whiteners)
     values, axes = leading_axes(whitening.T @ summed(grams, parts, ".joint") @ whitening, width)

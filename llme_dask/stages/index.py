@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from annoy import AnnoyIndex
 
+from llme_dask.config.settings import SearchSettings
+from llme_dask.engine.executor import StageExecutor
+from llme_dask.engine.tasks import JsonDict
 from llme_dask.kernels.cells import Cells, assign_cells, build_cells, cell_count
-from llme_dask.settings import SearchSettings
 from llme_dask.stages.prepare import Prepared
-from llme_dask.stages.runner import Runner
-from llme_dask.stages.tasks import Facts
 from llme_dask.store import Folder, Part
 
 _METRIC: Final = "angular"
@@ -49,11 +49,11 @@ class Index:
         return self.files.array("position")
 
 
-def index_source(runner: Runner, prepared: Prepared, settings: SearchSettings) -> Index:
+def index_source(executor: StageExecutor, prepared: Prepared, settings: SearchSettings) -> Index:
     trees = _TREES_FOR_QUERIES if settings.search == "annoy" else _TREES_FOR_SEEDS
-    with runner.stage("index", prepared.key, trees, settings.seed, source=prepared.loaded.name) as stage:
+    with executor.stage("index", prepared.key, trees, settings.seed, source=prepared.loaded.name) as stage:
         if not stage.done:
-            stage.facts = stage.one(_index, prepared, trees, settings.seed)
+            stage.result = stage.one(_index, prepared, trees, settings.seed)
     return Index(prepared, stage.key, stage.files)
 
 
@@ -66,12 +66,12 @@ def read_cells(files: Folder, prefix: str) -> Cells:
     return Cells(*(files.array(f"{prefix}.{name}") for name in Cells._fields))
 
 
-def _index(part: Part, prepared: Prepared, trees: int, seed: int) -> Facts:
+def _index(part: Part, prepared: Prepared, trees: int, seed: int) -> JsonDict:
     vectors, rng = prepared.vectors(), np.random.default_rng(seed)
     with part.writing("index.ann") as path:
         seeds = _annoy_seeds(vectors, trees, seed, rng, path)
     with part.writing("words.parquet") as path:
-        pq.write_table(pa.table({"word": prepared.loaded.words()}), path)
+        pq.write_table(pa.table({"word": prepared.loaded.words(0)}), path)
     cells_of_row = assign_cells(vectors, seeds, rng)
     cells = build_cells(vectors, np.arange(len(vectors)), cells_of_row)
     order = np.argsort(cells_of_row[:, 0], kind="stable").astype(np.int32)

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from llme_dask import formats
+from llme_dask.config.source import Source
+from llme_dask.engine.executor import StageExecutor
+from llme_dask.engine.tasks import JsonDict
 from llme_dask.errors import LlmeError, log
-from llme_dask.source import Source
-from llme_dask.stages.runner import Runner
-from llme_dask.stages.tasks import Facts
 from llme_dask.store import Folder, Part
 
 _FILE = "source.parquet"
@@ -28,31 +28,36 @@ class Loaded:
     count: int
     dim: int
 
-    def words(self) -> pa.ChunkedArray:
+    @property
+    def shards(self) -> list[slice]:
+        """The source's rows in each shard. A task reads one shard at a time."""
+        return [slice(0, self.count)]
+
+    def words(self, shard: int) -> pa.ChunkedArray:
         return pq.read_table(self.files.path(_FILE), columns=["word"], use_threads=False)["word"]
 
-    def blocks(self) -> Iterator[np.ndarray]:
-        """The vectors as they were read, a block of rows at a time."""
+    def blocks(self, shard: int) -> Iterator[np.ndarray]:
+        """A shard's float32 vectors as they were read, a block of rows at a time."""
         with pq.ParquetFile(self.files.path(_FILE)) as file:
             for group in range(file.num_row_groups):
                 for chunk in file.read_row_group(group, ["vector"], use_threads=False)["vector"].chunks:
                     yield chunk.flatten().to_numpy().reshape(-1, self.dim)
 
 
-def load_source(runner: Runner, source: Source, fingerprint: str) -> Loaded:
-    with runner.stage("load", fingerprint, source=source.name) as stage:
+def load_source(executor: StageExecutor, source: Source, fingerprint: str) -> Loaded:
+    with executor.stage("load", fingerprint, source=source.name) as stage:
         if not stage.done:
-            stage.facts = stage.one(_load, source, fingerprint)
-    for warning in stage.facts["warnings"]:
+            stage.result = stage.one(_load, source, fingerprint)
+    for warning in stage.result["warnings"]:
         log.warning(warning)
-    return Loaded(source.name, stage.key, stage.files, stage.facts["words"], stage.facts["dim"])
+    return Loaded(source.name, stage.key, stage.files, stage.result["words"], stage.result["dim"])
 
 
 def vector_column(vectors: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(vectors.reshape(-1), vectors.shape[1])
 
 
-def _load(part: Part, source: Source, fingerprint: str) -> Facts:
+def _load(part: Part, source: Source, fingerprint: str) -> JsonDict:
     warnings: list[str] = []
     batches = formats.read_batches(source, warnings.append)
     tables = (

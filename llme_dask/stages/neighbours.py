@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from llme_dask.config.settings import SearchSettings
+from llme_dask.engine.executor import StageExecutor, part_rows
+from llme_dask.engine.tasks import JsonDict
 from llme_dask.kernels.recall import Tuning, tune, tune_reach
 from llme_dask.kernels.search import exact_neighbours, nearest_rows
-from llme_dask.settings import SearchSettings
 from llme_dask.stages.index import Index
-from llme_dask.stages.runner import Runner, part_rows
-from llme_dask.stages.tasks import Facts
 from llme_dask.store import Part, RowParts
 
 # A small source has mostly common words, whose missed neighbours cost the most; an exact search takes seconds.
@@ -33,19 +33,19 @@ def is_exact(search: str, words: int) -> bool:
     return search == "exact" or (search == "refined" and words <= SMALL_SOURCE)
 
 
-def find_neighbours(runner: Runner, index: Index, settings: SearchSettings) -> Neighbours:
+def find_neighbours(executor: StageExecutor, index: Index, settings: SearchSettings) -> Neighbours:
     source = index.prepared.loaded
     k, search = min(settings.neighbours, source.count - 1), settings.search
     target = 1.0 if is_exact(search, source.count) else settings.recall
-    with runner.stage("neighbours", index.key, k, search, target, source=source.name) as stage:
+    with executor.stage("neighbours", index.key, k, search, target, source=source.name) as stage:
         parts = RowParts(stage.files, source.count, part_rows(source.count, k + 1))
         if not stage.done:
-            stage.facts = stage.one(_measure_recall, index, k, search, target, settings.seed, name="recall")
-            stage.map(_search, parts.ranges, index, k, search, stage.facts["effort"])
+            stage.result = stage.one(_measure_recall, index, k, search, target, settings.seed, name="recall")
+            stage.map(_search, parts.ranges, index, k, search, stage.result["effort"])
     return Neighbours(index, stage.key, k, parts)
 
 
-def _measure_recall(part: Part, index: Index, k: int, search: str, target: float, seed: int) -> Facts:
+def _measure_recall(part: Part, index: Index, k: int, search: str, target: float, seed: int) -> JsonDict:
     vectors = index.prepared.vectors()
     rows = np.arange(len(vectors))
     if search != "annoy":

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from llme_dask.engine.executor import StageExecutor
 from llme_dask.kernels.rows import centred_rows, unit_rows
 from llme_dask.stages.load import Loaded
-from llme_dask.stages.runner import Runner
 from llme_dask.store import Folder, Part
 
 
@@ -20,16 +20,16 @@ class Prepared:
         return self.files.array("vectors")
 
 
-def prepare_source(runner: Runner, loaded: Loaded, centre: bool) -> Prepared:
-    with runner.stage("prepare", loaded.key, centre, source=loaded.name) as stage:
+def prepare_source(executor: StageExecutor, loaded: Loaded, centre: bool) -> Prepared:
+    with executor.stage("prepare", loaded.key, centre, source=loaded.name) as stage:
         if not stage.done:
             stage.one(_prepare, loaded, centre)
     return Prepared(loaded, stage.key, stage.files)
 
 
 def _prepare(part: Part, loaded: Loaded, centre: bool) -> None:
-    blocks = map(unit_rows, loaded.blocks())
+    blocks = map(unit_rows, loaded.blocks(0))
     if centre:
         mean = np.sum([block.sum(axis=0, dtype=np.float64) for block in blocks], axis=0) / loaded.count
-        blocks = map(lambda block: centred_rows(unit_rows(block), mean), loaded.blocks())  # noqa: C417
+        blocks = map(lambda block: centred_rows(unit_rows(block), mean), loaded.blocks(0))  # noqa: C417
     part.save_blocks("vectors", (loaded.count, loaded.dim), np.float32, blocks)

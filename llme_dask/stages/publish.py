@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from llme_dask.result import word_hashes
+from llme_dask.engine.executor import StageExecutor
+from llme_dask.engine.tasks import JsonDict
+from llme_dask.result.reader import word_hashes
 from llme_dask.stages.align import Alignment
 from llme_dask.stages.load import PARQUET_OPTIONS, vector_column
-from llme_dask.stages.runner import Runner
-from llme_dask.stages.tasks import Facts
 from llme_dask.stages.union import Union
 from llme_dask.stages.vectors import Vectors
 from llme_dask.store import FORMAT_VERSION, Folder, Part, RowParts
@@ -23,16 +23,16 @@ _ROW_GROUP = 512  # a lookup reads one group
 
 
 def publish(
-    runner: Runner,
+    executor: StageExecutor,
     union: Union,
     vectors: Vectors,
     names: Sequence[str],
-    about: Facts,
+    about: JsonDict,
     alignment: Alignment | None = None,
 ) -> Folder:
     """Write a whole version, without making it the latest. `about` goes into the manifest."""
     count = (alignment or union).count
-    with runner.stage("publish", (alignment or vectors).key, about["fingerprint"]) as stage:
+    with executor.stage("publish", (alignment or vectors).key, about["fingerprint"]) as stage:
         ranges = RowParts(stage.files, count, _PART_ROWS).ranges
         if not stage.done:
             stage.map(_publish, ranges, union, vectors, list(names), alignment)
@@ -50,7 +50,7 @@ def publish(
         **about,
         **({"changes": alignment.changes} if alignment else {}),
         "overlap": union.overlap,
-        "stages": runner.records,
+        "stages": executor.records,
         "parts": list(ranges),
         "row_group": _ROW_GROUP,
         "files": stage.written,
@@ -67,7 +67,7 @@ def _publish(
         write_part(part, *alignment.rows(span, union, vectors), names)
     else:
         rows = vectors.take(np.arange(span.start, span.stop))
-        write_part(part, union.words()[span], rows, union.lookup()[span] >= 0, names)
+        write_part(part, union.words(span), rows, union.lookup()[span] >= 0, names)
 
 
 def _store_rotation(part: Part, alignment: Alignment) -> None:

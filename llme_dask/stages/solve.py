@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from llme_dask.config.settings import Settings
+from llme_dask.engine.executor import Stage, StageExecutor, part_rows
+from llme_dask.engine.tasks import JsonDict
 from llme_dask.errors import LlmeError, log
 from llme_dask.kernels import eigen
 from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.operator import Anchor, Operator
 from llme_dask.kernels.rows import unit_rows
 from llme_dask.kernels.sparse_product import aligned_panel
-from llme_dask.settings import Settings
 from llme_dask.stages.blocks import blocks_of, gram_ranges, summed
 from llme_dask.stages.gcca import Gcca
 from llme_dask.stages.prepare import Prepared
-from llme_dask.stages.runner import Runner, Stage, part_rows
-from llme_dask.stages.tasks import Facts
 from llme_dask.stages.union import Layout
 from llme_dask.stages.vectors import Vectors
 from llme_dask.stages.weights import WeightMatrix
@@ -88,10 +88,10 @@ def block_width(settings: Settings, words: int) -> int:
     return min(spare + -spare % STRIP, words - (settings.method == "anchored"))
 
 
-def solve(runner: Runner, problem: Problem, settings: Settings, panel_width: int) -> Vectors:
+def solve(executor: StageExecutor, problem: Problem, settings: Settings, panel_width: int) -> Vectors:
     """Returns unit rows in the layout's order. `panel_width` changes only speed and memory."""
     own = (problem.balance, settings.dim, settings.tolerance, settings.max_rounds, settings.seed)
-    with runner.stage("solve", problem.matrix.key, problem.gcca.key, *own) as stage:
+    with executor.stage("solve", problem.matrix.key, problem.gcca.key, *own) as stage:
         parts = RowParts(stage.files, problem.layout.count, part_rows(problem.layout.count))
         if not stage.done:
             last, ritz = _iterate(stage, problem, settings, panel_width)
@@ -100,9 +100,9 @@ def solve(runner: Runner, problem: Problem, settings: Settings, panel_width: int
             rotation = ritz.rotation[:, wanted] * scales
             stage.map(_write_rows, parts.ranges, last, rotation.astype(np.float32), detail="writing rows")
             stage.discard("round-")
-    if not stage.facts["converged"]:
+    if not stage.result["converged"]:
         log.warning(
-            f"the eigensolver stopped after {settings.max_rounds} rounds at residual {stage.facts['residual']:.3g}, "
+            f"the eigensolver stopped after {settings.max_rounds} rounds at residual {stage.result['residual']:.3g}, "
             f"short of the tolerance {settings.tolerance:g}; raise --max-rounds to go further"
         )
     return Vectors(stage.key, parts, settings.dim, problem.layout)
@@ -138,8 +138,8 @@ def _iterate(stage: Stage, problem: Problem, settings: Settings, panel_width: in
         # The start knows nothing of the neighbours, so it is always filtered once.
         converged = residual <= settings.tolerance and current.number > 0
         if converged or current.number == settings.max_rounds:
-            stage.facts = {"residual": residual, "converged": converged, "residual_by_round": residuals}
-            stage.facts |= {"degrees": state["degrees"], "largest_eigenvalue": state["top"]}
+            stage.result = {"residual": residual, "converged": converged, "residual_by_round": residuals}
+            stage.result |= {"degrees": state["degrees"], "largest_eigenvalue": state["top"]}
             return current, ritz
         chosen = eigen.choose_filter(ritz, state["top"], gain=min(max(1.5 * residual / settings.tolerance, 3), 30))
         following = Round(stage.files, current.number + 1, panels)
@@ -150,7 +150,7 @@ def _iterate(stage: Stage, problem: Problem, settings: Settings, panel_width: in
         state["degrees"] = [*state["degrees"], chosen.degree]
 
 
-def _bound_spectrum(part: Part, problem: Problem, seed: int) -> Facts:
+def _bound_spectrum(part: Part, problem: Problem, seed: int) -> JsonDict:
     # The anchors only lower eigenvalues, so a bound without them holds, and is cheaper.
     return {"top": eigen.largest_eigenvalue(problem.operator(anchored=False), seed)}
 

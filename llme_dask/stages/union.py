@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from llme_dask.engine.executor import StageExecutor
+from llme_dask.engine.tasks import JsonDict
 from llme_dask.errors import LlmeError
 from llme_dask.kernels.vocabulary import common_first, in_frequency_order, linked_groups, shared_counts
 from llme_dask.stages.index import Index
 from llme_dask.stages.load import Loaded
-from llme_dask.stages.runner import Runner
-from llme_dask.stages.tasks import Facts
 from llme_dask.store import Folder, Part
 
 
@@ -38,10 +38,10 @@ class RowMaps:
 class Union(RowMaps):
     """The order that is published."""
 
-    overlap: Facts
+    overlap: JsonDict
 
-    def words(self) -> pa.ChunkedArray:
-        return pq.read_table(self.files.path("words.parquet"), use_threads=False)["word"]
+    def words(self, span: slice = slice(None)) -> pa.ChunkedArray:
+        return pq.read_table(self.files.path("words.parquet"), use_threads=False)["word"][span]
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class Layout(RowMaps):
         return self.files.array("position")
 
 
-def unite(runner: Runner, sources: Sequence[Loaded], *, shared_only: bool = False) -> Union:
-    with runner.stage("union", [source.key for source in sources], shared_only) as stage:
+def unite(executor: StageExecutor, sources: Sequence[Loaded], *, shared_only: bool = False) -> Union:
+    with executor.stage("union", [source.key for source in sources], shared_only) as stage:
         if not stage.done:
-            stage.facts = stage.one(_unite, sources, shared_only)
-    return Union(stage.key, stage.files, stage.facts["words"], stage.facts["overlap"])
+            stage.result = stage.one(_unite, sources, shared_only)
+    return Union(stage.key, stage.files, stage.result["words"], stage.result["overlap"])
 
 
 def require_linked(union: Union, sources: Sequence[Loaded]) -> None:
@@ -71,15 +71,15 @@ def require_linked(union: Union, sources: Sequence[Loaded]) -> None:
         )
 
 
-def lay_out(runner: Runner, union: Union, indexes: Sequence[Index]) -> Layout:
-    with runner.stage("layout", union.key, [index.key for index in indexes]) as stage:
+def lay_out(executor: StageExecutor, union: Union, indexes: Sequence[Index]) -> Layout:
+    with executor.stage("layout", union.key, [index.key for index in indexes]) as stage:
         if not stage.done:
             stage.one(_lay_out, union, indexes)
     return Layout(stage.key, stage.files, union.count)
 
 
-def _unite(part: Part, sources: Sequence[Loaded], shared_only: bool) -> Facts:
-    vocabularies = [source.words().cast(pa.large_string()).combine_chunks() for source in sources]
+def _unite(part: Part, sources: Sequence[Loaded], shared_only: bool) -> JsonDict:
+    vocabularies = [source.words(0).cast(pa.large_string()).combine_chunks() for source in sources]
     encoded = pa.concat_arrays(vocabularies).dictionary_encode()
     words, starts = encoded.dictionary, np.cumsum([source.count for source in sources])
     lookup = np.full((len(words), len(sources)), -1, np.int32)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from llme_dask.config.settings import Settings
+from llme_dask.engine.executor import StageExecutor, part_rows
+from llme_dask.engine.tasks import JsonDict
 from llme_dask.kernels.influence import Influence
-from llme_dask.kernels.weights import Weights, attested_entries, papers_entries, reconstruction_weights
-from llme_dask.settings import Settings
+from llme_dask.kernels.weights import SparseWeights, attested_entries, papers_entries, reconstruction_weights
 from llme_dask.stages.neighbours import Neighbours
-from llme_dask.stages.runner import Runner, part_rows
-from llme_dask.stages.tasks import Facts
 from llme_dask.stages.union import Layout
 from llme_dask.store import Folder, Part, RowParts
 
@@ -20,8 +20,8 @@ class RawWeights:
     key: str
     parts: RowParts
 
-    def read(self, name: str) -> Weights:
-        return Weights(*(self.parts.files.array(f"{name}.{field}") for field in Weights._fields))
+    def read(self, name: str) -> SparseWeights:
+        return SparseWeights(*(self.parts.files.array(f"{name}.{field}") for field in SparseWeights._fields))
 
 
 @dataclass(frozen=True)
@@ -40,21 +40,21 @@ class WeightMatrix:
 
 
 def solve_weights(
-    runner: Runner, layout: Layout, neighbours: Sequence[Neighbours], votes: np.ndarray, settings: Settings
+    executor: StageExecutor, layout: Layout, neighbours: Sequence[Neighbours], votes: np.ndarray, settings: Settings
 ) -> RawWeights:
     seed = settings.seed if settings.weight_solver == "adagrad" else None
     size = part_rows(layout.count, sum(source.k for source in neighbours) // 2 + 1)
-    with runner.stage("weights", layout.key, [source.key for source in neighbours], votes.tolist(), seed) as stage:
+    with executor.stage("weights", layout.key, [source.key for source in neighbours], votes.tolist(), seed) as stage:
         parts = RowParts(stage.files, layout.count, size)
         if not stage.done:
             facts = stage.map(_solve_weights, parts.ranges, layout, neighbours, votes, seed)
-            stage.facts = {"entries": sum(each["entries"] for each in facts)}
+            stage.result = {"entries": sum(each["entries"] for each in facts)}
     return RawWeights(stage.key, parts)
 
 
-def assemble(runner: Runner, raw: RawWeights, layout: Layout, influence: Influence | None) -> WeightMatrix:
+def assemble(executor: StageExecutor, raw: RawWeights, layout: Layout, influence: Influence | None) -> WeightMatrix:
     """Without `influence`, the paper's W'."""
-    with runner.stage("assemble", raw.key, repr(influence)) as stage:
+    with executor.stage("assemble", raw.key, repr(influence)) as stage:
         if not stage.done:
             stage.map(_assemble, raw.parts.ranges, raw, layout, influence)
     return WeightMatrix(stage.key, stage.files, raw)
@@ -62,7 +62,7 @@ def assemble(runner: Runner, raw: RawWeights, layout: Layout, influence: Influen
 
 def _solve_weights(
     part: Part, span: slice, layout: Layout, neighbours: Sequence[Neighbours], votes: np.ndarray, seed: int | None
-) -> Facts:
+) -> JsonDict:
     own = layout.lookup()[span]
     listed = np.full((*own.shape, max(source.k for source in neighbours)), -1, np.int32)
     columns = listed.copy()

@@ -16,8 +16,8 @@ from weakref import WeakValueDictionary
 import fsspec
 import numpy as np
 
-from llme_dask import npy_headers
 from llme_dask.errors import LlmeError
+from llme_dask.store import npy_headers
 from llme_dask.store.cache import current_cache
 
 _PARTIAL_SUFFIX = ".partial"
@@ -69,7 +69,7 @@ class Folder:
             raise LlmeError(f"cannot open {self.url}: {advice}") from None
 
     @contextmanager
-    def reaching(self) -> Iterator[Any]:
+    def translating_errors(self) -> Iterator[Any]:
         """The file system. A store's client has faults of its own, which become `OSError`."""
         filesystem = self.filesystem
         try:
@@ -84,7 +84,7 @@ class Folder:
     def sizes(self) -> dict[str, int]:
         """The size of everything directly inside, by name; nothing if the folder is not there."""
         try:
-            with self.reaching() as filesystem:
+            with self.translating_errors() as filesystem:
                 entries = filesystem.ls(self.url, detail=True)
         except FileNotFoundError:
             return {}
@@ -95,7 +95,7 @@ class Folder:
     def has(self, name: str) -> bool:
         """Unlike fsspec's `exists`, this does not take an unreachable store for a missing file."""
         try:
-            with self.reaching() as filesystem:
+            with self.translating_errors() as filesystem:
                 filesystem.info((self / name).url)
         except (FileNotFoundError, NotADirectoryError):
             return False
@@ -104,7 +104,7 @@ class Folder:
     def remove(self, name: str) -> None:
         """Delete a file, or a folder and all in it."""
         url = (self / name).url
-        with suppress(FileNotFoundError), self.reaching() as filesystem:
+        with suppress(FileNotFoundError), self.translating_errors() as filesystem:
             if not self.is_local:
                 filesystem.rm(url, recursive=True)
             elif Path(url).is_dir() and not Path(url).is_symlink():
@@ -129,7 +129,7 @@ class Folder:
             if self.is_local:
                 _rename(partial, Path(url), durable)
                 return
-            with self.reaching() as filesystem:
+            with self.translating_errors() as filesystem:
                 filesystem.put_file(str(partial), url)
                 if cached:
                     current_cache().keep(filesystem, url, partial)
@@ -141,7 +141,7 @@ class Folder:
         before_reading.get()()
         if self.is_local:
             return Path(self.url, name)
-        with self.reaching() as filesystem:
+        with self.translating_errors() as filesystem:
             return current_cache().fetch(filesystem, (self / name).url)
 
     def array(self, name: str, *, shared: bool = True) -> np.ndarray:
@@ -160,7 +160,7 @@ class Folder:
 
     def read_text(self, name: str) -> str | None:
         try:
-            with self.reaching() as filesystem:
+            with self.translating_errors() as filesystem:
                 content = filesystem.cat_file((self / name).url)
         except (FileNotFoundError, NotADirectoryError):
             return None

@@ -132,6 +132,6 @@ class _Lease:
         self._call("put_object", Body=json.dumps(terms).encode(), **condition)
 
     def _call(self, method: str, **arguments: Any) -> dict[str, Any]:
-        with self._root.reaching() as filesystem:
+        with self._root.translating_errors() as filesystem:
             bucket, key, _ = filesystem.split_path((self._root / _LOCK).url)
             return filesystem.call_s3(method, filesystem.s3_additional_kwargs, Bucket=bucket, Key=key, **arguments)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from llme_dask.config.locations import Location, absolute
 from llme_dask.errors import LlmeError
-from llme_dask.locations import Location, absolute
 from llme_dask.store.folder import Folder, is_partial
 from llme_dask.store.output import HELD_BACK, MANIFEST, Output, read_manifest, whole_manifest
 

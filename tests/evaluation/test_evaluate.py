@@ -5,8 +5,8 @@ import pytest
 from gensim.models import KeyedVectors
 
 from llme_dask import formats
+from llme_dask.config.source import Source
 from llme_dask.evaluation import score_batches
-from llme_dask.source import Source
 from tests.evaluation.toy import TASKS, WORDS, llme, refusal, scores, write, write_source
 
 

@@ -11,11 +11,11 @@ from gensim.models import KeyedVectors
 import llme_dask
 from llme_dask import LlmeError
 from llme_dask.cli.extend import command
+from llme_dask.config.source import as_source
 from llme_dask.errors import log
 from llme_dask.extension import stages, target
 from llme_dask.extension.mapper import _FORMAT
 from llme_dask.formats import Batch, read_table
-from llme_dask.source import as_source
 from tests.extension.conftest import KNOWN, WORDS, cosine
 from tests.support import llme, write_source
 

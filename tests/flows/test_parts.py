@@ -7,7 +7,7 @@ from llme_dask.flows import artifacts, full, outcomes
 from markdown_it import MarkdownIt
 
 from llme_dask import LlmeError
-from llme_dask.settings import Release, Resources, Settings
+from llme_dask.config.settings import Release, Resources, Settings
 from tests.support import write_sources
 
 

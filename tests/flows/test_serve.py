@@ -19,8 +19,8 @@ from prefect.client.orchestration import SyncPrefectClient
 import llme_dask
 from llme_dask.store import Folder, Output
 from tests.flows.servers import Api, environment, running
-from tests.operations.test_versions import exam  # noqa: F401 - a fixture
 from tests.ports import free_port
+from tests.store.test_versions import exam  # noqa: F401 - a fixture
 from tests.support import LLME, built_stages, cosines, make_tables, wait_until, write_source, write_sources
 
 pytestmark = pytest.mark.xdist_group("serve")

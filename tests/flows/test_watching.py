@@ -4,15 +4,15 @@ import socket
 
 import pytest
 from click.testing import CliRunner
+from llme_dask.flows.watching import find_sources, refuse_vanished, settled
 
 from llme_dask import LlmeError, formats
 from llme_dask.cli.serve import command as serve
-from llme_dask.job import choose_sources
-from llme_dask.source import Source
+from llme_dask.config.job import choose_sources
+from llme_dask.config.source import Source
 from llme_dask.store import FORMAT_VERSION, Folder, Output
-from llme_dask.watching import find_sources, refuse_vanished, settled
-from tests.operations.test_s3 import store  # noqa: F401 - a fixture
 from tests.ports import free_port
+from tests.store.test_s3 import store  # noqa: F401 - a fixture
 
 SOURCES = ["glove.6B.txt.gz", "Wiki.VEC", "news.bin", "table.npy", "vectors.tsv", "kept.kv", "partial-wiki.txt"]
 SOURCES += ["changes2020.vec", "license_plates.vec", "notice-board.bin"]

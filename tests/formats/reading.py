@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats import read_batches
-from llme_dask.source import Source
 
 INPUTS = Path(__file__).parent / "inputs"
 WORDS = ["fern", "Moss", "café", "7"]

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 from safetensors.numpy import save_file
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats import check_readable, fingerprint
-from llme_dask.source import Source
 from tests.formats.reading import VECTORS, WORDS, as_text, assert_reads, read, refusal, saved
 
 COLUMNS = {f"d{n}": VECTORS[:, n] for n in range(3)}

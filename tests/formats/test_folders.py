@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from llme_dask.config.source import Source
 from llme_dask.formats import fingerprint
-from llme_dask.source import Source
 from tests.formats.reading import VECTORS, WORDS, assert_reads, refusal, saved
 
 TABLE = np.arange(1, 15, dtype=np.float32).reshape(7, 2)

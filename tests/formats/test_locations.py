@@ -11,9 +11,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats import Batch, check_readable, fingerprint, write_vectors
-from llme_dask.source import Source
 from tests.formats.reading import INPUTS, VECTORS, WORDS, as_text, assert_reads, read, refusal, saved
 
 

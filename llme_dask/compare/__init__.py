@@ -1,0 +1,1 @@
+"""Builds several merges, scores them and writes the report."""

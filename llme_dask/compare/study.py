@@ -1,0 +1,79 @@
+"""A study: the merges that a comparison needs, planned and checked first, then built in one run."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, get_args
+
+from llme_dask.config.job import Job
+from llme_dask.config.settings import Method, Release, Settings
+from llme_dask.config.source import Source
+from llme_dask.engine.context import JobContext
+from llme_dask.errors import LlmeError, log
+from llme_dask.evaluation.rows import Row
+from llme_dask.merge import pipeline
+
+BASELINES = ("gcca", "svd", "conc", "avg")
+_SWEEPABLE = [name for name in Settings.model_fields if name not in ("method", "preset")]
+
+
+@dataclass(frozen=True)
+class Study:
+    """Rows are named here. The first method is the subject, which is also ablated and swept."""
+
+    jobs: dict[str, Job]  # by row
+    methods: list[str]
+    without: dict[str, str]  # the row for each source that is left out
+    sweeps: dict[str, dict[str, str]]  # for each setting, the row for each value
+
+
+def plan_study(job: Job, methods: Sequence[str], ablate: bool, sweeps: Iterable[str]) -> Study:
+    methods = _chosen_methods([method.lower() for method in methods], job.settings.method)
+    jobs = {method: _changed(job, method=method) for method in methods}
+    subject, without, swept = methods[0], {}, dict[str, dict[str, str]]()
+    if ablate and len(job.sources) < 2:
+        raise LlmeError("--ablate needs at least two sources")
+    for source in job.sources if ablate else ():
+        row = without[source.name] = f"{subject} without {source.name}"
+        jobs[row] = replace(jobs[subject], sources=tuple(other for other in job.sources if other != source))
+    for sweep in sweeps:
+        setting, values = _read_sweep(sweep, jobs[subject])
+        for value in values:
+            row = swept.setdefault(setting, {})[f"{value}"] = f"{subject} {setting}={value}"
+            jobs[row] = _changed(jobs[subject], **{setting: value})
+    return Study(jobs, methods, without, swept)
+
+
+def _chosen_methods(names: list[str], configured: str) -> list[str]:
+    known = get_args(Method)
+    if unknown := [name for name in names if name not in (*known, "all")]:
+        raise LlmeError(f"there is no method {', '.join(unknown)}; choose from {', '.join(known)}, or all")
+    groups = [[configured, *known] if name == "all" else [name] for name in names] or [[configured, *BASELINES]]
+    return list(dict.fromkeys(name for group in groups for name in group))
+
+
+def _read_sweep(sweep: str, job: Job) -> tuple[str, list[Any]]:
+    setting, _, listing = sweep.partition("=")
+    setting, values = setting.strip().lower().replace("-", "_"), listing.replace(",", " ").split()
+    if setting not in _SWEEPABLE or not values:
+        raise LlmeError(f"--sweep {sweep}: expected SETTING=A,B,... with one of {', '.join(_SWEEPABLE)}")
+    return setting, sorted({getattr(_changed(job, **{setting: value}).settings, setting) for value in values})
+
+
+def _changed(job: Job, **settings: Any) -> Job:
+    # Nothing in a study becomes the latest version, so a config's alignment does not apply.
+    return replace(job, release=Release(), settings=Settings.checked(job.settings.model_dump() | settings))
+
+
+def build_study(context: JobContext, study: Study) -> tuple[list[Row], list[str]]:
+    """The rows that were built, the subject first, and why any others were not."""
+    rows, refusals = [], []
+    for number, (name, job) in enumerate(study.jobs.items(), 1):
+        context.executor.progress.note(f"Building {name} ({number} of {len(study.jobs)})")
+        try:
+            rows.append(Row(Source(path=pipeline.build(context.for_job(job)).url, name=name)))
+        except LlmeError as error:
+            if not rows:
+                raise
+            refusals.append(f"{name} was not built: {error}")
+            log.warning(refusals[-1])
+    return rows, refusals

@@ -1,0 +1,1 @@
+"""Every option, defined once for flags, config files, Python and flows."""

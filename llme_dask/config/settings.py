@@ -1,0 +1,54 @@
+"""Every option of a run, defined once."""
+
+from typing import Any, Literal
+
+from pydantic import ByteSize, Field, model_validator
+
+from llme_dask.config.options import Options
+
+Method = Literal["anchored", "lle", "conc", "svd", "avg", "gcca", "1ton", "1ton+"]
+MAX_NEIGHBOURS = 5000
+PRESETS = {"paper": {"method": "lle", "weight_solver": "adagrad", "neighbours": 1200, "centre": False}}
+
+
+class SearchSettings(Options):
+    """How neighbours are found."""
+
+    neighbours: int = Field(50, ge=1, le=MAX_NEIGHBOURS, description="Neighbours per word in each source.")
+    search: Literal["refined", "annoy", "exact"] = Field("refined", description="How to search for neighbours.")
+    recall: float = Field(0.9, gt=0, le=1, description="The share of the true neighbours that the search must find.")
+    centre: bool = Field(True, description="Subtract each source's mean vector first.")
+    seed: int = Field(0, ge=0, lt=2**31, description="The random seed. One seed gives one result.")
+
+
+class Settings(SearchSettings):
+    """Everything that shapes the merged vectors."""
+
+    dim: int = Field(300, ge=1, description="Dimensions of the result.")
+    method: Method = Field("anchored", description="How to merge: the default, the paper's lle, or a baseline.")
+    weight_solver: Literal["exact", "adagrad"] = Field("exact", description="How to find reconstruction weights.")
+    tolerance: float = Field(0.05, gt=0, description="The residual at which the eigensolver stops.")
+    max_rounds: int = Field(30, ge=1, description="The most rounds that the eigensolver takes.")
+    svd_power: float = Field(0.0, ge=0, le=2, description="For svd: scale columns by this power of singular values.")
+    preset: Literal["paper"] | None = Field(None, description="paper: lle, adagrad, 1200 neighbours, no centring.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return PRESETS.get(str(values.get("preset")), {}) | values
+
+
+class Release(Options):
+    """How a new version relates to the one before."""
+
+    align: bool = Field(False, description="Keep the last version's row numbers and rotate onto its space.")
+    gate_benchmarks: str | None = Field(None, description="Score the new version on this folder before publishing.")
+    gate_margin: float = Field(0.5, ge=0, description="The drop in mean score past which a version is held back.")
+
+
+class Resources(Options):
+    """Where the work runs. None of it changes the result."""
+
+    workers: int | None = Field(None, ge=1, description="Threads of the local cluster; by default one per core.")
+    memory: ByteSize | None = Field(None, gt=0, description="Memory to stay within, such as 8GiB.")
+    scheduler: str | None = Field(None, description="The address of a Dask scheduler to use instead.")

@@ -1,0 +1,71 @@
+"""One source embedding and the options for reading it."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from llme_dask.config.options import Options
+
+_EXTENSIONS = r"(\.(gz|bz2|xz|zip|txt|vec|bin|csv|tsv|parquet|npy|npz|safetensors|kv|model))+$"
+Format = Literal[
+    "text", "csv", "tsv", "word2vec-binary", "fasttext", "parquet", "npy", "npz", "safetensors", "gensim",
+    "spacy", "model",
+]  # fmt: skip
+
+
+class Source(Options):
+    """Where a source is, and how to read it."""
+
+    path: str = Field(description="A file, a folder, a URL or hf://OWNER/MODEL.")
+    name: str = Field("", description="The source's name in results and reports; by default its file name.")
+    weight: float = Field(1.0, gt=0, allow_inf_nan=False, description="The source's weight in a merge.")
+    format: Format | None = Field(None, description="The file's format, when it should not be worked out.")
+    encoding: str = Field("utf-8", description="The text encoding of the words.")
+    member: str | None = Field(None, description="The file to read inside a zip.")
+    word_list: str | None = Field(None, description="The words of a file that has only numbers, one per line.")
+    tensor: str | None = Field(None, description="The tensor, array or Parquet column that holds the vectors.")
+    values_per_row: int | None = Field(None, ge=1, description="A text file's dimension, if words end in numbers.")
+    first: int | None = Field(None, ge=1, description="Keep only the first N words.")
+    keep: str | None = Field(None, description="Keep only the words in this file, one per line.")
+    lowercase: bool = Field(False, description="Lower-case the words; the first spelling wins.")
+    strip_prefix: str | None = Field(None, description="Remove this prefix from the words, such as /c/en/.")
+    drop_phrases: bool = Field(False, description="Drop words that hold a space or an underscore between words.")
+    allow_truncated: bool = Field(False, description="Accept a file that is shorter than its header says.")
+    allow_pickle: bool = Field(False, description="Open a pickle (gensim .kv or .model), which can run code.")
+
+    @field_validator("path", "keep", "word_list", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: object) -> object:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "word".encode(encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not a text encoding; try utf-8, utf-16, cp1252 or latin-1") from None
+        return encoding
+
+    @model_validator(mode="after")
+    def _name_after_file(self) -> Self:
+        if not self.name:
+            file_name = re.split(r"[/\\]", (self.member or self.path).rstrip("/\\"))[-1]
+            if self.path.startswith(("http://", "https://")) and not self.member:
+                file_name = urlsplit(self.path).path.rstrip("/").rpartition("/")[2] or "download"
+            object.__setattr__(self, "name", re.sub(_EXTENSIONS, "", file_name, flags=re.IGNORECASE) or file_name)
+        return self
+
+
+SourceLike = Source | str | os.PathLike[str] | Mapping[str, Any]
+
+
+def as_source(source: SourceLike) -> Source:
+    """Accept a path, or a mapping of `Source` options."""
+    if isinstance(source, Source):
+        return source
+    return Source.checked(source if isinstance(source, Mapping) else {"path": source})

@@ -1,0 +1,1 @@
+"""Runs a stage on Dask, knowing no mathematics."""

@@ -1,0 +1,32 @@
+"""What every method starts from: the loaded sources and their union."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from llme_dask.engine.context import JobContext
+from llme_dask.stages.load import Loaded, load_source
+from llme_dask.stages.prepare import Prepared, prepare_source
+from llme_dask.stages.union import Union, require_linked, unite
+
+
+class Inputs(NamedTuple):
+    sources: list[Loaded]
+    union: Union
+    source_weights: tuple[float, ...]
+
+
+def load_inputs(context: JobContext, fingerprints: Sequence[str], *, shared_only: bool) -> Inputs:
+    """Load the job's sources and unite their words."""
+    loaded = load_all(context, fingerprints)
+    union = context.run_stage("union", unite, loaded, shared_only=shared_only)
+    require_linked(union, loaded)
+    return Inputs(loaded, union, tuple(source.weight for source in context.job.sources))
+
+
+def load_all(context: JobContext, fingerprints: Sequence[str]) -> list[Loaded]:
+    pairs = zip(context.job.sources, fingerprints, strict=True)
+    return context.concurrently(lambda pair: context.run_stage(f"load {pair[0].name}", load_source, *pair), pairs)
+
+
+def prepare(context: JobContext, source: Loaded, centre: bool) -> Prepared:
+    return context.run_stage(f"prepare {source.name}", prepare_source, source, centre)

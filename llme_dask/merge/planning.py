@@ -1,0 +1,123 @@
+"""Fits a job to its data and its memory before any heavy work, or refuses it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from dask.system import CPU_COUNT
+from distributed import Client
+from distributed.system import MEMORY_LIMIT
+
+from llme_dask import formats
+from llme_dask.config.settings import Resources, Settings
+from llme_dask.config.source import Source
+from llme_dask.engine.context import JobContext
+from llme_dask.errors import LlmeError
+from llme_dask.merge.costs import Cost, Sizes, stage_costs
+from llme_dask.merge.inputs import Inputs
+from llme_dask.result.summary import size_text
+from llme_dask.stages.solve import STRIP, block_width
+
+_DEFAULT_MEMORY_SHARE = 0.8
+
+
+class Capacity(NamedTuple):
+    memory: float  # per worker process
+    threads: int  # per worker process
+    processes: int = 1
+
+
+class Plan(NamedTuple):
+    capacity: Capacity
+    costs: list[Cost]
+    at_once: dict[str, int]  # tasks per worker process, by stage
+    panel_width: int
+
+    def memory(self, cost: Cost) -> float:
+        return cost.memory(self.at_once[cost.stage])
+
+    def seconds(self, cost: Cost) -> float:
+        threads = self.at_once[cost.stage] * self.capacity.processes
+        if cost.stage == "solve":
+            return cost.longest * -(-len(cost.tasks) // threads)
+        return max(cost.seconds / threads, cost.longest)
+
+    def limits(self) -> dict[str, int]:
+        """Tasks at once in the whole cluster, for the stages that memory holds back."""
+        return {
+            cost.stage: self.at_once[cost.stage] * self.capacity.processes
+            for cost in self.costs
+            if self.at_once[cost.stage] < min(self.capacity.threads, len(cost.tasks))
+        }
+
+
+def capacity_of(resources: Resources, client: Client | None = None) -> Capacity:
+    """Of the local cluster, or of the smallest worker behind `client`."""
+    workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else []
+    if not workers:
+        return Capacity(resources.memory or _DEFAULT_MEMORY_SHARE * MEMORY_LIMIT, resources.workers or CPU_COUNT)
+    memory = resources.memory or _DEFAULT_MEMORY_SHARE * min(each["memory_limit"] or np.inf for each in workers)
+    return Capacity(memory, max(each["nthreads"] for each in workers), len(workers))
+
+
+def fit_to_memory(context: JobContext, inputs: Inputs) -> Plan:
+    """Plan the job for its cluster, and hold the stages to that plan."""
+    counts, dims = zip(*((source.count, source.dim) for source in inputs.sources), strict=True)
+    resources, union = context.job.resources, inputs.union
+    capacity = capacity_of(resources, context.executor.cluster.client if resources.scheduler else None)
+    plan = make_plan(Sizes(counts, dims, union.count, tuple(union.overlap["only"])), context.job.settings, capacity)
+    context.executor.at_once.update(plan.limits())
+    return plan
+
+
+def make_plan(sizes: Sizes, settings: Settings, capacity: Capacity) -> Plan:
+    """The quickest plan that fits in memory."""
+    check_dim(settings, sizes.dims, sizes.words)
+    block, plans = block_width(settings, sizes.words), []
+    for panel in range(STRIP, block + STRIP, STRIP):
+        costs = stage_costs(sizes, settings, block, panel)
+        at_once = {cost.stage: _most_at_once(cost, capacity) for cost in costs}
+        if all(at_once.values()):
+            plans.append(Plan(capacity, costs, at_once, panel))
+    if not plans:
+        worst = max(stage_costs(sizes, settings, block, STRIP), key=lambda cost: cost.memory(1))
+        smaller = (
+            "--neighbours" if worst.stage in ("weights", "assemble") and worst.shared < worst.tasks[0] else "--first"
+        )
+        raise LlmeError(
+            f"the {worst.stage} stage needs {size_text(worst.memory(1))} of memory, and "
+            f"{size_text(capacity.memory)} is allowed; raise --memory, or make the job smaller with {smaller}"
+        )
+    return min(plans, key=lambda plan: sum(map(plan.seconds, plan.costs)))
+
+
+def _most_at_once(cost: Cost, capacity: Capacity) -> int:
+    most = min(capacity.threads, len(cost.tasks))
+    return next((count for count in range(most, 0, -1) if cost.memory(count) <= capacity.memory), 0)
+
+
+def measure_sizes(sources: Sequence[Source]) -> Sizes:
+    """Read the sources through once, keeping only their words."""
+    vocabularies, dims = [], []
+    for source in sources:
+        words = []
+        for batch in formats.read_batches(source):
+            words.append(pa.array(batch.words, pa.large_string()))
+        vocabularies.append(pa.concat_arrays(words))
+        dims.append(batch.vectors.shape[1])
+    rows = pa.concat_arrays(vocabularies).dictionary_encode().indices.to_numpy()
+    counts, is_alone = [len(words) for words in vocabularies], np.bincount(rows) == 1
+    only = [int(is_alone[own].sum()) for own in np.split(rows, np.cumsum(counts)[:-1])]
+    return Sizes(tuple(counts), tuple(dims), len(is_alone), tuple(only))
+
+
+def check_dim(settings: Settings, dims: Sequence[int], words: int | None = None) -> None:
+    """Refuse a `dim` that the data cannot give. `words` is the size of the union, once that is known."""
+    if settings.method in ("conc", "avg"):
+        return
+    if settings.method != "lle" and settings.dim > sum(dims):
+        raise LlmeError(f"--dim {settings.dim} is more than the sources' {sum(dims)} dimensions together; lower it")
+    if words is not None and settings.dim >= words:
+        which = "share only" if settings.method == "1ton" else "have only"
+        raise LlmeError(f"--dim {settings.dim} needs more words than that, and the sources {which} {words}")

@@ -1,0 +1,79 @@
+"""What stands between a new version and `LATEST`: the version that it follows, and the gate."""
+
+import math
+from itertools import chain, islice
+from statistics import fmean
+
+from llme_dask.config.settings import Release
+from llme_dask.engine.executor import StageExecutor
+from llme_dask.errors import LlmeError
+from llme_dask.evaluation import score_batches
+from llme_dask.result.reader import Result
+from llme_dask.store import Folder, Output
+from llme_dask.store.output import HELD_BACK, MANIFEST, read_manifest, whole_manifest
+
+_ANALOGY_CANDIDATES = 50_000
+
+
+class HeldBackError(LlmeError):
+    """The gate left a finished version unpublished."""
+
+
+def check_release(release: Release) -> None:
+    """Read the gate's tasks now, rather than fail on them after the merge."""
+    if release.gate_benchmarks:
+        from llme_dask.evaluation.catalogue import load_tasks
+
+        if not any(map(len, load_tasks(release.gate_benchmarks).values())):
+            raise LlmeError(f"the tasks in {release.gate_benchmarks} are empty")
+
+
+def predecessor(output: Output, fingerprint: str) -> Folder | None:
+    """The sound version that a new one follows. A damaged latest is rebuilt from the one that it followed."""
+    latest = output.latest()
+    if latest is None or whole_manifest(latest):
+        return latest
+    manifest = latest.read_json(MANIFEST)
+    if manifest and manifest["fingerprint"] == fingerprint:
+        if "changes" not in manifest:
+            return None
+        if whole_manifest(earlier := output.version(manifest["changes"]["previous"])):
+            return earlier
+    raise LlmeError(
+        f"the latest version, {latest.name}, is damaged, so nothing can be aligned with it or scored against it; "
+        "go back with `llme versions --use`, or run without --align and --gate-benchmarks"
+    )
+
+
+def gate(executor: StageExecutor, version: Folder, previous: Folder | None, benchmarks: str, margin: float) -> None:
+    """Score `version` into its manifest. Raise if its mean is more than `margin` below that of `previous`."""
+    # Both are scored now, since the tasks may have changed, and analogies need the same candidates.
+    leading = chain.from_iterable(words for words, _ in Result(previous or version).batches())
+    candidates = list(islice(leading, _ANALOGY_CANDIDATES))
+    scores, manifest = _score(version, benchmarks, candidates), read_manifest(version)
+    if "scores" not in manifest or version.name not in executor.output.history():
+        executor.output.check_permit()
+        version.write_json(MANIFEST, manifest | {"scores": scores}, durable=True)
+    if previous is None:
+        return
+    before = _score(previous, benchmarks, candidates)
+    new, old = fmean(scores.values()), fmean(before.values())
+    if old - new <= margin:
+        executor.progress.note(f"gate: mean score {new:.2f}, against {old:.2f} before")
+        return
+    worst = min(scores, key=lambda task: scores[task] - before[task])
+    reason = (
+        f"its mean score is {new:.2f}, against {old:.2f} for version {previous.name}, and the margin is {margin:g}; "
+        f"{worst} fell most, from {before[worst]:.1f} to {scores[worst]:.1f}"
+    )
+    version.write_text(HELD_BACK, reason)
+    raise HeldBackError(
+        f"version {version.name} is held back: {reason}. "
+        f"To publish it anyway: llme versions {executor.output.root.url} --use {version.name}"
+    )
+
+
+def _score(version: Folder, benchmarks: str, candidates: list[str]) -> dict[str, float]:
+    """A task that cannot be scored counts as zero, since NaN would pass any comparison."""
+    scores = score_batches(Result(version).batches(), benchmarks, candidates)
+    return {task: score if math.isfinite(score) else 0.0 for task, score in scores.items()}

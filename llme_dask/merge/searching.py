@@ -1,0 +1,49 @@
+"""The all-words neighbour search as a job of its own."""
+
+import tempfile
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from llme_dask import formats
+from llme_dask.config.job import make_job
+from llme_dask.config.locations import absolute
+from llme_dask.config.source import Source
+from llme_dask.engine.context import open_job
+from llme_dask.engine.progress import Progress
+from llme_dask.errors import LlmeError
+from llme_dask.kernels.rows import row_ranges
+from llme_dask.merge.inputs import load_all
+from llme_dask.merge.locally_linear import search_source
+from llme_dask.store import Folder
+
+_VALUES_PER_GROUP = 1 << 23
+
+
+def write_neighbours(
+    source: Source, output: str, work: str | None, progress: Progress, **options: Any
+) -> tuple[int, int, float]:
+    """Write columns `word` and `neighbours` (row numbers, nearest first). Returns words, k and recall."""
+    folder, _, name = absolute(output).rpartition("/")
+    if not name.lower().endswith(".parquet"):
+        raise LlmeError(f"{output}: the output must be a .parquet file")
+    if absolute(output) == source.path:
+        raise LlmeError(f"{output} is the source itself; choose another file")
+    formats.check_readable(source)
+    with Folder(folder).writing(name) as path:
+        path.touch()  # an unwritable destination fails now, not after the search
+        with tempfile.TemporaryDirectory(prefix=".llme-", dir=path.parent, ignore_cleanup_errors=True) as scratch:
+            job = make_job([source], work or scratch, **options)
+            with open_job(job, progress) as context:
+                (loaded,) = load_all(context, [formats.fingerprint(source)])
+                found = search_source(context, loaded, job.settings)
+                words = loaded.words(0)
+                schema = pa.schema({"word": pa.string(), "neighbours": pa.list_(pa.int32())})
+                with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
+                    for span in row_ranges(loaded.count, _VALUES_PER_GROUP // (found.k + 1)):
+                        rows = found.of(np.arange(span.start, span.stop))
+                        lists = pa.ListArray.from_arrays(np.arange(len(rows) + 1) * found.k, rows.reshape(-1))
+                        writer.write_table(pa.table([words[span], lists], schema=schema))
+                return loaded.count, found.k, context.executor.records[-1]["recall"]

@@ -1,0 +1,1 @@
+"""Reads and uses a published version. Imports neither Dask nor Prefect."""

@@ -1,0 +1,1 @@
+from tests.evaluation.conftest import benchmarks, good, partial_source, upstream  # noqa: F401

@@ -1,0 +1,141 @@
+import json
+import re
+import shutil
+from html.parser import HTMLParser
+from types import SimpleNamespace
+
+import pytest
+from gensim.models import KeyedVectors
+
+import llme_dask
+from llme_dask.compare.samples import NEIGHBOURS, nearest_words
+from llme_dask.config.source import Source
+from llme_dask.evaluation.rows import Row
+from tests.evaluation.toy import WORDS, llme, refusal, scores, write_source
+
+MARKUP = "<script>alert(1)</script>"
+NAME = "<u>$x^$"
+SMALL = ("--dim", 6, "--neighbours", 8, "--search", "exact", "--workers", 1)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, benchmarks, good):
+    folder = tmp_path_factory.mktemp("study")
+    odd = write_source(folder / "odd.vec", noise=0.3, seed=4, words=[MARKUP, *WORDS[1:]])
+    exam = ("--benchmarks", benchmarks, "--tasks", "RG,WS,RW,SCWS,MEN,SL,GL")
+    arguments = ("compare", good, odd, "-s", "odd", f"name={NAME}", "--out", folder / "out", *exam, *SMALL, "--json")
+    arguments += ("--methods", "anchored", "CONC", "--ablate", "--sweep", "dim=6,2,17", "--words", f"{MARKUP},one0,no")
+    first = llme(*arguments)
+    assert first.exit_code == 0, first.output
+    return SimpleNamespace(out=folder / "out", arguments=arguments, odd=odd, exam=exam, table=json.loads(first.stdout))
+
+
+def test_every_row_is_scored_and_saved(study):
+    variants = ["without good", f"without {NAME}", "dim=2", "dim=6"]
+    assert list(study.table) == ["good", NAME, "anchored", "conc", *(f"anchored {name}" for name in variants)]
+    assert json.loads((study.out / "scores.json").read_text()) == study.table
+    similarity = {name: row["SIM"]["score"] for name, row in study.table.items()}
+    assert similarity["conc"] > max(similarity["good"], similarity[NAME])
+    assert similarity["anchored dim=2"] < similarity["anchored dim=6"] == similarity["anchored"]
+    assert study.table["anchored without good"]["GL"]["coverage"] < study.table["anchored"]["GL"]["coverage"] == 1
+    assert {path.stem for path in study.out.glob("*.png")} == {"scores", "ablation", "sweep-dim", "convergence"}
+    assert not (study.out / "LATEST").exists()
+
+
+def test_the_rows_are_what_run_and_evaluate_give(study, good, tmp_path):
+    shutil.copytree(study.out, tmp_path / "anchored")
+    sources = [good, {"path": study.odd, "name": NAME}]
+    result = llme_dask.run(sources, tmp_path / "anchored", dim=2, neighbours=8, search="exact", workers=1)
+    assert (study.out / "versions" / result.version).exists()
+    cut = scores("evaluate", tmp_path / "anchored", *study.exam, "--first", 60)
+    assert 0 < cut["anchored"]["MEN"]["coverage"] < 0.5
+    alone = scores("evaluate", good, tmp_path / "anchored", *study.exam, "--mean")
+    for task, cell in alone["anchored"].items():
+        assert cell["score"] == pytest.approx(study.table["anchored dim=2"][task]["score"])
+        assert alone["good"][task]["score"] == pytest.approx(study.table["good"][task]["score"])
+
+
+def test_a_second_comparison_computes_nothing(study):
+    again = llme(*study.arguments)
+    assert json.loads(again.stdout) == study.table
+    assert "reused" in again.stderr
+    assert not re.search(r"Scoring|Dask dashboard", again.stderr)
+
+
+def test_the_page_is_whole_self_contained_and_escaped(study):
+    page = Page(study.out / "report.html")
+    assert len(page.links) == 4 and all(link.startswith("data:image/png;base64,") for link in page.links)
+    assert not page.tags & {"script", "u", "link"}
+    expected = [MARKUP, NAME, "missing", "What each source adds", "The effect of dim", "Vocabulary overlap"]
+    expected += ["anchored converged", "Stage times", "anchored dim=17 was not built: --dim 17"]
+    expected += [f"{study.table['conc']['MEN']['score']:.1f}"]
+    assert [text for text in expected if text not in page.text] == []
+
+
+def test_neighbours_agree_with_gensim(good, monkeypatch):
+    oracle, row = KeyedVectors.load_word2vec_format(good), Row(Source(path=good))
+    batches = [(oracle.index_to_key[n : n + 17], oracle.vectors[n : n + 17]) for n in range(0, len(oracle), 17)]
+    monkeypatch.setattr(Row, "batches", lambda row: iter(batches))
+    expected = {word: [other for other, _ in oracle.most_similar(word, topn=NEIGHBOURS)] for word in WORDS[::40]}
+    assert nearest_words(row, [*expected, "absent"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--methods", "svd,pca"], "there is no method pca"),
+        (["--sweep", "size=1,2"], "expected SETTING=A,B"),
+        (["--sweep", "dim"], "expected SETTING=A,B"),
+        (["--sweep", "dim=4,many"], "dim: Input should be a valid integer"),
+        (["--ablate"], "at least two sources"),
+        (["--tasks", "XX"], "there is no task XX"),
+        (["--candidates-from", "other"], "other is not a row"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(good, benchmarks, tmp_path, options, message):
+    assert message in refusal("compare", good, "--out", tmp_path / "out", "--benchmarks", benchmarks, *options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_report_shows_the_sources_as_they_were_merged(good, benchmarks, tmp_path):
+    other, out = write_source(tmp_path / "merged.vec", noise=0.6, seed=5, kept=slice(30, None)), tmp_path / "out"
+    version = llme_dask.run([good, other], out, method="svd", dim=6, workers=1).version
+    exam = ("--benchmarks", benchmarks, "--tasks", "MEN")
+    table = scores("evaluate", good, other, out, *exam)
+    shown = [f"{row['MEN']['low']:.1f}..{row['MEN']['high']:.1f}" for row in table.values()]
+
+    def shows(*arguments, page=out / "report.html"):
+        assert llme("report", *arguments).exit_code == 0
+        text = Page(page).text
+        return [score in text for score in shown], text
+
+    other.write_text(other.read_text().replace("one40", "changed"))
+    found, text = shows(out, *exam)
+    assert found == [True, True, True] and "merged (source)" in text
+    elsewhere = tmp_path / "pages/old.html"
+    assert shows(out / "versions" / version, "--out", elsewhere, *exam, page=elsewhere)[0] == found
+
+    shutil.rmtree(out / "work")
+    found, text = shows(out, *exam)
+    assert found == [True, False, True] and "has changed since the merge" in text
+    assert shows(out, "--no-scores")[0] == [False] * 3
+    assert "the tasks could not be downloaded" in shows(out)[1]
+
+
+def test_a_report_needs_a_result(tmp_path):
+    assert "holds no finished result" in refusal("report", tmp_path)
+    assert "an .html file" in refusal("report", tmp_path, "--out", tmp_path / "vectors.txt")

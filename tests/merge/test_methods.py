@@ -1,0 +1,64 @@
+"""Whole runs against the dense solutions. Cosines are compared, since a rotation changes nothing."""
+
+import numpy as np
+import pytest
+
+import llme_dask
+from tests.merge.dense import Dense, unit
+from tests.support import cosines, make_tables, write_sources
+
+TABLES, WEIGHTS, DIM, K = make_tables(400), (1, 2.5, 0.5), 8, 12
+
+
+@pytest.fixture(scope="module")
+def merge(tmp_path_factory, scheduler):
+    folder = tmp_path_factory.mktemp("methods")
+    sources = [{"path": path, "weight": w} for path, w in zip(write_sources(folder, TABLES), WEIGHTS, strict=True)]
+    options = {"dim": DIM, "neighbours": K, "tolerance": 1e-4, "scheduler": scheduler}
+    return lambda **given: llme_dask.run(sources, folder / "out", **options | given)
+
+
+def assert_same_space(result, words, expected, tolerance=2e-3):
+    assert sorted(result.words) == words
+    np.testing.assert_allclose(cosines(result, words), unit(expected) @ unit(expected).T, atol=tolerance)
+
+
+def test_anchored(merge):
+    dense, result = Dense(TABLES, WEIGHTS, centre=True), merge()
+    assert_same_space(result, dense.words, dense.anchored(DIM, K))
+    (measured,) = (stage["agreement"] for stage in result.manifest["stages"] if stage["stage"] == "agreement")
+    np.testing.assert_allclose(measured[0][1:], [dense.agreement(0, 1), dense.agreement(0, 2)], atol=1e-4)
+
+
+def test_gcca(merge):
+    dense = Dense(TABLES, WEIGHTS, centre=True)
+    assert_same_space(merge(method="gcca"), dense.words, dense.gcca(DIM))
+
+
+@pytest.mark.parametrize("centre", [True, False])
+def test_lle(merge, centre):
+    dense = Dense(TABLES, WEIGHTS, centre=centre)
+    assert_same_space(merge(method="lle", centre=centre, tolerance=1e-5), dense.words, dense.lle(DIM, K), 1e-2)
+
+
+def test_conc_avg_and_svd(merge):
+    dense = Dense(TABLES, WEIGHTS, centre=False)
+    np.testing.assert_allclose(merge(method="conc")[dense.words], unit(dense.conc()), atol=1e-6)
+    np.testing.assert_allclose(merge(method="avg")[dense.words], unit(dense.avg()), atol=1e-6)
+    for power in (0, 0.5):
+        assert_same_space(merge(method="svd", svd_power=power), dense.words, dense.svd(DIM, power))
+
+
+def test_one_to_n(merge):
+    dense = Dense(TABLES, WEIGHTS, centre=False)
+    shared = dense.has.all(axis=0)
+    expected = dense.one_to_n(DIM, [rows[shared] for rows in dense.sources])
+    assert_same_space(merge(method="1ton"), np.array(dense.words)[shared].tolist(), expected, 5e-3)
+    assert_same_space(merge(method="1ton+"), dense.words, dense.one_to_n(DIM, dense.completed()), 5e-3)
+
+
+def test_the_papers_preset_runs_with_more_neighbours_than_words(merge):
+    result = merge(preset="paper", neighbours=None, tolerance=None)
+    settings = result.manifest["settings"]
+    assert (settings["neighbours"], settings["weight_solver"], settings["centre"]) == (1200, "adagrad", False)
+    np.testing.assert_allclose(np.linalg.norm(result[result.words], axis=1), 1, atol=1e-5)

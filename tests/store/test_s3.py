@@ -1,0 +1,201 @@
+"""Sources and results on a real S3 server, with workers that share no disk."""
+
+import os
+import shutil
+import signal
+import socket
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import llme_dask
+from llme_dask import LlmeError
+from llme_dask.store import Folder, Output, locks
+from llme_dask.store.cache import Cache
+from tests.engine.rig import (
+    FLAGS,
+    OPTIONS,
+    Processes,
+    StockCluster,
+    assert_same,
+    command,
+    wait_until,
+)
+from tests.ports import free_port
+
+s3fs = pytest.importorskip("s3fs")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on PATH (conda-forge)"),
+    pytest.mark.xdist_group("stock-cluster"),
+]
+CACHE_BYTES = 100_000
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """The server's file system. The environment points every client at it, and at nothing else."""
+    names = [f"{service}.port{kind}" for service in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = {name: free_port() for name in names}
+    env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}", "AWS_DEFAULT_REGION": "us-east-1"}
+    env |= {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_EC2_METADATA_DISABLED": "true"}
+    env |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull, "no_proxy": "127.0.0.1"}
+    flags = ["-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"]
+    flags += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=20", "-master.peers=none"]
+    flags += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
+    with Processes() as processes, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
+            patch.delenv(name)
+        for name, value in env.items():
+            patch.setenv(name, value)
+        flags += [f"-{name}={port}" for name, port in ports.items()]
+        # Growing its usual seven volumes would stall the first writes for 15 s.
+        growth = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        processes.server(["weed", "server", *flags], tmp_path_factory.mktemp("s3") / "server", growth)
+        wait_until(lambda: is_listening(ports["s3.port"]))
+        s3fs.S3FileSystem.clear_instance_cache()
+        filesystem = Folder("s3://llme").filesystem
+        filesystem.mkdir("llme")
+        for content in (b"warming", b"up"):
+            filesystem.pipe_file("llme/ready", content)
+        yield filesystem
+        s3fs.S3FileSystem.clear_instance_cache()
+
+
+def is_listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+
+
+@pytest.fixture
+def out(store):
+    return f"s3://llme/{uuid.uuid4().hex}"
+
+
+def test_a_job_on_s3_survives_a_killed_run_and_a_killed_worker(store, out, processes, sources, undisturbed, tmp_path):
+    urls = [f"{out}-sources/{Path(source).name}" for source in sources]
+    for source, url in zip(sources, urls, strict=True):
+        store.put_file(source, url)
+    with StockCluster(tmp_path, env={"LLME_CACHE_SIZE": str(CACHE_BYTES)}) as cluster:
+        workers = [cluster.add_worker() for _ in range(3)]
+        for worker in workers:
+            cluster.joined(worker)
+        setup = "from llme_dask.store import locks; locks.LEASE_SECONDS = 4"
+        run = processes.llme("run", *urls, "--out", out, "--scheduler", cluster.address, *FLAGS, setup=setup)
+        lines = []
+        while "round 1" not in "".join(lines):
+            assert run.poll() is None, lines + run.stdout.readlines()
+            lines.append(run.stdout.readline())
+        run.send_signal(signal.SIGKILL)
+        cluster.remove(workers.pop())
+        store.pipe_file(min(store.glob(f"{out}/work/weights/*/part-00001.*.npy")), b"cut short")
+        wait_until(lambda: command("clean", out, "--dry-run").exit_code == 0, 30)
+
+        first = llme_dask.run(urls, out, scheduler=cluster.address, align=True, **OPTIONS)
+        assert_same(first, undisturbed.result)
+        built = {stage["stage"]: stage for stage in first.manifest["stages"] if not stage["reused"]}
+        assert built.keys() == {"weights", "solve", "sharpen", "place", "publish"}
+        assert built["weights"]["tasks"] - built["weights"]["tasks_reused"] == 1
+        assert not store.glob(f"{out}/work/solve/*/round-*")
+
+        second = llme_dask.run(urls, out, scheduler=cluster.address, align=True, dim=8, method="gcca")
+        assert second.words == first.words
+        assert second.manifest["changes"]["mean_cosine"] > 0.9
+        for worker in workers:
+            cached = [path.stat().st_size for path in worker.scratch.glob("**/llme-cache-*/*")]
+            assert 0 < sum(cached) <= CACHE_BYTES < store.du(out)
+
+    assert command("versions", out, "--use", first.version).exit_code == 0
+    assert command("clean", out, "--keep=1").exit_code == 0
+    assert {key.split("/")[-2] for key in store.find(f"{out}/versions")} == {first.version}
+    assert {key.split("/")[-2] for key in store.find(f"{out}/work")} == {s["key"] for s in first.manifest["stages"]}
+    assert_same(llme_dask.load(out), undisturbed.result)
+    assert second[second.words[-1]].shape == (8,)  # a reader outlives its version
+
+
+def test_the_lease_is_renewed_and_then_released(out, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 4)
+    output = Output(Folder(out))
+    with output.locked():
+        time.sleep(5.5)
+        with pytest.raises(LlmeError, match=r"another run is writing .* its lock ends in \d s"), output.locked():
+            pass
+    with output.locked() as held:
+        held.check_permit()
+
+
+@pytest.mark.parametrize("used_before", [False, True])
+def test_one_of_several_takes_the_lease(out, used_before):
+    output = Output(Folder(out))
+    if used_before:
+        with output.locked():
+            pass
+    with ExitStack() as held, ThreadPoolExecutor(6) as pool:
+        attempts = [pool.submit(held.enter_context, output.locked()) for _ in range(6)]
+        errors = [attempt.exception() for attempt in attempts]
+    assert errors.count(None) == 1
+    assert all(isinstance(error, locks.BusyError) for error in errors if error)
+
+
+def test_a_run_that_lost_its_lease_cannot_publish(out, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 1)
+    monkeypatch.setattr(locks, "_RENEWALS_PER_LEASE", 0.001)  # as if the machine were asleep
+    output = Output(Folder(out))
+    with ExitStack() as successor:
+        with output.locked() as stalled:
+            time.sleep(2.1)
+            monkeypatch.setattr(locks, "LEASE_SECONDS", 45)
+            successor.enter_context(output.locked())
+            with pytest.raises(LlmeError, match="no longer holds the lock"):
+                stalled.point_to(output.version("a"))
+        with pytest.raises(locks.BusyError), output.locked():  # nor did it release the other's lease
+            pass
+    assert output.latest() is None
+
+
+def test_a_task_fetches_each_object_once_and_the_cache_shrinks_after(store, out, tmp_path, monkeypatch):
+    cache, folder, requests = Cache(tmp_path, limit=2500), Folder(out), []
+
+    def put(name, value):
+        with folder.writing(f"{name}.npy") as path, path.open("wb") as file:
+            np.save(file, np.full(1000, value, np.uint8))
+
+    for value in range(4):
+        put(value, value)
+    call = store._call_s3
+    monkeypatch.setattr(
+        store, "_call_s3", lambda method, *rest, **named: requests.append(method) or call(method, *rest, **named)
+    )
+    with cache.task():
+        for _block in range(20):
+            assert [folder.array(str(value), shared=False)[0] for value in range(4)] == [0, 1, 2, 3]
+    assert requests.count("get_object") == 4
+    assert len(requests) < 20
+    assert len(list(tmp_path.iterdir())) == 2
+    put(3, 9)
+    requests.clear()
+    with cache.task():
+        assert [folder.array(name)[0] for name in "23"] == [2, 9]
+    assert requests.count("get_object") == 1
+
+
+def test_bad_locations_on_s3(store, out, sources):
+    store.pipe_file(f"{out}/theirs/notes.txt", b"theirs")
+    for location, message in {f"{out}/theirs": "holds other files", f"{out}/theirs/notes.txt": "is a file"}.items():
+        with pytest.raises(LlmeError, match=message):
+            llme_dask.run(sources, location, **OPTIONS)
+    with pytest.raises(LlmeError, match="no such file"):
+        llme_dask.run([f"{out}/missing.txt"], f"{out}/new", **OPTIONS)
+    assert store.find(out) == [f"{out}/theirs/notes.txt".removeprefix("s3://")]
+
+
+def test_an_unreachable_store_is_one_message(store, processes, sources):
+    env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}", "AWS_MAX_ATTEMPTS": "1"}
+    run = processes.llme("run", *sources, "--out", "s3://llme/out", *FLAGS, env=env)
+    (message,) = run.communicate()[0].splitlines()
+    assert run.returncode == 1
+    assert message.startswith("Error: cannot write to s3://llme/out: Could not connect")
