@@ -1,7 +1,7 @@
 """Union: one row per word of any source, common words first, with the maps to each source's rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -39,9 +39,10 @@ class Union(RowMaps):
     """The order that is published."""
 
     overlap: JsonDict
+    spellings: Folder
 
     def words(self, span: slice = slice(None)) -> pa.ChunkedArray:
-        return pq.read_table(self.files.path("words.parquet"), use_threads=False)["word"][span]
+        return pq.read_table(self.spellings.path("words.parquet"), use_threads=False)["word"][span]
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,33 @@ def unite(executor: StageExecutor, sources: Sequence[Loaded], *, shared_only: bo
     with executor.stage("union", [source.key for source in sources], shared_only) as stage:
         if not stage.done:
             stage.result = stage.one(_unite, sources, shared_only)
-    return Union(stage.key, stage.files, stage.result["words"], stage.result["overlap"])
+    return Union(stage.key, stage.files, stage.result["words"], stage.result["overlap"], stage.files)
+
+
+def with_leading(executor: StageExecutor, union: Union, counts: Sequence[int]) -> Union:
+    """The same words with one more source per count, whose rows are the union's first `count`."""
+    with executor.stage("leading", union.key, list(counts)) as stage:
+        if not stage.done:
+            stage.result = stage.one(_add_leading, union, counts)
+    overlap = union.overlap | stage.result["overlap"]
+    overlap["frequency_order"] = [*union.overlap["frequency_order"], *(False for _ in counts)]
+    return replace(union, key=stage.key, files=stage.files, overlap=overlap)
+
+
+def _add_leading(part: Part, union: Union, counts: Sequence[int]) -> JsonDict:
+    rows = np.arange(union.count, dtype=np.int32)
+    lookup = np.column_stack([union.lookup(), *(np.where(rows < count, rows, -1) for count in counts)])
+    _save_maps(part, lookup, (lookup.max(axis=0) + 1).tolist())
+    return {"overlap": _overlap(lookup >= 0)}
+
+
+def _overlap(present: np.ndarray) -> JsonDict:
+    counts = present.sum(axis=1)
+    return {
+        "shared": shared_counts(present).tolist(),
+        "only": present[counts == 1].sum(axis=0).tolist(),
+        "by_source_count": np.bincount(counts, minlength=present.shape[1] + 1)[1:].tolist(),
+    }
 
 
 def require_linked(union: Union, sources: Sequence[Loaded]) -> None:
@@ -93,13 +120,8 @@ def _unite(part: Part, sources: Sequence[Loaded], shared_only: bool) -> JsonDict
         order = order[counts[order] == len(sources)]
     with part.writing("words.parquet") as path:
         pq.write_table(pa.table({"word": words.take(order)}), path, use_dictionary=False)
-    _save_maps(part, lookup[order], sources)
-    overlap = {
-        "shared": shared_counts(present).tolist(),
-        "only": present[counts == 1].sum(axis=0).tolist(),
-        "by_source_count": np.bincount(counts, minlength=len(sources) + 1)[1:].tolist(),
-        "frequency_order": ranked.tolist(),
-    }
+    _save_maps(part, lookup[order], [source.count for source in sources])
+    overlap = _overlap(present) | {"frequency_order": ranked.tolist()}
     return {"words": len(order), "overlap": overlap}
 
 
@@ -118,12 +140,12 @@ def _lay_out(part: Part, union: Union, indexes: Sequence[Index]) -> None:
         position[rows] = np.arange(placed, placed + len(rows))
         placed += len(rows)
     part.save("position", position)
-    _save_maps(part, lookup[np.argsort(position)], sources)
+    _save_maps(part, lookup[np.argsort(position)], [source.count for source in sources])
 
 
-def _save_maps(part: Part, lookup: np.ndarray, sources: Sequence[Loaded]) -> None:
+def _save_maps(part: Part, lookup: np.ndarray, counts: Sequence[int]) -> None:
     part.save("lookup", lookup)
-    for number, source in enumerate(sources):
-        rows, present = np.full(source.count, -1, np.int32), np.flatnonzero(lookup[:, number] >= 0)
+    for number, count in enumerate(counts):
+        rows, present = np.full(count, -1, np.int32), np.flatnonzero(lookup[:, number] >= 0)
         rows[lookup[present, number]] = present
         part.save(f"rows-{number}", rows)
