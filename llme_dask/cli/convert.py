@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from llme_dask.cli.flags import takes_sources
+from llme_dask.config.locations import without_secrets
 from llme_dask.config.source import Source
 from llme_dask.errors import log
 
@@ -23,12 +24,15 @@ def writes_vectors(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def write(source: Source, dest: str, *, dim: int | None = None, float16: bool, spaces: str) -> None:
-    from llme_dask.formats import read_batches, write_vectors
+    from llme_dask.formats import check_writable, files_written, read_batches, refuse_overwriting, write_vectors
     from llme_dask.formats.reduction import reduced_batches
 
+    check_writable(dest, float16=float16, spaces=spaces)
+    refuse_overwriting(files_written(dest), [source])
     batches = read_batches(source) if dim is None else reduced_batches(source, dim)
     written = write_vectors(dest, batches, float16=float16, spaces=spaces)
-    log.info("Wrote %s words of %d dimensions to %s", f"{written.words:,}", written.dim, " and ".join(written.files))
+    names = " and ".join(map(without_secrets, written.files))
+    log.info("Wrote %s words of %d dimensions to %s", f"{written.words:,}", written.dim, names)
 
 
 @click.command("convert")

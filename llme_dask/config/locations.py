@@ -1,10 +1,12 @@
 """Paths and URLs as users give them."""
 
 import os
+import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
 Location = str | os.PathLike[str]
+# In these schemes a bare name before @ is a container or a model, not a token.
+_NAMES_BEFORE_AT = ("abfs", "abfss", "wasb", "wasbs", "hf")
 
 
 def absolute(location: Location, base: Path = Path()) -> str:
@@ -13,9 +15,12 @@ def absolute(location: Location, base: Path = Path()) -> str:
     return text if "://" in text else os.path.abspath(base / Path(text).expanduser())  # noqa: PTH100 - keeps links
 
 
-def without_secrets(location: str) -> str:
-    """A URL less its password and query, which may hold a signature. Results are shared, so they store this."""
-    if "://" not in location:
-        return location
-    parts = urlsplit(location)
-    return location.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1).removesuffix(f"?{parts.query}")
+def without_secrets(text: str) -> str:
+    """A location or a message, with each URL's user, password and query left out. Show and store only this."""
+    text = re.sub(r"\b(\w+)://([^/?\s]*)@", _without_user, text)
+    return re.sub(r"(://[^?\n]*)\?\S*", r"\1", text)
+
+
+def _without_user(start: re.Match[str]) -> str:
+    scheme, user = start.groups()
+    return start[0] if scheme in _NAMES_BEFORE_AT and ":" not in user else f"{scheme}://"

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
+from llme_dask.config.locations import without_secrets
 from llme_dask.config.options import Options
 
 _EXTENSIONS = r"(\.(gz|bz2|xz|zip|txt|vec|bin|csv|tsv|parquet|npy|npz|safetensors|kv|model))+$"
@@ -54,11 +55,16 @@ class Source(Options):
     @model_validator(mode="after")
     def _name_after_file(self) -> Self:
         if not self.name:
-            file_name = re.split(r"[/\\]", (self.member or self.path).rstrip("/\\"))[-1]
+            file_name = re.split(r"[/\\]", (self.member or without_secrets(self.path)).rstrip("/\\"))[-1]
             if self.path.startswith(("http://", "https://")) and not self.member:
                 file_name = urlsplit(self.path).path.rstrip("/").rpartition("/")[2] or "download"
             object.__setattr__(self, "name", re.sub(_EXTENSIONS, "", file_name, flags=re.IGNORECASE) or file_name)
         return self
+
+    def without_secrets(self) -> Self:
+        """A copy that is safe to store or show: its URLs have no password, token or signature."""
+        given = {name: getattr(self, name) for name in ("path", "keep", "word_list")}
+        return self.model_copy(update={name: without_secrets(text) for name, text in given.items() if text})
 
 
 SourceLike = Source | str | os.PathLike[str] | Mapping[str, Any]

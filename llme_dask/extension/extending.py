@@ -69,7 +69,8 @@ def extend_with(
     resources = Resources.checked({name: options.pop(name, None) for name in ("workers", "scheduler")})
     settings, out = MapperSettings.checked(options), absolute(out)
     (own,), chosen = choose_sources([target], []), choose_sources(sources, [])
-    _check_files([own, *chosen], out, absolute(save_mapper) if save_mapper else None)
+    word_file = words if isinstance(words, str | os.PathLike) else None
+    _check_files([own, *chosen], out, absolute(save_mapper) if save_mapper else None, word_file)
     wanted = None if words is None else _read_wanted(words)
     with ExitStack() as stack:
         work = absolute(work or stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-extend-")))
@@ -83,19 +84,16 @@ def extend_with(
     return extender.outcome
 
 
-def _check_files(inputs: list[Source], out: str, mapper_file: str | None) -> None:
+def _check_files(inputs: list[Source], out: str, mapper_file: str | None, word_file: Location | None) -> None:
     for source in inputs:
         formats.check_readable(source)
         if source.weight != 1:
             raise LlmeError(f"{source.name} has a weight, but extend weighs each source by how well it predicts")
     formats.check_writable(out)
-    taken = {os.path.realpath(source.path) for source in inputs}
+    formats.refuse_overwriting([*formats.files_written(out), out + RECORD_SUFFIX, mapper_file], [*inputs, word_file])
     for path in filter(None, (out, out + RECORD_SUFFIX, mapper_file)):
-        if os.path.realpath(path) in taken:
-            raise LlmeError(f"{path} is already an input or output of this run; write to another file")
         if os.path.isdir(path):  # noqa: PTH112 - it may be a URL
             raise LlmeError(f"{path} is a folder; name the file to write")
-        taken.add(os.path.realpath(path))
 
 
 def _read_wanted(words: Location | Iterable[str]) -> set[str]:

@@ -8,11 +8,14 @@ from typing import Any
 import fsspec
 import xxhash
 
+from llme_dask.config.locations import absolute, without_secrets
 from llme_dask.config.source import Source
 from llme_dask.formats.folders import find_folder
-from llme_dask.formats.opening import errors_prefixed_by, is_web, label_of, locate
+from llme_dask.formats.opening import errors_prefixed_by, is_web, locate
 from llme_dask.formats.rows import BLOCK_BYTES
 from llme_dask.formats.word_lists import find_word_list
+from llme_dask.store import Folder
+from llme_dask.store.output import find_version
 
 # Raise this when a file that was read before would now give other words or values.
 _READER_VERSION = 1
@@ -34,13 +37,30 @@ def fingerprint(source: Source) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps([_READER_VERSION, options, content, lists], sort_keys=True).encode())
 
 
+def files_read(source: Source) -> list[str]:
+    """The location of every file that reading the source may open."""
+    with errors_prefixed_by(source.path):
+        lists = list(filter(None, (source.keep, find_word_list(source))))
+        if (folder := find_folder(source)) is None:
+            return [source.path, *_gensim_arrays(source), *lists]
+        if folder.format == "result":
+            version = find_version(Folder(absolute(source.path)))
+            return [(version / name).url for name in version.sizes()] + lists if version else lists
+        return [folder.files.unstrip_protocol(entry["name"]) for entry in folder.entries.values()] + lists
+
+
+def _gensim_arrays(source: Source) -> list[str]:
+    if not (source.allow_pickle and (model := Path(source.path)).is_file()):
+        return []
+    beside = (path for path in model.parent.iterdir() if path.name.startswith(f"{model.name}."))
+    return [str(path) for path in sorted(beside) if path.suffix in (".npy", ".npz")]
+
+
 def _content(source: Source) -> Iterator[str]:
     folder = find_folder(source)
     if folder is None:
         yield _of_location(source.path)
-        if source.allow_pickle and (model := Path(source.path)).is_file():
-            arrays = (path for path in model.parent.iterdir() if path.name.startswith(f"{model.name}."))
-            yield from (_of_location(str(path)) for path in sorted(arrays) if path.suffix in (".npy", ".npz"))
+        yield from map(_of_location, _gensim_arrays(source))
     elif folder.format == "result":
         from llme_dask.result.reader import load
 
@@ -59,7 +79,7 @@ def _of_location(location: str) -> str:
 def _of_file(files: fsspec.AbstractFileSystem, path: str, facts: dict[str, Any]) -> str:
     if revision := next((facts[key] for key in _REVISION_KEYS if facts.get(key)), None):
         # A web server's tag is often just a time and a size, so it means something only at its own address.
-        return f"{revision} {facts['size']} {label_of(path) if is_web(path) else ''}"
+        return f"{revision} {facts['size']} {without_secrets(path) if is_web(path) else ''}"
     digest = xxhash.xxh3_128()
     with files.open(path, "rb") as file:
         while block := file.read(BLOCK_BYTES):

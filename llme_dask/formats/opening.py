@@ -17,6 +17,7 @@ from fsspec.compression import compr
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
+from llme_dask.config.locations import without_secrets
 from llme_dask.errors import LlmeError
 from llme_dask.formats.rows import BLOCK_BYTES
 
@@ -67,12 +68,6 @@ def is_web(location: str) -> bool:
     return location.startswith(("http://", "https://"))
 
 
-def label_of(location: str) -> str:
-    """A location for messages, without the password or signature that a URL may carry."""
-    location = re.sub(r"(?<=://)[^/@]*:[^/@]*@", "", location)
-    return location.partition("?")[0] if is_web(location) else location
-
-
 def locate(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     if "://" not in location:
         return LocalFileSystem(), str(Path(location).expanduser().absolute())
@@ -98,7 +93,7 @@ def exists(location: str) -> bool:
 @contextmanager
 def errors_prefixed_by(location: str) -> Iterator[None]:
     """Name the file in whatever goes wrong. Transports, codecs and parsers share no base exception."""
-    label = label_of(location)
+    label = without_secrets(location)
     try:
         yield
     except LlmeError as error:
@@ -106,7 +101,7 @@ def errors_prefixed_by(location: str) -> Iterator[None]:
     except EOFError as error:
         raise LlmeError(f"{label}: the compressed data is truncated; fetch the file again") from error
     except Exception as error:
-        raise LlmeError(f"{label}: {_cause(error).replace(location, label)}") from error
+        raise LlmeError(f"{label}: {without_secrets(_cause(error))}") from error
 
 
 def _cause(error: Exception) -> str:

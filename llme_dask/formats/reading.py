@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from llme_dask.config.locations import without_secrets
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError, log
 from llme_dask.formats.arrays import read_npy, read_npz, read_safetensors
 from llme_dask.formats.detection import detect_format
 from llme_dask.formats.fasttext import read_fasttext
 from llme_dask.formats.folders import find_folder, read_model, read_result, read_spacy
-from llme_dask.formats.opening import errors_prefixed_by, label_of, locate, open_file
+from llme_dask.formats.opening import errors_prefixed_by, locate, open_file
 from llme_dask.formats.parquet import read_parquet
 from llme_dask.formats.pickles import read_gensim
 from llme_dask.formats.rows import Batch, Notices, Rows
@@ -43,7 +44,7 @@ def read_batches(source: Source, warn: Callable[[str], None] = log.warning) -> I
     notices = Notices()
     with errors_prefixed_by(source.path), closing(_read_rows(source, notices)) as rows:
         yield from select(rows, source, notices)
-    notices.report(label_of(source.path), warn)
+    notices.report(without_secrets(source.path), warn)
 
 
 def read_table(source: Source) -> Batch:

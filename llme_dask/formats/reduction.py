@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from llme_dask.config.locations import without_secrets
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError, log
 from llme_dask.formats.folders import find_folder
-from llme_dask.formats.opening import errors_prefixed_by, label_of
+from llme_dask.formats.opening import errors_prefixed_by
 from llme_dask.formats.reading import read_batches
 from llme_dask.formats.rows import Batch
 
@@ -29,7 +30,7 @@ def reduced_batches(source: Source, dim: int, warn: Callable[[str], None] = log.
     whole = source.model_copy(update={"first": None, "keep": None})
     width = next(read_batches(source)).vectors.shape[1]
     if dim > width:
-        raise LlmeError(f"{label_of(source.path)}: it has {width} dimensions, so --dim cannot be {dim}")
+        raise LlmeError(f"{without_secrets(source.path)}: it has {width} dimensions, so --dim cannot be {dim}")
     if dim == width:
         yield from read_batches(source, warn)
         return

@@ -14,10 +14,11 @@ from fsspec.compression import compr
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
+from llme_dask.config.locations import without_secrets
 from llme_dask.errors import LlmeError, log
 from llme_dask.formats import writers
 from llme_dask.formats.fields import is_number
-from llme_dask.formats.opening import errors_prefixed_by, is_web, label_of, locate
+from llme_dask.formats.opening import errors_prefixed_by, is_web, locate
 from llme_dask.formats.rows import Batch, Notices, rows_per_block, shown
 from llme_dask.formats.word_lists import list_beside
 
@@ -74,6 +75,12 @@ def check_writable(dest: str, *, float16: bool = False, spaces: str = "underscor
                 raise LlmeError(f"the folder {Path(path).parent} is not writable")
 
 
+def files_written(dest: str) -> list[str]:
+    """The files that `write_vectors` makes: `dest`, and for some formats a word list beside it."""
+    kind = _FORMATS.get(_suffix_and_codec(dest)[0])
+    return [dest, str(list_beside(dest))] if kind and kind.has_list else [dest]
+
+
 def write_vectors(
     dest: str,
     batches: Iterable[Batch],
@@ -94,26 +101,26 @@ def write_vectors(
     words: list[str] = []
     batches = _checked(batches, dtype, count, words)
     if (first := next(batches, None)) is None:
-        raise LlmeError(f"{label_of(dest)}: there are no vectors to write")
+        raise LlmeError(f"{without_secrets(dest)}: there are no vectors to write")
     dim = first.vectors.shape[1]
     if suffix == ".parquet":
         with _published([dest]) as (file,):
             writers.write_parquet(file, first, batches)
         return Written(len(words), dim, [dest])
     kind, notices = _FORMATS[suffix], Notices()
-    dests = [dest, str(list_beside(dest))] if kind.has_list else [dest]
+    dests = files_written(dest)
     with _published(dests) as files, ExitStack() as stack:
         # A header needs the count, and a respelt word must not take the place of a later one: so the rows wait here.
         spool = stack.enter_context(tempfile.TemporaryFile(dir=Path(files[0].name).parent))
         spool.writelines(batch.vectors.tobytes() for batch in itertools.chain([first], batches))
         spellings = _spellings(words, kind, spaces, notices)
         if not (held := list(filter(None, spellings))):
-            raise LlmeError(f"{label_of(dest)}: this format can hold none of the words; write .parquet")
+            raise LlmeError(f"{without_secrets(dest)}: this format can hold none of the words; write .parquet")
         file = stack.enter_context(_compressing(files[0], codec)) if codec else files[0]
         kind.write(file, writers.Table(held, dim, dtype, _unspooled(spool, spellings, dim, dtype)))
         if kind.has_list:
             writers.write_word_list(files[1], held)
-    notices.report(label_of(dest), warn)
+    notices.report(without_secrets(dest), warn)
     return Written(len(held), dim, dests)
 
 
@@ -206,4 +213,4 @@ def _published(dests: list[str]) -> Iterator[list[IO[bytes]]]:
                 with errors_prefixed_by(dest):
                     (os.replace if is_local else store.put_file)(file.name, locate(dest)[1])
     except OSError as error:
-        raise LlmeError(f"{label_of(dests[0])}: cannot write: {error.strerror or error}") from error
+        raise LlmeError(f"{without_secrets(dests[0])}: cannot write: {error.strerror or error}") from error

@@ -6,7 +6,7 @@ from typing import Any
 
 from llme_dask import formats
 from llme_dask.config.job import Job, make_job
-from llme_dask.config.locations import Location, without_secrets
+from llme_dask.config.locations import Location
 from llme_dask.config.source import Source, SourceLike
 from llme_dask.engine.context import JobContext, Step, call_directly, open_job
 from llme_dask.engine.progress import Progress
@@ -61,8 +61,7 @@ def build(context: JobContext) -> Folder:
     inputs = load_inputs(context, fingerprints, shared_only=method.shared_only)
     vectors = method.build(context, inputs, planning.fit_to_memory(context, inputs))
     sources = [
-        source.model_dump(exclude_defaults=True)
-        | {"path": without_secrets(source.path)}
+        source.without_secrets().model_dump(exclude_defaults=True)
         | {"weight": source.weight, "fingerprint": own, "words": loaded.count, "dim": loaded.dim}
         for source, own, loaded in zip(job.sources, fingerprints, inputs.sources, strict=True)
     ]

@@ -29,9 +29,8 @@ def write_neighbours(
     folder, _, name = absolute(output).rpartition("/")
     if not name.lower().endswith(".parquet"):
         raise LlmeError(f"{output}: the output must be a .parquet file")
-    if absolute(output) == source.path:
-        raise LlmeError(f"{output} is the source itself; choose another file")
     formats.check_readable(source)
+    formats.refuse_overwriting([output], [source])
     with Folder(folder).writing(name) as path:
         path.touch()  # an unwritable destination fails now, not after the search
         with tempfile.TemporaryDirectory(prefix=".llme-", dir=path.parent, ignore_cleanup_errors=True) as scratch:

@@ -70,6 +70,6 @@ def _load(part: Part, source: Source, fingerprint: str) -> JsonDict:
                 writer.write_table(table)
                 count += len(table)
         if formats.fingerprint(source) != fingerprint:
-            raise LlmeError(f"{source.path} changed while it was being read; run again when it is complete")
+            raise LlmeError(f"{source.name} changed while it was being read; run again when it is complete")
     pa.default_memory_pool().release_unused()
     return {"words": count, "dim": first["vector"].type.list_size, "warnings": warnings}
