@@ -14,7 +14,7 @@ from llme_dask.engine.progress import Progress
 from llme_dask.errors import log
 from llme_dask.result.summary import headline, printable, size_text
 from llme_dask.store import Folder
-from llme_dask.store.output import read_manifest
+from llme_dask.store.manifest import read_manifest
 
 _REFRESH_SECONDS = 2
 # The default method's stages. Other methods have fewer, so their bar ends with a jump.
@@ -95,7 +95,8 @@ def leave_tables(version: Folder, stages: Sequence[Mapping[str, Any]]) -> None:
     summary = f"Version `{version.name}`: {as_text(headline(manifest))}"
     rows = [_stage_row(stage) for stage in stages]
     pages = {"stages": f"{summary}\n\n{table(rows) if rows else 'Nothing had changed, so no stage ran.'}"}
-    pages |= {key: describe(manifest[key]) for key in ("scores", "changes") if manifest.get(key)}
+    sections = {"scores": manifest.get("scores"), "changes": manifest.get("changes")}
+    pages |= {key: describe(facts) for key, facts in sections.items() if facts}
     for key, page in pages.items():
         with _optional():
             artifacts.create_markdown_artifact(page, key, f"The {key} of version `{version.name}`")

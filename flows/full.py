@@ -17,7 +17,7 @@ from llme_dask.merge.release import HeldBackError
 from llme_dask.result.summary import headline
 from llme_dask.store import Folder, Output
 from llme_dask.store.locks import BusyError
-from llme_dask.store.output import read_manifest
+from llme_dask.store.manifest import read_manifest
 
 from .artifacts import ProgressArtifacts, leave_tables
 from .cancelling import RunCancelledError, heeding_cancellation

@@ -14,7 +14,8 @@ from llme_dask.formats.folders import find_folder
 from llme_dask.formats.opening import errors_prefixed_by, locate
 from llme_dask.formats.word_lists import list_beside
 from llme_dask.store import Folder, Output, key_of
-from llme_dask.store.output import find_version, read_manifest
+from llme_dask.store.manifest import read_manifest
+from llme_dask.store.output import find_version
 
 # Each source's location, and a stamp that changes whenever the source or one of its side files does.
 Stamps = dict[str, str]
@@ -119,7 +120,7 @@ def settled(before: Stamps, after: Stamps, known: Collection[str]) -> Stamps | N
 def published_sources(output: Output) -> list[Mapping[str, Any]]:
     latest = output.latest()
     try:
-        return read_manifest(latest)["sources"] if latest else []
+        return list(read_manifest(latest)["sources"]) if latest else []
     except LlmeError:
         return []  # The next run rebuilds a damaged version.
 

@@ -21,7 +21,7 @@ words_flag = click.option(
 
 
 def cache_in(folder: "Folder") -> Path | None:
-    from llme_dask.store.output import MANIFEST
+    from llme_dask.store.manifest import MANIFEST
 
     # Neither a version's own folder nor an object store is a place for many small files.
     return Path(folder.url, "score-cache") if folder.is_local and not folder.path(MANIFEST).exists() else None

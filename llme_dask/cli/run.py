@@ -26,7 +26,7 @@ def command(sources: tuple[Source, ...], out: str | None, **options: Any) -> Non
         from llme_dask.engine.progress import terminal_progress
         from llme_dask.merge.pipeline import run_job
         from llme_dask.result.summary import headline, release_lines
-        from llme_dask.store.output import read_manifest
+        from llme_dask.store.manifest import read_manifest
 
         with terminal_progress() as progress:
             version = run_job(job, progress)

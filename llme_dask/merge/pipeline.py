@@ -19,7 +19,7 @@ from llme_dask.result.reader import Result
 from llme_dask.stages.align import align
 from llme_dask.stages.publish import publish
 from llme_dask.store import Folder, key_of
-from llme_dask.store.output import MANIFEST, read_manifest, whole_manifest
+from llme_dask.store.manifest import MANIFEST, read_manifest, whole_manifest
 
 
 def run(sources: Iterable[SourceLike] = (), out: Location | None = None, **options: Any) -> Result:

@@ -10,7 +10,8 @@ from llme_dask.errors import LlmeError
 from llme_dask.evaluation import score_batches
 from llme_dask.result.reader import Result
 from llme_dask.store import Folder, Output
-from llme_dask.store.output import HELD_BACK, MANIFEST, read_manifest, whole_manifest
+from llme_dask.store.manifest import MANIFEST, read_manifest, whole_manifest
+from llme_dask.store.output import HELD_BACK
 
 _ANALOGY_CANDIDATES = 50_000
 
@@ -34,7 +35,7 @@ def predecessor(output: Output, fingerprint: str) -> Folder | None:
     if latest is None or whole_manifest(latest):
         return latest
     manifest = latest.read_json(MANIFEST)
-    if manifest and manifest["fingerprint"] == fingerprint:
+    if manifest and manifest.get("fingerprint") == fingerprint:
         if "changes" not in manifest:
             return None
         if whole_manifest(earlier := output.version(manifest["changes"]["previous"])):

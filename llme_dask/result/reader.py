@@ -4,7 +4,6 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,8 @@ import pyarrow.parquet as pq
 from llme_dask.config.locations import Location, absolute
 from llme_dask.errors import LlmeError
 from llme_dask.store import Folder
-from llme_dask.store.output import find_version, read_manifest
+from llme_dask.store.manifest import Manifest, read_manifest
+from llme_dask.store.output import find_version
 
 _SCANS_BEFORE_INDEX = 8
 _SCAN_ROWS = 2048
@@ -47,7 +47,7 @@ class Result:
     """A merged embedding. Vectors stay on disk until they are asked for."""
 
     def __init__(self, version: Folder, *, case_fallback: bool = False) -> None:
-        self.manifest: dict[str, Any] = read_manifest(version)
+        self.manifest: Manifest = read_manifest(version)
         self.version: str = version.name
         self.dim: int = self.manifest["dim"]
         self._case_fallback = case_fallback

@@ -9,6 +9,7 @@ from rapidfuzz.distance import OSA
 from rich.console import Console
 from rich.table import Table
 
+from llme_dask.store.manifest import Changes, Manifest
 from llme_dask.store.versions import Version
 
 _SHOWN = 5
@@ -42,7 +43,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(markup=False, emoji=False, highlight=False, width=200).print(table)
 
 
-def headline(manifest: dict[str, Any]) -> str:
+def headline(manifest: Manifest) -> str:
     sources, stages = manifest["sources"], manifest["stages"]
     text = f"{manifest['words']:,} words x {manifest['dim']} dimensions from {len(sources)} "
     text += f"source{'s' * (len(sources) > 1)}, by {manifest['settings']['method']}."
@@ -54,7 +55,7 @@ def headline(manifest: dict[str, Any]) -> str:
     return text
 
 
-def release_lines(manifest: dict[str, Any]) -> list[str]:
+def release_lines(manifest: Manifest) -> list[str]:
     """What changed since the version that this one is aligned with, and the gate's scores."""
     lines = _change_lines(manifest["changes"], manifest["dim"]) if "changes" in manifest else []
     if scores := manifest.get("scores"):
@@ -63,11 +64,13 @@ def release_lines(manifest: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _change_lines(changes: dict[str, Any], dim: int) -> list[str]:
+def _change_lines(changes: Changes, dim: int) -> list[str]:
     lines = [f"Since version {changes['previous']}, whose row numbers are kept:"]
-    for kind in ("gained", "lost"):
-        examples = _listing(changes[f"{kind}_examples"], changes[kind])
-        lines.append(f"  Words {kind}: {changes[kind]:,}" + (f" ({examples})" if examples else ""))
+    for kind, count, examples in (
+        ("gained", changes["gained"], changes["gained_examples"]),
+        ("lost", changes["lost"], changes["lost_examples"]),
+    ):
+        lines.append(f"  Words {kind}: {count:,}" + (f" ({_listing(examples, count)})" if examples else ""))
     if changes["retired"]:
         lines.append(f"  Words in no source now, which keep their rows and last vectors: {changes['retired']:,}")
     if not changes["rotated"]:
@@ -94,10 +97,12 @@ def version_facts(version: Version) -> dict[str, Any]:
         "version": version.folder.name,
         "status": version.status,
         "reason": version.reason,
-        **{name: manifest[name] for name in ("created", "words", "dim")},
+        "created": manifest["created"],
+        "words": manifest["words"],
+        "dim": manifest["dim"],
         "method": manifest["settings"]["method"],
         "sources": [source["name"] for source in manifest["sources"]],
-        "aligned_with": manifest.get("changes", {}).get("previous"),
+        "aligned_with": manifest["changes"]["previous"] if "changes" in manifest else None,
         "score": fmean(scores.values()) if scores else None,
     }
 
@@ -117,7 +122,7 @@ def print_versions(versions: Sequence[dict[str, Any]]) -> None:
             print(f"{version['version']} is held back: {printable(version['reason'])}.")
 
 
-def print_manifest(version: str, manifest: dict[str, Any]) -> None:
+def print_manifest(version: str, manifest: Manifest) -> None:
     sources, overlap = manifest["sources"], manifest["overlap"]
     print(f"Version {version}, made {manifest['created']}, format {manifest['format_version']}")
     print("\n".join([headline(manifest), *release_lines(manifest)]))

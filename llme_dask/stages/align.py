@@ -15,7 +15,7 @@ from llme_dask.stages.blocks import summed
 from llme_dask.stages.union import Union
 from llme_dask.stages.vectors import Vectors
 from llme_dask.store import Folder, Part
-from llme_dask.store.output import read_manifest
+from llme_dask.store.manifest import read_manifest
 
 _COMPARED_WORDS = 10_000
 _NEIGHBOURS = 10

@@ -16,7 +16,7 @@ from llme_dask.stages.load import PARQUET_OPTIONS, vector_column
 from llme_dask.stages.union import Union
 from llme_dask.stages.vectors import Vectors
 from llme_dask.store import FORMAT_VERSION, Folder, Part, RowParts
-from llme_dask.store.output import MANIFEST
+from llme_dask.store.manifest import MANIFEST
 
 _PART_ROWS = 65536
 _ROW_GROUP = 512  # a lookup reads one group
@@ -39,7 +39,7 @@ def publish(
             if alignment and alignment.changes["rotated"]:
                 stage.one(_store_rotation, alignment, name="rotation")
     # A version that was made before keeps its own record.
-    if (earlier := stage.files.read_json(MANIFEST)) and earlier["files"] == stage.written:
+    if (earlier := stage.files.read_json(MANIFEST)) and earlier.get("files") == stage.written:
         return stage.files
     manifest = {
         "format_version": FORMAT_VERSION,

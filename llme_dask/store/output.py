@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 from llme_dask.errors import LlmeError
 from llme_dask.store.folder import Folder, is_partial
 from llme_dask.store.locks import Permit, exclusive
-from llme_dask.store.work import Work, are_sound
+from llme_dask.store.manifest import MANIFEST
+from llme_dask.store.work import Work
 
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 HELD_BACK = "held-back.txt"  # in a version that the gate refused: the reason
 _MARKER, _MARK = "llme.json", {"written_by": "llme"}
 _LATEST = "LATEST"
@@ -94,18 +92,3 @@ def find_version(location: Folder) -> Folder | None:
     if isinstance(manifest := location.read_json(MANIFEST), dict) and "format_version" in manifest:
         return location
     return Output(location).latest()
-
-
-def read_manifest(version: Folder) -> dict[str, Any]:
-    manifest = version.read_json(MANIFEST)
-    if not isinstance(manifest, dict):
-        raise LlmeError(f"{version.url} has no readable {MANIFEST}; run the merge again to rebuild it")
-    if manifest["format_version"] > FORMAT_VERSION:
-        raise LlmeError(f"{version.url} has format version {manifest['format_version']}; upgrade llme to read it")
-    return manifest
-
-
-def whole_manifest(version: Folder) -> dict[str, Any] | None:
-    """The manifest, if it and every file that it lists are sound."""
-    manifest = version.read_json(MANIFEST)
-    return manifest if manifest and are_sound(version, manifest["files"]) else None

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llme_dask.config.locations import Location, absolute
 from llme_dask.errors import LlmeError
 from llme_dask.store.folder import Folder, is_partial
-from llme_dask.store.output import HELD_BACK, MANIFEST, Output, read_manifest, whole_manifest
+from llme_dask.store.manifest import MANIFEST, Manifest, read_manifest, whole_manifest
+from llme_dask.store.output import HELD_BACK, Output
 
 _KEY = re.compile(r"[0-9a-f]{20}")
 _VERSION_FILE = re.compile(rf"{MANIFEST}|{HELD_BACK}|rotation\.npy|part-\d+\.(parquet|(sketch|hashes)\.npy)")
@@ -15,7 +16,7 @@ _VERSION_FILE = re.compile(rf"{MANIFEST}|{HELD_BACK}|rotation\.npy|part-\d+\.(pa
 
 class Version(NamedTuple):
     folder: Folder
-    manifest: dict[str, Any]
+    manifest: Manifest
     status: str  # latest, earlier, held back or unpublished
     reason: str | None  # why it was held back
 

@@ -1,0 +1,101 @@
+"""A version's manifest: what it holds, and reading it. It is a plain dict, as stored in JSON."""
+
+from typing import Any, NotRequired, TypedDict, cast, get_origin, get_type_hints, is_typeddict
+
+from llme_dask.errors import LlmeError
+from llme_dask.store.folder import Folder
+from llme_dask.store.work import Files, are_sound
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+
+class SourceEntry(TypedDict):
+    """The reading options that differ from their defaults stand beside these keys."""
+
+    name: str
+    path: str
+    weight: float
+    fingerprint: str
+    words: int
+    dim: int
+
+
+class Overlap(TypedDict):
+    shared: list[list[int]]  # the words that each two sources share
+    only: list[int]  # the words that each source alone has
+    by_source_count: list[int]  # the words that one source has, that two have, and so on
+    frequency_order: list[bool]  # whether each source lists common words first
+
+
+class Changes(TypedDict):
+    """How an aligned version differs from the one that it follows."""
+
+    previous: str
+    previous_dim: int
+    rotated: bool
+    mean_cosine: float | None
+    kept: int
+    gained: int
+    lost: int
+    retired: int
+    gained_examples: list[str]
+    lost_examples: list[str]
+    neighbours: dict[str, Any] | None
+
+
+class Provenance(TypedDict):
+    """What a version was made from."""
+
+    fingerprint: str
+    settings: dict[str, Any]
+    sources: list[SourceEntry]
+    ordered_columns: NotRequired[bool]
+
+
+class Manifest(Provenance):
+    format_version: int
+    llme_version: str
+    created: str
+    words: int
+    dim: int
+    overlap: Overlap
+    stages: list[dict[str, Any]]  # each stage's costs, beside its own result
+    parts: list[str]
+    row_group: int
+    files: Files
+    changes: NotRequired[Changes]
+    scores: NotRequired[dict[str, float]]
+
+
+def read_manifest(version: Folder) -> Manifest:
+    """Raises `LlmeError` if the manifest is missing, damaged or of a newer format."""
+    stored = version.read_json(MANIFEST)
+    if not isinstance(stored, dict):
+        raise LlmeError(f"{version.url} has no readable {MANIFEST}; run the merge again to rebuild it")
+    if isinstance(number := stored.get("format_version"), int) and number > FORMAT_VERSION:
+        raise LlmeError(f"{version.url} has format version {number}; upgrade llme to read it")
+    if fault := _fault(stored, Manifest, "it"):
+        raise LlmeError(f"the {MANIFEST} of {version.url} is damaged, as {fault}; run the merge again to rebuild it")
+    return cast(Manifest, stored)
+
+
+def whole_manifest(version: Folder) -> Manifest | None:
+    """The manifest, if it and every file that it lists are sound."""
+    stored = version.read_json(MANIFEST)
+    return stored if not _fault(stored, Manifest, "it") and are_sound(version, stored["files"]) else None
+
+
+def _fault(value: Any, kind: Any, name: str) -> str | None:
+    """Name the first place where a JSON value is not of its type. Pydantic would do, but a reader need not have it."""
+    origin = dict if is_typeddict(kind) else get_origin(kind) or kind
+    if origin in (dict, list, str, int) and not isinstance(value, origin):
+        return f"{name} has a wrong value"
+    inner = []
+    if is_typeddict(kind):
+        if missing := kind.__required_keys__ - value.keys():
+            return f"{name} lacks `{min(missing)}`"
+        inner = [(value[key], hint, f"`{key}`") for key, hint in get_type_hints(kind).items() if key in value]
+    elif origin in (list, dict):
+        inner = [(item, kind.__args__[-1], name) for item in (value if origin is list else value.values())]
+    return next(filter(None, (_fault(*each) for each in inner)), None)
