@@ -10,14 +10,14 @@ from llme_dask.errors import LlmeError
 from llme_dask.evaluation.analogies import Analogies, GradedRelations, MaxDiff, Pair, Relation
 from llme_dask.evaluation.classification import FOLDS, TRAINING_ONLY, LabelledPairs, LabelledTexts, Text
 from llme_dask.evaluation.similarity import RatedPairs
-from llme_dask.evaluation.tables import Line, Shape, read_rows, read_text
+from llme_dask.formats.tables import TableRow, TableShape, read_lines, read_rows
 
 Spell = Callable[[str], str]
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 _COUNTED_WORD = re.compile(r"(.+):(\d+(?:\.\d+)?)")
 _ITEM = "(word|w|term|token|concept|item)"
 
-_PAIRS = Shape(
+_PAIRS = TableShape(
     "two words and a rating (or put the columns under the headings word1, word2 and score)",
     [
         f"{_ITEM}(1|a|one)?|a|first(word)?|left",
@@ -25,8 +25,9 @@ _PAIRS = Shape(
         "(human|mean|average|gold)?(score|rating|sim|similarity|relatedness|mean)|human|gold|simlex999",
     ],
     lambda cells: len(cells) == 3 and all(cells) and bool(_NUMBER.fullmatch(cells[2])),
+    extra_columns=True,
 )
-_ANALOGIES = Shape(
+_ANALOGIES = TableShape(
     "four words (or put the columns under the headings a, b, c and d)",
     [
         f"{_ITEM}?a|{_ITEM}1|first",
@@ -36,23 +37,24 @@ _ANALOGIES = Shape(
     ],
     lambda cells: len(cells) == 4 and all(cells),
 )
-_TEXTS = Shape(
+_TEXTS = TableShape(
     "a label and a text (or put the columns under the headings label and text)",
     [
         "labels?|class|category|sentiment|polarity|topic|intent|target|tag",
         "texts?|sentence|review|document|content|message|comment|body|tweet|utterance",
     ],
     lambda cells: len(cells) == 2 and all(cells),
-    free_text=True,
+    texts=True,
+    last_runs_on=True,
 )
 
 
 def read_pairs(path: Path, spell: Spell) -> RatedPairs:
-    rows = read_rows(path, _PAIRS)
+    rows = list(read_rows(path, _PAIRS))
     with_comma = next((row for row in rows if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", row.cells[2])), None)
     if with_comma and any("." in row.cells[2] for row in rows):
         raise LlmeError(
-            f"{path}, line {with_comma.number}: the comma in {with_comma.cells[2]} could mark decimals or thousands; "
+            f"{path}, line {with_comma.line}: the comma in {with_comma.cells[2]} could mark decimals or thousands; "
             "write all ratings with a decimal point only"
         )
     pairs = [(spell(first), spell(second)) for _, (first, second, _) in rows]
@@ -96,10 +98,10 @@ def _split_file(folder: Path, name: str) -> Path:
 
 
 def _labelled(path: Path, spell: Spell, encoding: str) -> list[tuple[int, str, dict[str, float]]]:
-    rows = read_rows(path, _TEXTS, encoding)
+    rows = list(read_rows(path, _TEXTS, encoding))
     firsts, seconds = zip(*(row.cells for row in rows), strict=True)
     if len(set(seconds)) < len(set(firsts)) and sum(map(len, seconds)) < sum(map(len, firsts)):
-        rows = [Line(number, cells[::-1]) for number, cells in rows]
+        rows = [TableRow(number, cells[::-1]) for number, cells in rows]
     counted = all(_COUNTED_WORD.fullmatch(field) for row in rows for field in row.cells[1].split())
     return [(number, _label(label), _counts(text, spell, counted)) for number, (label, text) in rows]
 
@@ -132,7 +134,7 @@ def _words(text: str) -> list[str]:
 def read_diffvec(path: Path, spell: Spell) -> LabelledPairs:
     """Pairs, one a line, below lines such as `: Prefix` that name their relation."""
     pairs, labels, label = [], [], None
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in read_lines(path):
         if line.startswith(":"):
             label = line[1:].strip()
         elif words := line.split():
@@ -146,7 +148,7 @@ def read_diffvec(path: Path, spell: Spell) -> LabelledPairs:
 def read_semeval(folder: Path, spell: Spell) -> GradedRelations:
     relations = []
     listing = folder / "subcategories-paradigms.txt"
-    for number, line in enumerate(read_text(listing).split("\n"), 1):
+    for number, line in read_lines(listing):
         if not line.strip():
             continue
         fields = [field.strip() for field in line.split(",")]
@@ -159,9 +161,9 @@ def read_semeval(folder: Path, spell: Spell) -> GradedRelations:
 def _read_maxdiff(path: Path, spell: Spell) -> list[MaxDiff]:
     """Each line is one rater's vote: four pairs, then the least and the most typical of them."""
     votes: dict[tuple[str, ...], tuple[Counter[str], Counter[str]]] = defaultdict(lambda: (Counter(), Counter()))
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in read_lines(path):
         if line.strip() and not line.startswith("#"):
-            fields = line.split("\t")
+            fields = line.rstrip("\n").split("\t")
             if len(fields) < 6:
                 raise LlmeError(f"{path}, line {number}: expected four pairs and two votes, separated by tabs")
             for tally, vote in zip(votes[tuple(fields[:4])], fields[4:6], strict=True):

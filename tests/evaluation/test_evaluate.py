@@ -127,7 +127,7 @@ def test_the_cache_follows_content_and_rules(evaluate, benchmarks, tmp_path):
         (["--tasks", "RG", "--mean"], "needs the tasks RG, WS"),
         (["--covered-by", "other"], "other is not a row (good)"),
         (["--candidates", "-1"], "candidates"),
-        (["--pairs", "absent.csv"], "cannot read absent.csv"),
+        (["--pairs", "absent.csv"], "absent.csv: no such file"),
         (["--benchmarks", "absent"], "absent does not exist"),
     ],
 )

@@ -29,6 +29,9 @@ def read(tmp_path):
         "id,Rating,word1,word2,note\n1,7.5,café,tea,fine\n2,2,#cat,dog\n",
         ",café,tea,,7.5,,\n,#cat,dog,,2,,\n",
         "cafe\u0301 tea 7.5\n#cat dog 2\n",
+        "café,tea,7.5,12,sure\n#cat,dog,2,9\n",
+        "café\ttea\t7.5\t8\t7\n#cat\tdog\t2\t1\t3\n",
+        "café tea 7.5 noun\n#cat dog 2 noun\n",
         "mot,autre,note\ncafé,tea,7.5\n#cat,dog,2\n",
     ],
 )
@@ -92,6 +95,8 @@ def test_labelled_texts_read_the_same_however_they_are_saved(read, content):
         (read_pairs, "x,y,1\nx,z,nan\n", "line 2"),
         (read_pairs, "1,x,y,1\n2,x,z,2\n", "line 1: .* headings word1, word2 and score.* '1', 'x', 'y', '1'"),
         (read_pairs, "word1,word2,score\nx,y,7,5\n", "line 2"),
+        (read_pairs, "x,y,7,5\nx,z,2,25\n", "line 1: .* headings word1"),
+        (read_pairs, "x,y,7.5\nx,z,2,25\n", "line 2"),
         (read_pairs, "x;y;1,200\nx;z;3.5\n", "line 1: the comma in 1,200"),
         (read_pairs, "café,tea,1".encode("latin-1"), "not UTF-8"),
         (read_pairs, "cup,tea,1".encode("utf-16-le"), "not UTF-8"),
