@@ -14,8 +14,8 @@ from gensim.models import KeyedVectors
 
 from llme_dask.config.source import as_source
 from llme_dask.evaluation.catalogue import STANDARD, load_tasks
-from llme_dask.evaluation.lookup import gather
-from llme_dask.evaluation.rows import Row
+from llme_dask.evaluation.embeddings import Embedding
+from llme_dask.evaluation.word_vectors import select_words
 
 
 def time_llme(vectors: str, benchmarks: str, candidates: int) -> tuple[float, dict]:
@@ -26,9 +26,9 @@ def time_llme(vectors: str, benchmarks: str, candidates: int) -> tuple[float, di
 
 
 def time_gensim(vectors: str, benchmarks: str, candidates: int) -> tuple[float, float, int]:
-    row = Row(as_source(vectors))
+    row = Embedding(as_source(vectors))
     wanted = load_tasks(benchmarks, ["GL"])["GL"].words() | set(map(str.lower, row.leading_words(candidates)))
-    lookup = gather(row.batches(), wanted, fold=True)
+    lookup = select_words(row.batches(), wanted, fold=True)
     keyed = KeyedVectors(lookup.vectors.shape[1])
     keyed.add_vectors(list(lookup.index), lookup.vectors[:-1])
     questions = str(Path(benchmarks, STANDARD["GL"][0]))

@@ -17,8 +17,8 @@ from llme_dask.config.settings import Settings
 from llme_dask.config.source import Source
 from llme_dask.engine.context import open_job
 from llme_dask.evaluation.catalogue import load_tasks
-from llme_dask.evaluation.lookup import Batches, gather
 from llme_dask.evaluation.task import Task
+from llme_dask.evaluation.word_vectors import Batches, select_words
 from llme_dask.merge import pipeline
 
 DEFAULT = Settings().method
@@ -26,7 +26,7 @@ METHODS = list(dict.fromkeys(["conc", "gcca", "lle", DEFAULT]))
 
 
 def score(batches: Batches, men: Task) -> float:
-    return 100 * men.attempt(gather(batches, men.words(), fold=False)).score
+    return 100 * men.evaluate(select_words(batches, men.words(), fold=False)).score
 
 
 def draw_words(sources: list[Source], men: Task, background: int, seed: int) -> tuple[list[str], list[str]]:
@@ -42,7 +42,7 @@ def measure(sources: list[Source], men: Task, options: argparse.Namespace, scrat
     tested, background = draw_words(sources, men, options.background, options.seed)
     men = men.within(set(tested))
     print(f"{len(men):,} pairs of {len(tested):,} words; {len(background):,} background words")
-    lookups = [gather(formats.read_batches(source), {*tested, *background}, fold=False) for source in sources]
+    lookups = [select_words(formats.read_batches(source), {*tested, *background}, fold=False) for source in sources]
     curves: dict[str, list[float]] = {name: [] for name in [*(source.name for source in sources), *METHODS]}
     paths, out = [str(scratch / f"{side}.parquet") for side in "ab"], scratch / "merged"
     jobs = {method: make_job(paths, out, method=method, dim=options.dim, seed=options.seed) for method in METHODS}

@@ -21,7 +21,7 @@ from llme_dask import formats
 from llme_dask.config.job import make_job
 from llme_dask.engine.context import open_job
 from llme_dask.evaluation.catalogue import MEAN_OF, load_tasks
-from llme_dask.evaluation.lookup import gather
+from llme_dask.evaluation.word_vectors import select_words
 from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.search import exact_neighbours
 from llme_dask.merge.methods import merge, prepare
@@ -66,8 +66,8 @@ class Trial:
         return Space(union.words().to_pylist(), vectors.take(rows))
 
     def similarity(self, space):
-        lookup = gather([(space.words, space.vectors)], self.tested, fold=False)
-        return 100 * np.mean([task.attempt(lookup).score for task in self.tasks])
+        lookup = select_words([(space.words, space.vectors)], self.tested, fold=False)
+        return 100 * np.mean([task.evaluate(lookup).score for task in self.tasks])
 
     def cut(self, number, words):
         listing = self.scratch / f"{self.rng.integers(2**62)}.txt"

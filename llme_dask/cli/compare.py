@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from llme_dask.cli.evaluate import ListingCommand, exam_flags, listed, print_scores, take_exam
+from llme_dask.cli.evaluate import ListingCommand, evaluator_from, listed, print_scores, scoring_flags
 from llme_dask.cli.flags import flags_of, takes_sources
 from llme_dask.cli.report import PAGE, cache_in, words_flag
 from llme_dask.config.job import make_job
@@ -29,7 +29,7 @@ from llme_dask.config.source import Source
 )
 @words_flag
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as `llme evaluate --json` does.")
-@exam_flags
+@scoring_flags
 @flags_of(Settings, Resources, skip=["method"])
 @takes_sources
 def command(
@@ -47,21 +47,21 @@ def command(
     from llme_dask.compare.study import build_study, plan_study
     from llme_dask.engine.context import open_job
     from llme_dask.engine.progress import terminal_progress
-    from llme_dask.evaluation.rows import Row, source_rows
+    from llme_dask.evaluation.embeddings import Embedding, source_embeddings
     from llme_dask.store import Folder
 
     merging = {name: options.pop(name) for name in list(options) if name in {*Settings.model_fields, "config"}}
     job = make_job(sources, out, **merging, **{name: options.pop(name) for name in Resources.model_fields})
     study, folder = plan_study(job, listed(methods), ablate, sweep), Folder(job.out)
-    exam = take_exam(options, cache_in(folder))
-    exam.check([Row(source) for source in job.sources], study.jobs)
+    evaluator = evaluator_from(options, cache_in(folder))
+    evaluator.check([Embedding(source) for source in job.sources], study.jobs)
     with terminal_progress() as progress, open_job(job, progress) as current:
         built, refusals = build_study(current, study)
-    originals, absences = source_rows(built[0], taken=study.jobs)
+    originals, absences = source_embeddings(built[0], taken=study.jobs)
     merges, variants = ([row for row in built if (row.name in study.methods) == main] for main in (True, False))
     report = Report(originals, merges, refusals + absences, variants, study.without, study.sweeps)
-    report.score(exam)
-    page, images = report.render(listed(words), exam.cache)
+    report.score(evaluator)
+    page, images = report.render(listed(words), evaluator.cache)
     for name, png in images.items():
         with folder.writing(f"{name}.png") as path:
             path.write_bytes(png)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from llme_dask.cli.evaluate import ListingCommand, exam_flags, listed, take_exam
+from llme_dask.cli.evaluate import ListingCommand, evaluator_from, listed, scoring_flags
 from llme_dask.config.locations import absolute
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError, log
@@ -32,24 +32,24 @@ def cache_in(folder: "Folder") -> Path | None:
 @click.option("--out", metavar="FILE.html", help=f"Where to write the page.  [default: DIR/{PAGE}]")
 @click.option("--no-scores", is_flag=True, help="Leave the scores out, and need no task files.")
 @words_flag
-@exam_flags
+@scoring_flags
 def command(result: str, out: str | None, no_scores: bool, words: tuple[str, ...], **options: Any) -> None:
     """Write a page that shows a finished merge beside its sources."""
     from llme_dask.compare.report import Report
-    from llme_dask.evaluation.cache import Cache
+    from llme_dask.evaluation.cache import ScoreCache
     from llme_dask.evaluation.download import OfflineError
-    from llme_dask.evaluation.rows import Row, source_rows
+    from llme_dask.evaluation.embeddings import Embedding, source_embeddings
     from llme_dask.store import Folder
 
     folder = Folder(absolute(result))
     if out and not out.lower().endswith((".html", ".htm")):
         raise LlmeError(f"--out {out}: give the name of an .html file")
-    merge = Row(Source(path=folder.url, name="merged"))
-    sources, absences = source_rows(merge, taken=[merge.name])
-    report, cache = Report(sources, [merge], absences), Cache(options["cache"] or cache_in(folder))
+    merge = Embedding(Source(path=folder.url, name="merged"))
+    sources, absences = source_embeddings(merge, taken=[merge.name])
+    report, cache = Report(sources, [merge], absences), ScoreCache(options["cache"] or cache_in(folder))
     if not no_scores:
         try:
-            report.score(take_exam(options, cache_in(folder)))
+            report.score(evaluator_from(options, cache_in(folder)))
         except OfflineError as error:
             report.warnings = [*absences, "There are no scores, as the tasks could not be downloaded."]
             log.warning(f"the report has no scores: {error}")

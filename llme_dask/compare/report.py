@@ -11,9 +11,9 @@ import jinja2
 
 from llme_dask.compare import plots
 from llme_dask.compare.samples import nearest_words, sample_words
-from llme_dask.evaluation.cache import Cache
-from llme_dask.evaluation.exam import Exam
-from llme_dask.evaluation.rows import Row
+from llme_dask.evaluation.cache import ScoreCache
+from llme_dask.evaluation.embeddings import Embedding
+from llme_dask.evaluation.evaluator import Evaluator
 from llme_dask.evaluation.scores import Scores, cell_text
 
 
@@ -21,23 +21,23 @@ from llme_dask.evaluation.scores import Scores, cell_text
 class Report:
     """`merges` starts with the subject. `without` and `sweeps` name the rows of `variants`, as a study does."""
 
-    sources: Sequence[Row]
-    merges: Sequence[Row]
+    sources: Sequence[Embedding]
+    merges: Sequence[Embedding]
     warnings: Sequence[str]
-    variants: Sequence[Row] = ()
+    variants: Sequence[Embedding] = ()
     without: Mapping[str, str] = field(default_factory=dict)
     sweeps: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     scores: Scores = field(default_factory=dict)
     notes: Sequence[str] = ()
 
-    def score(self, exam: Exam) -> None:
+    def score(self, evaluator: Evaluator) -> None:
         rows = [*self.sources, *self.merges, *self.variants]
-        self.scores, self.notes = exam.score(rows, mean=exam.has_mean), exam.notes(rows)
+        self.scores, self.notes = evaluator.score(rows, mean=evaluator.has_mean), evaluator.notes(rows)
 
-    def render(self, words: Sequence[str], cache: Cache) -> tuple[str, dict[str, bytes]]:
+    def render(self, words: Sequence[str], cache: ScoreCache) -> tuple[str, dict[str, bytes]]:
         """The page, and its plots by name."""
         subject, images = self.merges[0], self._plots()
-        words = list(words) or cache.remembered(subject, "samples", partial(sample_words, subject))
+        words = list(words) or cache.get_or_compute(subject, "samples", partial(sample_words, subject))
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("llme_dask.compare", ""),
             autoescape=True,
@@ -57,7 +57,7 @@ class Report:
             images={name: base64.b64encode(png).decode() for name, png in images.items()},
             words=words,
             neighbours={
-                row.name: cache.remembered(row, ("nearest", words), partial(nearest_words, row, words))
+                row.name: cache.get_or_compute(row, ("nearest", words), partial(nearest_words, row, words))
                 for row in [subject, *self.sources]
             },
             solves=self._solves(),
@@ -65,7 +65,7 @@ class Report:
         )
         return page, images
 
-    def _scores_of(self, rows: Sequence[Row]) -> Scores:
+    def _scores_of(self, rows: Sequence[Embedding]) -> Scores:
         return self._labelled({row.name: row.name for row in rows})
 
     def _labelled(self, rows: Mapping[str, str]) -> Scores:
@@ -95,7 +95,7 @@ class Report:
         return images
 
 
-def _stage_seconds(merge: Row) -> dict[str, float]:
+def _stage_seconds(merge: Embedding) -> dict[str, float]:
     """Task time, summed over sources. Wall times would count twice, since sources go side by side."""
     seconds: dict[str, float] = defaultdict(float)
     for record in merge.manifest["stages"]:

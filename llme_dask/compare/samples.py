@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from llme_dask.evaluation.lookup import gather, unit
-from llme_dask.evaluation.rows import Row
+from llme_dask.evaluation.embeddings import Embedding
+from llme_dask.evaluation.word_vectors import select_words
+from llme_dask.kernels.rows import unit_rows
+from llme_dask.kernels.search import exact_neighbours
 
 SAMPLES = 8
 NEIGHBOURS = 6
 
 
-def sample_words(merge: Row) -> list[str]:
+def sample_words(merge: Embedding) -> list[str]:
     """From common to rare, as a result lists them. Plain words say more than numbers and codes, if there are any."""
     words = merge.leading_words(merge.manifest["words"])
     plain = [word for word in words if word.isalpha() and word == word.lower() and len(word) > 3]
@@ -20,13 +22,15 @@ def sample_words(merge: Row) -> list[str]:
     return list(dict.fromkeys(pool[place] for place in places))
 
 
-def nearest_words(row: Row, words: Sequence[str]) -> dict[str, list[str]]:
+def nearest_words(row: Embedding, words: Sequence[str]) -> dict[str, list[str]]:
     """Search exactly, a batch at a time. Words that the row lacks are left out."""
-    lookup = gather(row.batches(), set(words), fold=False)
+    lookup = select_words(row.batches(), set(words), fold=False)
+    queries, own = lookup.vectors[:-1], np.full(len(lookup.index), -1, np.int32)
     best: dict[str, list[tuple[float, str]]] = {word: [] for word in lookup.index}
-    for others, vectors in row.batches() if best else ():
-        for word, cosines in zip(best, lookup.vectors[:-1] @ unit(vectors).T, strict=True):
-            top = np.argpartition(-cosines, min(NEIGHBOURS, len(others) - 1))[: NEIGHBOURS + 1]
-            found = [(-float(cosines[place]), others[place]) for place in top if others[place] != word]
+    for others, batch in row.batches() if best else ():
+        vectors = unit_rows(batch)
+        nearest = exact_neighbours(queries, own, vectors, min(NEIGHBOURS + 1, len(others)))
+        for word, query, places in zip(best, queries, nearest, strict=True):
+            found = [(-float(query @ vectors[place]), others[place]) for place in places if others[place] != word]
             best[word] = sorted(best[word] + found)[:NEIGHBOURS]
     return {word: [other for _, other in found] for word, found in best.items()}

@@ -8,8 +8,8 @@ from llme_dask.config.job import Job
 from llme_dask.config.settings import Method, Release, Settings
 from llme_dask.config.source import Source
 from llme_dask.engine.context import JobContext
-from llme_dask.errors import LlmeError, log
-from llme_dask.evaluation.rows import Row
+from llme_dask.errors import LlmeError, TransientError, log
+from llme_dask.evaluation.embeddings import Embedding
 from llme_dask.merge import pipeline
 
 BASELINES = ("gcca", "svd", "conc", "avg")
@@ -64,15 +64,18 @@ def _changed(job: Job, **settings: Any) -> Job:
     return replace(job, release=Release(), settings=Settings.checked(job.settings.model_dump() | settings))
 
 
-def build_study(context: JobContext, study: Study) -> tuple[list[Row], list[str]]:
-    """The rows that were built, the subject first, and why any others were not."""
+def build_study(context: JobContext, study: Study) -> tuple[list[Embedding], list[str]]:
+    """Build each merge, the subject first. Returns those that were built, and why any others were refused.
+
+    Only a refusal of a merge's settings is passed over. A passing fault or a bug stops the study.
+    """
     rows, refusals = [], []
     for number, (name, job) in enumerate(study.jobs.items(), 1):
         context.executor.progress.note(f"Building {name} ({number} of {len(study.jobs)})")
         try:
-            rows.append(Row(Source(path=pipeline.build(context.for_job(job)).url, name=name)))
+            rows.append(Embedding(Source(path=pipeline.build(context.for_job(job)).url, name=name)))
         except LlmeError as error:
-            if not rows:
+            if not rows or isinstance(error, TransientError):
                 raise
             refusals.append(f"{name} was not built: {error}")
             log.warning(refusals[-1])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from llme_dask.evaluation.lookup import Batches
+    from llme_dask.evaluation.word_vectors import Batches
 
 
 def score_batches(batches: "Batches", benchmarks: str, candidates: Iterable[str] = ()) -> dict[str, float]:
@@ -16,7 +16,7 @@ def score_batches(batches: "Batches", benchmarks: str, candidates: Iterable[str]
     # Imported here, since `llme --help` loads this package for its options.
     from llme_dask.evaluation.analogies import Analogies
     from llme_dask.evaluation.catalogue import load_tasks
-    from llme_dask.evaluation.lookup import gather
+    from llme_dask.evaluation.word_vectors import select_words
 
     offered = {word.lower() for word in candidates}
     tasks = {
@@ -24,5 +24,5 @@ def score_batches(batches: "Batches", benchmarks: str, candidates: Iterable[str]
         for name, task in load_tasks(benchmarks).items()
         if len(task)
     }
-    lookup = gather(batches, set().union(*(task.words() for task in tasks.values())), fold=True)
-    return {name: 100 * float(task.attempt(lookup).score) for name, task in tasks.items()}
+    lookup = select_words(batches, set().union(*(task.words() for task in tasks.values())), fold=True)
+    return {name: 100 * float(task.evaluate(lookup).score) for name, task in tasks.items()}

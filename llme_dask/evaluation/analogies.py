@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from llme_dask.evaluation.lookup import Lookup, unit
 from llme_dask.evaluation.task import Outcome
+from llme_dask.evaluation.word_vectors import WordVectors, unit
 
 Pair = tuple[str, str]
 # Sizes at which the sums below stay in the processor's cache.
@@ -35,7 +35,7 @@ class Analogies:
     def within(self, known: Set[str]) -> Self:
         return replace(self, questions=[question for question in self.questions if set(question) <= known])
 
-    def attempt(self, lookup: Lookup) -> Outcome:
+    def evaluate(self, lookup: WordVectors) -> Outcome:
         rows = lookup.rows_of(self.questions, 4)
         covered = (rows >= 0).all(axis=1)
         candidates = lookup.rows(sorted(self.words()))
@@ -48,7 +48,8 @@ class Analogies:
 def cos_add(vectors: np.ndarray, questions: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """For each row (a, b, c) of `questions`, the candidate nearest to b - a + c that is none of the three.
 
-    Questions share few words, so each word's cosines are computed once and then only added.
+    Questions share few words, so each word's cosines are computed once and then only added. At the size of
+    Google's set, that takes a third of the time of `exact_neighbours`.
     """
     asked, places = np.unique(questions.ravel(), return_inverse=True)
     a, b, c = places.reshape(-1, 3).T
@@ -111,13 +112,13 @@ class GradedRelations:
         )
         return type(self)([relation for relation in kept if relation.paradigms and relation.questions])
 
-    def attempt(self, lookup: Lookup) -> Outcome:
+    def evaluate(self, lookup: WordVectors) -> Outcome:
         right, covered = zip(*(_answer(relation, lookup) for relation in self.relations), strict=True)
         score = float(np.mean([answers.mean() for answers in right]))
         return Outcome(score, np.concatenate(covered).mean(), np.concatenate(right).ravel())
 
 
-def _answer(relation: Relation, lookup: Lookup) -> tuple[np.ndarray, np.ndarray]:
+def _answer(relation: Relation, lookup: WordVectors) -> tuple[np.ndarray, np.ndarray]:
     """Whether each question's least and most typical pair were picked, and whether it was covered."""
     paradigms = lookup.rows_of(relation.paradigms, 2)
     paradigms = paradigms[(paradigms >= 0).all(axis=1)]

@@ -7,17 +7,17 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from llme_dask.evaluation.lookup import Lookup, unit
 from llme_dask.evaluation.task import Outcome, WordPairs
+from llme_dask.evaluation.word_vectors import WordVectors, unit
+from llme_dask.kernels.procrustes import nearest_others
 
 FOLDS = 5
 TRAINING_ONLY = -1
 _INVERSE_PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0)
-_OFFSETS_AT_ONCE = 1024
 
 
 class LabelledPairs(WordPairs[str]):
-    def attempt(self, lookup: Lookup) -> Outcome:
+    def evaluate(self, lookup: WordVectors) -> Outcome:
         """Each pair takes the label of the other pair whose offset has the highest cosine with its own."""
         rows = lookup.rows_of(self.pairs, 2)
         covered = (rows >= 0).all(axis=1)
@@ -25,17 +25,8 @@ class LabelledPairs(WordPairs[str]):
         if covered.sum() > 1:
             offsets = unit(lookup.vectors[rows[covered, 1]] - lookup.vectors[rows[covered, 0]])
             labels = np.array(self.truths)[covered]
-            right[covered] = labels[_nearest_other(offsets)] == labels
+            right[covered] = labels[nearest_others(offsets, 1)[:, 0]] == labels
         return Outcome(right.mean(), covered.mean(), right)
-
-
-def _nearest_other(vectors: np.ndarray) -> np.ndarray:
-    nearest = []
-    for start in range(0, len(vectors), _OFFSETS_AT_ONCE):
-        cosines = vectors[start : start + _OFFSETS_AT_ONCE] @ vectors.T
-        np.fill_diagonal(cosines[:, start:], -np.inf)
-        nearest.append(cosines.argmax(axis=1))
-    return np.concatenate(nearest)
 
 
 class Text(NamedTuple):
@@ -61,7 +52,7 @@ class LabelledTexts:
         kept = (text._replace(counts={w: n for w, n in text.counts.items() if w in known}) for text in self.texts)
         return type(self)([text for text in kept if text.counts])
 
-    def attempt(self, lookup: Lookup) -> Outcome:
+    def evaluate(self, lookup: WordVectors) -> Outcome:
         """Missing words are left out of a centroid, and a text with no known word is wrong."""
         owners = np.repeat(np.arange(len(self.texts)), [len(text.counts) for text in self.texts])
         rows = lookup.rows(word for text in self.texts for word in text.counts)

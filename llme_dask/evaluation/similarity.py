@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.stats import spearmanr
 
-from llme_dask.evaluation.lookup import Lookup, unit
 from llme_dask.evaluation.task import Outcome, WordPairs
+from llme_dask.evaluation.word_vectors import WordVectors, unit
 
 
 class RatedPairs(WordPairs[float]):
-    def attempt(self, lookup: Lookup) -> Outcome:
+    def evaluate(self, lookup: WordVectors) -> Outcome:
         """A pair with a missing word has the cosine 0."""
         rows = lookup.rows_of(self.pairs, 2)
         first, second = (unit(lookup.vectors[column].astype(np.float64)) for column in rows.T)

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from llme_dask.evaluation.lookup import Lookup
+from llme_dask.evaluation.word_vectors import WordVectors
 
 Truth = TypeVar("Truth")
 
@@ -30,7 +30,7 @@ class Task(Protocol):
     def within(self, known: Set[str]) -> Self:
         """The same task, with only the items that these words cover."""
 
-    def attempt(self, lookup: Lookup) -> Outcome: ...
+    def evaluate(self, lookup: WordVectors) -> Outcome: ...
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from llme_dask.kernels.rows import row_ranges
+from llme_dask.kernels.search import exact_neighbours
 
-_BLOCK = 1024
+_BLOCK = 8192
 
 
 def cross_product(new: np.ndarray, old: np.ndarray) -> np.ndarray:
-    """`newᵀ old` in float64. The products of row partitions add up to the whole's."""
+    """Compute `newᵀ old`, (new_dim, old_dim), in float64. The products of row partitions add up to the whole's."""
     total = np.zeros((new.shape[1], old.shape[1]))
-    for start in range(0, len(new), 8 * _BLOCK):
-        total += new[start : start + 8 * _BLOCK].T @ old[start : start + 8 * _BLOCK]
+    for start in range(0, len(new), _BLOCK):
+        total += new[start : start + _BLOCK].T @ old[start : start + _BLOCK]
     return total
 
 
@@ -33,13 +33,7 @@ def best_rotation(cross: np.ndarray) -> tuple[np.ndarray, float]:
 
 def nearest_others(vectors: np.ndarray, k: int) -> np.ndarray:
     """(n_words, k): each unit row's nearest other rows, nearest first. Needs `0 < k < n_words`."""
-    nearest = np.empty((len(vectors), k), np.int64)
-    for span in row_ranges(len(vectors), _BLOCK):
-        distances = -(vectors[span] @ vectors.T)
-        np.fill_diagonal(distances[:, span], np.inf)
-        best = np.argpartition(distances, k - 1, axis=1)[:, :k]
-        nearest[span] = np.take_along_axis(best, np.take_along_axis(distances, best, 1).argsort(axis=1), 1)
-    return nearest
+    return exact_neighbours(vectors, np.arange(len(vectors), dtype=np.int32), vectors, k)
 
 
 def share_kept(before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from llme_dask.kernels.rows import row_ranges, unit_rows
+from llme_dask.kernels.procrustes import share_kept
+from llme_dask.kernels.rows import unit_rows
+from llme_dask.kernels.search import exact_neighbours
 
 TOP = 10
 SAMPLE_WORDS = 10_000  # real vectors enough to show what a space looks like
@@ -26,7 +28,7 @@ class Axes(NamedTuple):
 
 
 def main_axes(unit: np.ndarray) -> Axes:
-    """The axes of uncentred rows, so that the direction of their mean is among the strongest."""
+    """Find the principal axes of unit rows, (n_words, dim). They are not centred, so their mean is a strong axis."""
     values, directions = linalg.eigh((unit.T @ unit).astype(np.float64))
     return Axes(directions.astype(np.float32), (values / values.mean() + _SMALLEST_STRENGTH).astype(np.float32))
 
@@ -38,6 +40,7 @@ def spread_out(vectors: np.ndarray, axes: Axes, powers: float | np.ndarray) -> n
 
 
 def mean_cosine(predicted: np.ndarray, unit: np.ndarray) -> float:
+    """The mean cosine between matching rows of two (n_words, dim) arrays, of which the second has unit rows."""
     return float(np.einsum("wd,wd->w", unit_rows(predicted), unit).mean())
 
 
@@ -47,29 +50,23 @@ class Neighbourhoods:
     def __init__(self, real: np.ndarray) -> None:
         self._real, self._queries = real, real[:_QUERIES]
         self._top = min(TOP, len(real) - 1)
-        self._floors = self._lists(self._queries, self._top + 1)[1]  # each query finds itself too
+        own = np.arange(len(self._queries), dtype=np.int32)
+        last = exact_neighbours(self._queries, own, real, self._top)[:, -1]
+        self._floors = np.einsum("wd,wd->w", self._queries, real[last])[:, None]
 
     def presence(self, predicted: np.ndarray, true: np.ndarray) -> float:
         """How often the predictions would enter a real word's top ten, relative to the true vectors."""
         return self.entries(predicted) / self.entries(true)
 
     def entries(self, unit: np.ndarray) -> int:
-        """Counted from one, so that ratios of small counts stay finite."""
+        """Count the top-ten lists that the rows would enter, from one, so that ratios of small counts stay finite."""
         return 1 + int(np.count_nonzero(self._queries @ unit.T > self._floors))
 
     def kept_neighbours(self, predicted: np.ndarray, true: np.ndarray) -> float:
         """The share of the true vectors' ten nearest real words that the predictions have too."""
-        ours, theirs = (self._lists(unit, self._top)[0] for unit in (predicted, true))
-        return float((ours[:, :, None] == theirs[:, None, :]).any(axis=2).mean())
-
-    def _lists(self, unit: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's nearest real rows, and its cosine to the last of them."""
-        lists, floors = np.empty((len(unit), length), np.int64), np.empty((len(unit), 1), np.float32)
-        for rows in row_ranges(len(unit), 256):
-            cosines = unit[rows] @ self._real.T
-            lists[rows] = np.argpartition(cosines, -length, axis=1)[:, -length:]
-            floors[rows] = np.take_along_axis(cosines, lists[rows, :1], axis=1)
-        return lists, floors
+        none = np.full(len(true), -1, np.int32)
+        ours, theirs = (exact_neighbours(unit, none, self._real, self._top) for unit in (predicted, true))
+        return float(share_kept(ours, theirs).mean())
 
 
 def tune_spread(predicted: np.ndarray, true: np.ndarray, axes: Axes, among: Neighbourhoods) -> float:

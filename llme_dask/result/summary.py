@@ -64,6 +64,15 @@ def release_lines(manifest: Manifest) -> list[str]:
     return lines
 
 
+def alignment_fault(changes: Changes, dim: int) -> str | None:
+    """Why a version's vectors could not be turned into the space of the one before, if they could not."""
+    if not changes["rotated"]:
+        return f"the dimension went from {changes['previous_dim']} to {dim}"
+    if changes["kept"] < dim:
+        return f"the two share {changes['kept']:,} words, and a rotation of {dim} dimensions needs {dim}"
+    return None
+
+
 def _change_lines(changes: Changes, dim: int) -> list[str]:
     lines = [f"Since version {changes['previous']}, whose row numbers are kept:"]
     for kind, count, examples in (
@@ -73,8 +82,8 @@ def _change_lines(changes: Changes, dim: int) -> list[str]:
         lines.append(f"  Words {kind}: {count:,}" + (f" ({_listing(examples, count)})" if examples else ""))
     if changes["retired"]:
         lines.append(f"  Words in no source now, which keep their rows and last vectors: {changes['retired']:,}")
-    if not changes["rotated"]:
-        lines.append(f"  Not rotated, as the dimension went from {changes['previous_dim']} to {dim}.")
+    if fault := alignment_fault(changes, dim):
+        lines.append(f"  Not aligned, as {fault}.")
     elif changes["mean_cosine"] is not None:
         lines.append(f"  Drift: after rotation, a word's mean cosine to its old vector is {changes['mean_cosine']:.3f}")
     if near := changes["neighbours"]:
@@ -93,6 +102,7 @@ def _listing(words: Sequence[str], count: int = 0) -> str:
 
 def version_facts(version: Version) -> dict[str, Any]:
     manifest, scores = version.manifest, version.manifest.get("scores")
+    changes = manifest.get("changes")
     return {
         "version": version.folder.name,
         "status": version.status,
@@ -102,7 +112,7 @@ def version_facts(version: Version) -> dict[str, Any]:
         "dim": manifest["dim"],
         "method": manifest["settings"]["method"],
         "sources": [source["name"] for source in manifest["sources"]],
-        "aligned_with": manifest["changes"]["previous"] if "changes" in manifest else None,
+        "aligned_with": changes["previous"] if changes and not alignment_fault(changes, manifest["dim"]) else None,
         "score": fmean(scores.values()) if scores else None,
     }
 

@@ -9,8 +9,10 @@ import pyarrow.parquet as pq
 
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.engine.tasks import JsonDict
+from llme_dask.errors import log
 from llme_dask.kernels.procrustes import best_rotation, cross_product, nearest_others, share_kept
 from llme_dask.kernels.rows import unit_rows
+from llme_dask.result.summary import alignment_fault
 from llme_dask.stages.blocks import summed
 from llme_dask.stages.union import Union
 from llme_dask.stages.vectors import Vectors
@@ -85,6 +87,11 @@ def align(executor: StageExecutor, union: Union, vectors: Vectors, version: Fold
             cosine = min(1.0, fit["agreement"] / changes["kept"]) if rotated and changes["kept"] else None
             changes |= {"previous": version.name, "previous_dim": previous.dim, "rotated": rotated}
             changes |= {"mean_cosine": cosine, "neighbours": neighbours or None}
+    if fault := alignment_fault(stage.result["changes"], vectors.dim):
+        log.warning(
+            f"the new version is not aligned with {version.name}, as {fault}; "
+            "row numbers are kept, but a model that was trained on the old vectors must be trained again"
+        )
     return Alignment(stage.key, stage.files, previous, stage.result["words"], stage.result["changes"])
 
 

@@ -9,8 +9,13 @@ from gensim.models import KeyedVectors
 
 import llme_dask
 from llme_dask.compare.samples import NEIGHBOURS, nearest_words
+from llme_dask.compare.study import build_study, plan_study
+from llme_dask.config.job import make_job
 from llme_dask.config.source import Source
-from llme_dask.evaluation.rows import Row
+from llme_dask.engine.context import open_job
+from llme_dask.errors import TransientError
+from llme_dask.evaluation.embeddings import Embedding
+from llme_dask.merge import pipeline
 from tests.evaluation.toy import WORDS, llme, refusal, scores, write_source
 
 MARKUP = "<script>alert(1)</script>"
@@ -36,12 +41,14 @@ class Page(HTMLParser):
 def study(tmp_path_factory, benchmarks, good):
     folder = tmp_path_factory.mktemp("study")
     odd = write_source(folder / "odd.vec", noise=0.3, seed=4, words=[MARKUP, *WORDS[1:]])
-    exam = ("--benchmarks", benchmarks, "--tasks", "RG,WS,RW,SCWS,MEN,SL,GL")
-    arguments = ("compare", good, odd, "-s", "odd", f"name={NAME}", "--out", folder / "out", *exam, *SMALL, "--json")
+    scoring = ("--benchmarks", benchmarks, "--tasks", "RG,WS,RW,SCWS,MEN,SL,GL")
+    arguments = ("compare", good, odd, "-s", "odd", f"name={NAME}", "--out", folder / "out", *scoring, *SMALL, "--json")
     arguments += ("--methods", "anchored", "CONC", "--ablate", "--sweep", "dim=6,2,17", "--words", f"{MARKUP},one0,no")
     first = llme(*arguments)
     assert first.exit_code == 0, first.output
-    return SimpleNamespace(out=folder / "out", arguments=arguments, odd=odd, exam=exam, table=json.loads(first.stdout))
+    return SimpleNamespace(
+        out=folder / "out", arguments=arguments, odd=odd, scoring=scoring, table=json.loads(first.stdout)
+    )
 
 
 def test_every_row_is_scored_and_saved(study):
@@ -61,9 +68,9 @@ def test_the_rows_are_what_run_and_evaluate_give(study, good, tmp_path):
     sources = [good, {"path": study.odd, "name": NAME}]
     result = llme_dask.run(sources, tmp_path / "anchored", dim=2, neighbours=8, search="exact", workers=1)
     assert (study.out / "versions" / result.version).exists()
-    cut = scores("evaluate", tmp_path / "anchored", *study.exam, "--first", 60)
+    cut = scores("evaluate", tmp_path / "anchored", *study.scoring, "--first", 60)
     assert 0 < cut["anchored"]["MEN"]["coverage"] < 0.5
-    alone = scores("evaluate", good, tmp_path / "anchored", *study.exam, "--mean")
+    alone = scores("evaluate", good, tmp_path / "anchored", *study.scoring, "--mean")
     for task, cell in alone["anchored"].items():
         assert cell["score"] == pytest.approx(study.table["anchored dim=2"][task]["score"])
         assert alone["good"][task]["score"] == pytest.approx(study.table["good"][task]["score"])
@@ -87,9 +94,9 @@ def test_the_page_is_whole_self_contained_and_escaped(study):
 
 
 def test_neighbours_agree_with_gensim(good, monkeypatch):
-    oracle, row = KeyedVectors.load_word2vec_format(good), Row(Source(path=good))
+    oracle, row = KeyedVectors.load_word2vec_format(good), Embedding(Source(path=good))
     batches = [(oracle.index_to_key[n : n + 17], oracle.vectors[n : n + 17]) for n in range(0, len(oracle), 17)]
-    monkeypatch.setattr(Row, "batches", lambda row: iter(batches))
+    monkeypatch.setattr(Embedding, "batches", lambda row: iter(batches))
     expected = {word: [other for other, _ in oracle.most_similar(word, topn=NEIGHBOURS)] for word in WORDS[::40]}
     assert nearest_words(row, [*expected, "absent"]) == expected
 
@@ -111,11 +118,27 @@ def test_mistakes_are_refused_before_any_work(good, benchmarks, tmp_path, option
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("fault", [TransientError("the store is busy"), KeyError("a bug")])
+def test_only_a_refusal_counts_as_not_built(study, good, monkeypatch, fault):
+    build = pipeline.build
+
+    def failing(context):
+        if context.job.settings.method == "conc":
+            raise fault
+        return build(context)
+
+    monkeypatch.setattr(pipeline, "build", failing)
+    sources = [good, {"path": study.odd, "name": NAME}]
+    job = make_job(sources, study.out, dim=6, neighbours=8, search="exact", workers=1)
+    with open_job(job) as context, pytest.raises(type(fault)):
+        build_study(context, plan_study(job, ["anchored", "conc"], False, []))
+
+
 def test_a_report_shows_the_sources_as_they_were_merged(good, benchmarks, tmp_path):
     other, out = write_source(tmp_path / "merged.vec", noise=0.6, seed=5, kept=slice(30, None)), tmp_path / "out"
     version = llme_dask.run([good, other], out, method="svd", dim=6, workers=1).version
-    exam = ("--benchmarks", benchmarks, "--tasks", "MEN")
-    table = scores("evaluate", good, other, out, *exam)
+    scoring = ("--benchmarks", benchmarks, "--tasks", "MEN")
+    table = scores("evaluate", good, other, out, *scoring)
     shown = [f"{row['MEN']['low']:.1f}..{row['MEN']['high']:.1f}" for row in table.values()]
 
     def shows(*arguments, page=out / "report.html"):
@@ -124,13 +147,13 @@ def test_a_report_shows_the_sources_as_they_were_merged(good, benchmarks, tmp_pa
         return [score in text for score in shown], text
 
     other.write_text(other.read_text().replace("one40", "changed"))
-    found, text = shows(out, *exam)
+    found, text = shows(out, *scoring)
     assert found == [True, True, True] and "merged (source)" in text
     elsewhere = tmp_path / "pages/old.html"
-    assert shows(out / "versions" / version, "--out", elsewhere, *exam, page=elsewhere)[0] == found
+    assert shows(out / "versions" / version, "--out", elsewhere, *scoring, page=elsewhere)[0] == found
 
     shutil.rmtree(out / "work")
-    found, text = shows(out, *exam)
+    found, text = shows(out, *scoring)
     assert found == [True, False, True] and "has changed since the merge" in text
     assert shows(out, "--no-scores")[0] == [False] * 3
     assert "the tasks could not be downloaded" in shows(out)[1]

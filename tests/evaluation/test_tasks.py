@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from llme_dask.evaluation import analogies
 from llme_dask.evaluation.analogies import Analogies, cos_add
 from llme_dask.evaluation.classification import LabelledPairs
-from llme_dask.evaluation.lookup import gather, unit
 from llme_dask.evaluation.similarity import RatedPairs
 from llme_dask.evaluation.task_files import read_semeval, read_texts
+from llme_dask.evaluation.word_vectors import select_words, unit
 from tests.evaluation.toy import lookup_of, write
 
 
@@ -16,30 +16,30 @@ from tests.evaluation.toy import lookup_of, write
 def test_folding_prefers_the_lower_case_spelling_then_the_first(split):
     words, vectors = ["May", "PARIS", "may", "Paris", "MAY"], np.eye(5, dtype=np.float32)
     batches = [(words[:split], vectors[:split]), (words[split:], vectors[split:])]
-    folded = gather(batches, {"may", "paris", "rome"}, fold=True)
+    folded = select_words(batches, {"may", "paris", "rome"}, fold=True)
     assert folded.vectors[folded.rows(["may", "paris", "rome"])].tolist() == [[0, 0, 1, 0, 0], [0, 1, 0, 0, 0], [0] * 5]
-    assert list(gather(batches, {"may", "paris"}, fold=False).index) == ["may"]
+    assert list(select_words(batches, {"may", "paris"}, fold=False).index) == ["may"]
 
 
 def test_a_pair_with_a_missing_word_ranks_as_cosine_zero():
     task = RatedPairs([("a", "b"), ("a", "c"), ("a", "gone"), ("a", "d")], [3, 2, 4, 1])
-    outcome = task.attempt(lookup_of(a=[1, 0], b=[9, 1], c=[1, 1], d=[-1, 1]))
+    outcome = task.evaluate(lookup_of(a=[1, 0], b=[9, 1], c=[1, 1], d=[-1, 1]))
     # The cosines rank 4, 3, 2, 1, so the squared differences sum to 6.
     assert (outcome.score, outcome.coverage) == (pytest.approx(1 - 6 * 6 / (4 * 15)), 0.75)
-    assert task.attempt(lookup_of(other=[1, 0]))[:2] == (0, 0)
+    assert task.evaluate(lookup_of(other=[1, 0]))[:2] == (0, 0)
 
 
 def test_words_paired_with_themselves_tie():
     vectors = {f"w{n}": row for n, row in enumerate(np.random.default_rng(0).normal(size=(50, 300)))}
     task = RatedPairs([(word, word) for word in vectors], list(range(50)))
-    assert set(task.attempt(lookup_of(**vectors)).answers) == {1}
+    assert set(task.evaluate(lookup_of(**vectors)).answers) == {1}
 
 
 def test_only_candidates_can_beat_the_answer():
     lookup = lookup_of(man=[1, 0, 0], king=[1, 0, 1], woman=[0, 1, 0], queen=[0.5, 1, 1], empress=[-0.3, 1, 0.7])
     task = Analogies([("man", "king", "woman", "queen"), ("man", "king", "boy", "queen")])
-    assert task.attempt(lookup)[:2] == (0.5, 0.5)
-    assert task.among(["empress", "absent"]).attempt(lookup)[:2] == (0, 0.5)
+    assert task.evaluate(lookup)[:2] == (0.5, 0.5)
+    assert task.among(["empress", "absent"]).evaluate(lookup)[:2] == (0, 0.5)
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)
@@ -70,14 +70,14 @@ def test_semeval_follows_the_majority_and_averages_over_relations(tmp_path):
     write(tmp_path / "Phase2Answers/Phase2Answers-1b.txt", ["# heading", *tied, *uncovered])
     task = read_semeval(tmp_path, str.lower)
     lookup = lookup_of(a=[1, 0], b=[0, 1], near=[1, 2], mid=[2, 1], far=[0, -1])
-    assert task.attempt(lookup)[:2] == (pytest.approx((1 / 2 + 2 / 6) / 2), 0.5)
-    assert task.within(set(lookup.index)).attempt(lookup)[:2] == (0.75, 1)
+    assert task.evaluate(lookup)[:2] == (pytest.approx((1 / 2 + 2 / 6) / 2), 0.5)
+    assert task.within(set(lookup.index)).evaluate(lookup)[:2] == (0.75, 1)
 
 
 def test_diffvec_leaves_the_pair_itself_out():
     lookup = lookup_of(o=[0, 0, 1], e1=[1, 0, 0], e2=[9, 1, 0], n1=[0, 1, 0], n2=[1, 9, 0], w=[-1, 0, 0])
     pairs = [("o", word) for word in ("e1", "e2", "n1", "n2", "w", "gone")]
-    outcome = LabelledPairs(pairs, ["east", "east", "north", "north", "west", "east"]).attempt(lookup)
+    outcome = LabelledPairs(pairs, ["east", "east", "north", "north", "west", "east"]).evaluate(lookup)
     assert outcome.answers.tolist() == [True, True, True, True, False, False]
     assert outcome[:2] == (4 / 6, 5 / 6)
 
@@ -87,15 +87,15 @@ def test_texts_are_classified_by_their_counted_centroid(tmp_path):
     write(tmp_path / "test", ["1 good:3 bad:1", "-1 good:1 bad:2 bad:1", "1 poor:1", "1 fine:1 gone:1", "1 gone:1"])
     lookup = lookup_of(good=[1, 0.1], fine=[1, -0.1], bad=[-1, 0.1], poor=[-1, -0.1])
     task = read_texts(tmp_path, str.lower)
-    outcome = task.attempt(lookup)
+    outcome = task.evaluate(lookup)
     assert outcome.answers.tolist() == [True, True, False, True, False]
     assert outcome[:2] == (0.6, pytest.approx(10 / 12))
-    assert task.within(set(lookup.index)).attempt(lookup)[:2] == (0.75, 1)
+    assert task.within(set(lookup.index)).evaluate(lookup)[:2] == (0.75, 1)
 
 
 def test_cross_validation_never_trains_on_the_tested_text(tmp_path):
     # Each text has a direction of its own, so only a model that had seen it could do better than guess.
     task = read_texts(write(tmp_path / "texts.txt", [f"{n % 2} w{n}" for n in range(40)]), str.lower)
-    outcome = task.attempt(lookup_of(**{f"w{n}": row for n, row in enumerate(np.eye(40))}))
+    outcome = task.evaluate(lookup_of(**{f"w{n}": row for n, row in enumerate(np.eye(40))}))
     assert len(outcome.answers) == 40
     assert outcome.score <= 0.6

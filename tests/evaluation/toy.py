@@ -6,7 +6,7 @@ import numpy as np
 from click.testing import CliRunner
 
 from llme_dask.cli import main
-from llme_dask.evaluation.lookup import gather
+from llme_dask.evaluation.word_vectors import select_words
 
 STEMS = 60
 WORDS = [f"{form}{stem}" for stem in range(STEMS) for form in ("one", "many")]
@@ -33,7 +33,7 @@ def refusal(*args):
 
 
 def lookup_of(**vectors):
-    return gather([(list(vectors), np.array(list(vectors.values()), np.float32))], set(vectors), fold=False)
+    return select_words([(list(vectors), np.array(list(vectors.values()), np.float32))], set(vectors), fold=False)
 
 
 def write(path, lines):

@@ -1,5 +1,7 @@
 """Alignment with the previous version, against SciPy's Procrustes solution."""
 
+import json
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -28,6 +30,10 @@ def merge(scheduler, tmp_path, monkeypatch):
 @pytest.fixture
 def three(tmp_path):
     return write_sources(tmp_path, make_tables(share=0.6))
+
+
+def aligned_with(out):
+    return {version["aligned_with"] for version in json.loads(command("versions", out, "--json").stdout)}
 
 
 def nearest(result, words):
@@ -67,6 +73,7 @@ def test_rows_are_kept_and_the_space_is_rotated(merge, three, tmp_path, method):
     assert changes["mean_cosine"] == pytest.approx((new[kept] * old[kept]).sum(axis=1).mean(), abs=1e-5)
     assert changes["neighbours"]["share_kept"] == pytest.approx(np.mean(list(shares.values())), abs=1e-3)
     assert changes["neighbours"]["moved_most"][0]["word"] == min(shares, key=shares.get)
+    assert aligned_with(tmp_path / "out") == {None, old.version}
     assert f"Words lost: {len(lost)} ({lost[0]}, " in command("inspect", tmp_path / "out").output
 
 
@@ -82,8 +89,10 @@ def test_a_lost_word_returns_to_its_row(merge, three):
 def test_another_dimension_keeps_the_rows_and_skips_the_rotation(merge, three, scheduler, tmp_path, dim):
     old, free = merge(three[:2]), merge(three[1:], "free", dim=dim)
     flags = ["--align", "--method=gcca", f"--dim={dim}", f"--scheduler={scheduler}"]
-    output = command("run", *three[1:], "--out", tmp_path / "out", *flags).stdout
-    assert f"Not rotated, as the dimension went from 8 to {dim}." in output
+    outcome = command("run", *three[1:], "--out", tmp_path / "out", *flags)
+    assert f"Not aligned, as the dimension went from 8 to {dim}." in outcome.stdout
+    assert f"is not aligned with {old.version}" in outcome.stderr
+    assert aligned_with(tmp_path / "out") == {None}
     new = llme_dask.load(tmp_path / "out")
     assert (new.words[: len(old)], new.rotation) == (old.words, None)
     np.testing.assert_allclose(new[free.words], free[free.words], atol=1e-5)
@@ -93,12 +102,14 @@ def test_another_dimension_keeps_the_rows_and_skips_the_rotation(merge, three, s
     assert np.corrcoef((old[lost] @ old[kept].T).ravel(), (new[lost] @ new[kept].T).ravel())[0, 1] > 0.6
 
 
-def test_versions_that_share_no_word(merge, three, tmp_path):
+def test_versions_that_share_no_word(merge, three, tmp_path, caplog):
     words, vectors = make_tables()[0]
     old, new = merge(three[:1]), merge([write_source(tmp_path / "other.txt", [f"x{w}" for w in words], vectors)])
     assert (new.words[: len(old)], len(new)) == (old.words, len(old) + len(words))
     assert np.isfinite(new[new.words]).all()
     assert (new.manifest["changes"]["mean_cosine"], new.manifest["changes"]["neighbours"]) == (None, None)
+    assert f"not aligned with {old.version}, as the two share 0 words" in caplog.text
+    assert aligned_with(tmp_path / "out") == {None}
     assert "Words gained" in command("inspect", tmp_path / "out").output
 
 

@@ -9,7 +9,7 @@ Batches = Iterable[tuple[list[str], np.ndarray]]
 
 
 @dataclass(frozen=True)
-class Lookup:
+class WordVectors:
     """Unit vectors by word. The last row is zero, so a missing word's row, -1, gives a zero vector."""
 
     index: dict[str, int]
@@ -23,7 +23,7 @@ class Lookup:
         return self.rows(word for item in items for word in item).reshape(-1, width)
 
 
-def gather(batches: Batches, wanted: Set[str], *, fold: bool) -> Lookup:
+def select_words(batches: Batches, wanted: Set[str], *, fold: bool) -> WordVectors:
     """Stream an embedding once, and keep the wanted words.
 
     With `fold`, a word that has no lower-case spelling takes its first other one.
@@ -40,7 +40,7 @@ def gather(batches: Batches, wanted: Set[str], *, fold: bool) -> Lookup:
             if key in wanted and (key == word or key not in index):
                 taken[index.setdefault(key, len(index))] = row
         vectors[list(taken)] = unit(batch[list(taken.values())].astype(np.float64))
-    return Lookup(index, vectors[: len(index) + 1])
+    return WordVectors(index, vectors[: len(index) + 1])
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from llme_dask.errors import LlmeError
 from llme_dask.evaluation.analogies import Analogies
-from llme_dask.evaluation.cache import Cache
+from llme_dask.evaluation.cache import ScoreCache
 from llme_dask.evaluation.catalogue import MEAN_OF
-from llme_dask.evaluation.rows import Row
+from llme_dask.evaluation.embeddings import Embedding
 from llme_dask.evaluation.rules import Rules
 from llme_dask.evaluation.scores import Scores, tabulate
-from llme_dask.evaluation.scoring import attempt_all, candidate_row, named_row
+from llme_dask.evaluation.scoring import candidate_embedding, evaluate_all, named_embedding
 from llme_dask.evaluation.task import Task
 
 _CASE_RULES = {
@@ -21,30 +21,30 @@ _CASE_RULES = {
 
 
 @dataclass(frozen=True)
-class Exam:
+class Evaluator:
     tasks: dict[str, Task]
     rules: Rules
-    cache: Cache
+    cache: ScoreCache
 
     @property
     def has_mean(self) -> bool:
         return set(MEAN_OF) <= set(self.tasks)
 
-    def check(self, rows: Sequence[Row], coming: Collection[str] = ()) -> None:
+    def check(self, rows: Sequence[Embedding], coming: Collection[str] = ()) -> None:
         """Refuse unreadable rows, and rules that name neither one of them nor a row that is still to be built."""
         for row in rows:
             row.check()
         for name in (self.rules.covered_by, self.rules.candidates_from):
             if name and name not in coming:
-                named_row(name, rows)
+                named_embedding(name, rows)
 
-    def score(self, rows: Sequence[Row], *, mean: bool = False) -> Scores:
+    def score(self, rows: Sequence[Embedding], *, mean: bool = False) -> Scores:
         if mean and not self.has_mean:
             raise LlmeError(f"the mean similarity needs the tasks {', '.join(MEAN_OF)}")
-        outcomes = attempt_all(rows, self.tasks, self.rules, self.cache)
+        outcomes = evaluate_all(rows, self.tasks, self.rules, self.cache)
         return tabulate(outcomes, [row.name for row in rows if row.merged is None], mean=mean)
 
-    def notes(self, rows: Sequence[Row]) -> list[str]:
+    def notes(self, rows: Sequence[Embedding]) -> list[str]:
         """The rules in words, to go with a table."""
         rules, notes = self.rules, [_CASE_RULES[self.rules.case]]
         if rules.shared:
@@ -55,7 +55,7 @@ class Exam:
                 f"{items} scored. A missing word makes a cosine 0 or an answer wrong, and drops out of a text."
             )
         if any(isinstance(task, Analogies) for task in self.tasks.values()):
-            giver = candidate_row(rows, rules).name
+            giver = candidate_embedding(rows, rules).name
             notes.append(
                 f"Analogy candidates: the first {rules.candidates:,} words of {giver}, and the questions' words."
             )

@@ -10,14 +10,14 @@ import numpy as np
 
 from llme_dask import formats
 from llme_dask.config.source import Source
-from llme_dask.errors import LlmeError, log
+from llme_dask.errors import LlmeError, TransientError, log
 from llme_dask.result import reader as result
 from llme_dask.store import Folder, Output, key_of
 from llme_dask.store.manifest import Manifest
 
 
 @dataclass(frozen=True)
-class Row:
+class Embedding:
     source: Source
 
     @property
@@ -58,7 +58,7 @@ class Row:
         return list(islice(chain.from_iterable(words for words, _ in self.batches(log.debug)), count))
 
 
-def source_rows(merge: Row, taken: Iterable[str] = ()) -> tuple[list[Row], list[str]]:
+def source_embeddings(merge: Embedding, taken: Iterable[str] = ()) -> tuple[list[Embedding], list[str]]:
     """A merge's sources as it read them, and why any are missing. Their names avoid those in `taken`."""
     manifest, rows, absences, taken = merge.manifest, [], [], set(taken)
     loads = {record["source"]: record["key"] for record in manifest["stages"] if record["stage"] == "load"}
@@ -69,14 +69,16 @@ def source_rows(merge: Row, taken: Iterable[str] = ()) -> tuple[list[Row], list[
             copy = _loaded_copy(merge, loads[source.name])
             if copy is None and formats.fingerprint(source) != entry["fingerprint"]:
                 raise LlmeError(f"{source.path} has changed since the merge")
-            rows.append(Row((copy or source).model_copy(update={"name": name})))
+            rows.append(Embedding((copy or source).model_copy(update={"name": name})))
+        except TransientError:
+            raise
         except (LlmeError, OSError) as error:
             absences.append(f"{name} is left out: {error}")
             log.warning(absences[-1])
     return rows, absences
 
 
-def _loaded_copy(merge: Row, key: str) -> Source | None:
+def _loaded_copy(merge: Embedding, key: str) -> Source | None:
     """The load stage's Parquet file, which reads many times faster than text and cannot have changed."""
     root = re.sub(r"[/\\]versions[/\\]\w+/?$", "", merge.source.path)
     work = Output(Folder(root)).work("load", key)
