@@ -13,8 +13,9 @@ from itertools import chain, count, dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from llme_dask.config.locations import without_secrets
 from llme_dask.errors import LlmeError, log
-from llme_dask.formats.opening import errors_prefixed_by, label_of, open_file
+from llme_dask.formats.opening import errors_prefixed_by, open_file
 from llme_dask.formats.rows import MAX_LINE
 
 # `None` is any run of white space. It comes last, as every other kind of file has spaces too.
@@ -55,7 +56,7 @@ def read_rows(location: str | Path, shape: TableShape, encoding: str = "utf-8-si
     Empty rows, comments and titles are skipped. A row that does not fit raises, as does a table without rows.
     """
     lines = dropwhile(lambda line: not line[1].strip(), read_lines(location, encoding))
-    name, sample = label_of(str(location)), list(islice(lines, _SAMPLED_LINES))
+    name, sample = without_secrets(str(location)), list(islice(lines, _SAMPLED_LINES))
     layouts = (_layout(sample, separator, shape) for separator in _SEPARATORS)
     layout = max(layouts, key=lambda layout: _merit(sample, layout, shape))
     rows = _arranged(chain(sample, lines), layout, shape)
