@@ -1,7 +1,6 @@
 """How a flow's messages and failures reach Prefect."""
 
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,23 +8,19 @@ from prefect import get_run_logger
 from prefect.context import TaskRunContext
 from prefect.states import Failed, State
 
-from llme_dask.errors import LlmeError, log
+from llme_dask.errors import LlmeError, is_debugging, is_transient, log
 
 # The name of a failed state that running again may cure, with no change to the sources or settings.
 INTERRUPTED = "Interrupted"
-_ABOUT_THE_MACHINES = re.compile(
-    r"run again|to resume|Dask (worker|scheduler)|workers keep dying|^cannot write|^a task failed|no longer holds"
-    r"|ConnectionError|TimeoutError"
-)
 
 
 def failure(error: Exception) -> State:
-    """Log the cause, and give the state to end in. Bad input needs no traceback."""
-    if not isinstance(error, LlmeError):
-        get_run_logger().error("Unexpected fault", exc_info=error)
-        return Failed(name=INTERRUPTED, message=f"{type(error).__name__}: {error}")
-    get_run_logger().error("%s", error)
-    return Failed(name=INTERRUPTED if _ABOUT_THE_MACHINES.search(str(error)) else "Failed", message=str(error))
+    """The state to end in, whose message Prefect logs. Only a bug's traceback is logged as well."""
+    expected, transient = isinstance(error, LlmeError), is_transient(error)
+    message = str(error) if expected else f"{type(error).__name__}: {error}"
+    if is_debugging() or not (expected or transient):
+        get_run_logger().error("%s", message, exc_info=error)
+    return Failed(name=INTERRUPTED if transient else "Failed", message=message)
 
 
 class _ToRunLog(logging.Handler):

@@ -45,9 +45,8 @@ class JobContext:
                     chain.result()
                 return [chain.result() for chain in chains]
             except BaseException:
-                self.executor.cluster.stopping.set()
-                pool.shutdown()
-                self.executor.cluster.stopping.clear()
+                with self.executor.cluster.stopping():
+                    pool.shutdown()
                 raise
 
     def for_job(self, job: Job) -> "JobContext":
@@ -62,8 +61,8 @@ def open_job(job: Job, progress: Progress | None = None, step: Step = call_direc
     folder.claim()
     try:
         with folder.locked() as output, ExitStack() as stack:
-            vet = partial(check_workers, output=output, sources=job.sources)
-            cluster = Cluster(job.resources, progress, stack, vet)
+            check = partial(check_workers, output=output, sources=job.sources)
+            cluster = Cluster(job.resources, progress, stack, check)
             if job.resources.scheduler:
                 cluster.connect()
             yield JobContext(job, StageExecutor(output, cluster, progress), step)

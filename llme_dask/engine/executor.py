@@ -1,21 +1,19 @@
 """Runs a stage's partitions on Dask, and keeps its record."""
 
+import copy
+import json
 import threading
 import time
-import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
-from queue import Queue
 from typing import Any, Generic, cast
 
-from distributed import Future
 from typing_extensions import TypeVar
 
 from llme_dask.engine.progress import Progress
-from llme_dask.engine.tasks import WORK_VERSION, JsonDict, packed
+from llme_dask.engine.tasks import WORK_VERSION, JsonDict, PartTask
 from llme_dask.engine.workers import Cluster
 from llme_dask.store import Folder, Output, Work, key_of
 
@@ -32,9 +30,11 @@ class StageExecutor:
     cluster: Cluster
     progress: Progress
     records: list[JsonDict] = field(default_factory=list)
-    # How many tasks of a stage fit in memory at once, by the stage's name; no limit if it is not listed.
+    # How many tasks of a stage fit in one worker's memory at once, by the stage's name; no limit if not listed.
     at_once: dict[str, int] = field(default_factory=dict)
     _building: defaultdict[str, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
+    # The receipts of the stages that this run has written or checked. It holds the lock, so once is enough.
+    _finished: dict[str, JsonDict] = field(default_factory=dict)
 
     @contextmanager
     def stage(
@@ -46,7 +46,7 @@ class StageExecutor:
         """
         work = self.output.work(name, key_of(WORK_VERSION, name, *depends_on))
         with self._building[work.key]:  # two sources may have the same content
-            started, earlier = time.perf_counter(), work.receipt()
+            started, earlier = time.perf_counter(), copy.deepcopy(self._finished.get(work.key)) or work.receipt()
             stage: Stage[StageResult] = Stage(
                 self, name, f"{name} {source}" if source else name, work, earlier is not None
             )
@@ -59,9 +59,11 @@ class StageExecutor:
             if not earlier:
                 disk = sum(file["bytes"] for file in stage.written.values())
                 stage.costs |= {"seconds": time.perf_counter() - started, "disk_bytes": disk}
-                outcome = {"facts": stage.result, "files": stage.written, "costs": stage.costs}
-                work.finish(outcome | {"discarded": stage.discarded})
+            receipt = {"facts": stage.result, "files": stage.written, "costs": stage.costs}
+            if not earlier:
+                work.finish(receipt | {"discarded": stage.discarded})
             stage.delete_discarded()
+            self._finished[work.key] = json.loads(json.dumps(receipt))
         record = {"stage": name, "source": source, "key": work.key, "reused": stage.done, **stage.costs, **stage.result}
         self.records.append(record)
         self.progress.finish(stage.title, record)
@@ -103,35 +105,17 @@ class Stage(Generic[StageResult]):
         return self.tasks({name: (function, value, *shared) for name, value in parts.items()}, detail)
 
     def tasks(self, calls: Mapping[str, tuple[Any, ...]], detail: str = "") -> list[Any]:
-        """Run named calls, each a function and its arguments."""
-        cluster, progress = self.executor.cluster, self.executor.progress
-        waiting, running, facts = iter(calls.items()), dict[Future, str](), dict[str, JsonDict]()
-        finished: Queue[Future] = Queue()
-        # Short stages go first: others wait for them, while long ones fill the idle threads.
-        client, priority = cluster.client, -len(calls)
+        """Run named calls, each a function and its arguments. Returns their results in the same order."""
+        progress, at_once = self.executor.progress, self.executor.at_once.get(self.name)
+        tasks = [PartTask(call[0], self.work, name, call[1:], at_once) for name, call in calls.items()]
+        results: JsonDict = {}
         self.delete_discarded()
-        try:
-            while len(facts) < len(calls):
-                progress.update(self.title, len(facts), len(calls), detail)
-                room = self.executor.at_once.get(self.name, len(calls)) - len(running)
-                for name, (function, *arguments) in islice(waiting, room):
-                    # The dashboard groups tasks by what comes before the first dash.
-                    key = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
-                    with cluster.translating_errors():
-                        future = client.submit(
-                            *packed(function, self.work, name, arguments), key=key, priority=priority
-                        )
-                    running[future] = name
-                    future.add_done_callback(finished.put)
-                future = cluster.next_finished(finished)
-                receipt = cluster.result(future, self.title)
-                facts[running.pop(future)] = self._count(receipt)
-                future.release()  # or Dask would compute it again if its worker left
-        finally:
-            if running and client.status == "running":
-                with suppress(OSError):
-                    client.cancel(list(running))
-        return [facts[name] for name in calls]
+        progress.update(self.title, 0, len(tasks), detail)
+        with closing(self.executor.cluster.run(tasks, self.title)) as receipts:
+            for name, receipt in receipts:
+                results[name] = self._count(receipt)
+                progress.update(self.title, len(results), len(tasks), detail)
+        return [results[name] for name in calls]
 
     def _count(self, receipt: JsonDict) -> JsonDict:
         self.written |= receipt["files"]

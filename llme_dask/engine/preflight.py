@@ -10,7 +10,7 @@ from distributed import Client
 from llme_dask import formats
 from llme_dask.config.source import Source
 from llme_dask.engine.tasks import build_name
-from llme_dask.errors import LlmeError
+from llme_dask.errors import LlmeError, TransientError
 from llme_dask.store import Output
 
 _PACKAGE = "llme-dask"
@@ -29,7 +29,9 @@ def check_workers(client: Client, workers: list[str], output: Output, sources: S
         if fault and worker in present:
             unfit[fault].append(worker)
     if unfit:
-        raise LlmeError("; ".join(f"the Dask worker at {' and at '.join(at)} {fault}" for fault, at in unfit.items()))
+        # Transient, since the job itself is sound: it succeeds once these workers are mended or gone.
+        sentences = (f"the Dask worker at {' and at '.join(at)} {fault}" for fault, at in unfit.items())
+        raise TransientError("; ".join(sentences))
 
 
 def _package_fault(found: str | Exception) -> str | None:

@@ -1,22 +1,22 @@
 """What every task does on its worker, around the stage's own function."""
 
-import operator
 import pickle
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from fractions import Fraction
 from functools import cache, partial
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
-from dask.task_spec import Task
 from distributed import get_worker
 from distributed.protocol.pickle import dumps
 from threadpoolctl import threadpool_limits
 
-from llme_dask.errors import LlmeError
+from llme_dask.errors import LlmeError, TransientError, is_network_fault, is_transient
 from llme_dask.store import Part, Work
 from llme_dask.store.cache import cache_in
 from llme_dask.store.folder import before_reading, storage_fault
@@ -24,57 +24,110 @@ from llme_dask.store.folder import before_reading, storage_fault
 JsonDict = dict[str, Any]
 # Raise this when any stage's files or results change, so that old work is not reused.
 WORK_VERSION = 2
+RETRY_PAUSES_SECONDS = (1, 4)
 _SECONDS_BETWEEN_CHECKS = 2
 _importing = threading.Lock()  # threads that import large packages side by side can deadlock
 
 
+class PartTask(NamedTuple):
+    """One partition's task: `function(Part(work, name), *arguments)`."""
+
+    function: Callable[..., Any]
+    work: Work
+    name: str
+    arguments: tuple[Any, ...]
+    at_once: int | None = None  # how many such tasks fit in one worker's memory
+
+
 @cache
 def build_name() -> str:
-    """What a worker and its client must agree on."""
+    """The versions that a worker and its client must agree on."""
     return f"{version('llme-dask')} (work format {WORK_VERSION})"
 
 
-def packed(function: Callable[..., JsonDict | None], work: Work, name: str, arguments: list[Any]) -> tuple[Any, ...]:
-    """What to submit for one partition.
-
-    Dask is handed only bytes and the standard library. So a scheduler needs no llme, and a worker without it
-    fails the task instead of crashing on the message.
-    """
-    call = partial(_unpack, build_name(), dumps((function, work, name, arguments)))
-    return operator.call, Task(None, pickle.loads, pickle.dumps(call))
+def pickled(task: PartTask) -> bytes:
+    """A pickle of a function of no arguments that runs `task` and returns its receipt."""
+    return pickle.dumps(partial(_run_pickled, build_name(), dumps(task)))
 
 
-def _unpack(build: str, payload: bytes) -> JsonDict:
+def _run_pickled(build: str, payload: bytes) -> JsonDict:
     if build != build_name():
-        raise LlmeError(f"a worker has llme-dask {build_name()}, and this machine has {build}")
+        raise TransientError(f"a worker has llme-dask {build_name()}, and this machine has {build}")
     with _importing:
-        call = pickle.loads(payload)
-    return run_part(*call)
+        task = pickle.loads(payload)
+    return run_task(task)
 
 
-def run_part(function: Callable[..., JsonDict | None], work: Work, name: str, arguments: list[Any]) -> JsonDict:
-    """Write one partition, unless a sound one is there. Returns its receipt; every fault is an `LlmeError`."""
-    receipt_name = f"{name}.receipt.json"
-    try:
+def run_task(task: PartTask) -> JsonDict:
+    """Write one partition, and try again after a network fault. Returns its receipt.
+
+    A bug leaves as it is, and Dask carries its traceback to the client.
+    """
+    pauses = iter(RETRY_PAUSES_SECONDS)
+    while True:
+        try:
+            return _write_unless_sound(task)
+        except (LlmeError, OSError, MemoryError) as error:
+            if not is_network_fault(error) or (pause := next(pauses, None)) is None:
+                failure = _for_the_client(error, task.work.files.url)
+                break
+        time.sleep(pause)
+    raise failure
+
+
+def _for_the_client(error: LlmeError | OSError | MemoryError, url: str) -> LlmeError:
+    """An error of the right type, with its causes as a note. Dask loses the type if a cause cannot be pickled."""
+    if isinstance(error, OSError):
+        failure = storage_fault(error, url)
+    elif isinstance(error, MemoryError):
+        failure = TransientError(f"a worker ran out of memory in {url}; lower --memory to resume")
+    else:
+        failure = TransientError(str(error)) if is_transient(error) else type(error)(*error.args)
+    failure.add_note("On the worker:\n" + "".join(traceback.format_exception(error)))
+    return failure
+
+
+def _write_unless_sound(task: PartTask) -> JsonDict:
+    work, receipt_name = task.work, f"{task.name}.receipt.json"
+    with _memory_gate.admitted(task.at_once):
         work.check_permit()
         if receipt := work.receipt(receipt_name):
             return receipt | {"reused": True}
         with _importing:
             _use_one_blas_thread()
-        part, started = Part(work, name), time.perf_counter()
+        part, started = Part(work, task.name), time.perf_counter()
         with _reading_for(work), _peak_memory() as peak:
-            facts = function(part, *arguments) or {}
-        receipt = {"files": part.written, "facts": facts, "seconds": time.perf_counter() - started, "memory": peak[0]}
-        work.write_receipt(receipt_name, receipt)
-    except LlmeError:
-        raise
-    except OSError as error:
-        raise storage_fault(error, work.files.url) from error
-    except MemoryError as error:
-        raise LlmeError(f"a worker ran out of memory in {work.files.url}; lower --memory to resume") from error
-    except Exception as error:
-        raise LlmeError(f"a task failed in {work.files.url}: {type(error).__name__}: {error}") from error
+            facts = task.function(part, *task.arguments) or {}
+    receipt = {"files": part.written, "facts": facts, "seconds": time.perf_counter() - started, "memory": peak[0]}
+    work.write_receipt(receipt_name, receipt)
     return receipt | {"reused": False}
+
+
+class _MemoryGate:
+    """Shares one worker's memory among its tasks, whichever stage or run they belong to.
+
+    Dask's resources would need a flag on every worker, and its scheduler does not queue tasks that ask for them.
+    """
+
+    def __init__(self) -> None:
+        self._free, self._changed = Fraction(1), threading.Condition()
+
+    @contextmanager
+    def admitted(self, at_once: int | None) -> Iterator[None]:
+        """Wait until 1 / `at_once` of the memory is free, and hold it."""
+        share = Fraction(1, at_once) if at_once else Fraction(0)
+        with self._changed:
+            self._changed.wait_for(lambda: self._free >= share)
+            self._free -= share
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += share
+                self._changed.notify_all()
+
+
+_memory_gate = _MemoryGate()
 
 
 @contextmanager

@@ -1,28 +1,35 @@
-"""A run's hold on its cluster: connecting, vetting workers, and waiting on them."""
+"""A run's hold on its cluster: connecting, checking workers as they join, and running tasks on them."""
 
+import operator
+import pickle
 import threading
 import time
-from collections.abc import Callable, Iterator
+import uuid
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
-from queue import Empty, Queue
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
 
-from distributed import Client, Future, KilledWorker
+from dask.task_spec import Task
+from distributed import Client, Future, KilledWorker, as_completed
+from distributed.system import memory_limit
 
 from llme_dask.config.settings import Resources
 from llme_dask.engine.cluster import connect
 from llme_dask.engine.progress import Progress
-from llme_dask.errors import LlmeError
+from llme_dask.engine.tasks import JsonDict, PartTask, pickled
+from llme_dask.errors import LlmeError, TransientError
 
 WAIT_FOR_WORKERS_SECONDS = 120
-_FETCH_SECONDS = 10
+_POLL_SECONDS = 0.5
+_BYTES_PER_SUBMISSION = 4 << 20  # Dask warns of larger graphs
 
 
 class Cluster:
     """A Dask client that connects on first use, so a run with nothing to do starts no cluster.
 
-    `vet(client, workers)` raises if any of these workers of a remote cluster is unfit.
+    `check_workers(client, addresses)` raises if any of these workers of a remote cluster is unfit. A thread calls it
+    for each worker that joins, and ends the run's tasks if one is unfit or if no worker is left.
     """
 
     def __init__(
@@ -30,15 +37,17 @@ class Cluster:
         resources: Resources,
         progress: Progress,
         stack: ExitStack,
-        vet: Callable[[Client, list[str]], None] = lambda client, workers: None,
+        check_workers: Callable[[Client, list[str]], None] = lambda client, workers: None,
     ) -> None:
-        self.resources, self._progress, self._stack, self._vet = resources, progress, stack, vet
+        self.resources, self._progress, self._stack, self._check_workers = resources, progress, stack, check_workers
         self._client: Client | None = None
         self._lock = threading.RLock()
-        self._ready = False
-        self._vetted: set[str] = set()
-        self._deserted_since: float | None = None
-        self.stopping = threading.Event()
+        self._monitored = False
+        self._checked: set[str] = set()
+        self._empty_since: float | None = None
+        self._running: dict[as_completed, list[Future]] = {}
+        self._fault: Exception | None = None
+        self._stopping = threading.Event()
 
     def connect(self) -> Client:
         with self._lock:
@@ -50,85 +59,155 @@ class Cluster:
     @property
     def client(self) -> Client:
         """A client with at least one worker, all of them fit."""
-        with self._lock:
-            if not self._ready:
-                self._check_not_stopped()
-                self.connect()
-                if self.resources.scheduler:
-                    while not self._has_workers():
-                        time.sleep(0.2)
-                    self._vet_newcomers()
-                self._ready = True
-        return self.connect()
+        if not self._monitored:
+            with self._lock:
+                self._raise_if_stopped()
+                while not self._monitored and not self._survey_workers():
+                    time.sleep(0.2)
+                    self._raise_if_stopped()
+                if not self._monitored:
+                    self._stack.callback((closed := threading.Event()).set)
+                    threading.Thread(target=self._monitor, args=(closed,), name="llme-workers", daemon=True).start()
+                    self._monitored = True
+        assert self._client
+        return self._client
 
     @property
     def threads(self) -> int:
         client = self.client
-        with self.translating_errors():
+        with self._translating_errors():
             return max(1, sum(client.nthreads().values()))
 
+    def run(self, tasks: Sequence[PartTask], title: str) -> Generator[tuple[str, JsonDict], None, None]:
+        """Yield each task's name and receipt as it ends. Closing the generator withdraws the other tasks."""
+        client, names = self.client, dict[Future, str]()
+        finished = as_completed(loop=client.loop)
+        try:
+            with self._translating_errors():
+                names.update(zip(_submit(client, tasks), (task.name for task in tasks), strict=True))
+                finished.update(list(names))
+                self._running[finished] = list(names)
+                self._raise_if_stopped()
+                for batch in finished.batches():
+                    for future, receipt in zip(batch, client.gather(batch), strict=True):
+                        future.release()  # or Dask would compute it again if its worker left
+                        yield names.pop(future), receipt
+            if names:
+                self._raise_if_stopped()
+        except KilledWorker:
+            raise TransientError(f"workers keep dying in {title}; give them more memory or lower --memory") from None
+        except Exception:
+            self._raise_if_stopped()
+            if any(future.status == "error" for future in names):
+                self._survey_workers()  # an unfit worker that has just joined is the better explanation
+            raise
+        finally:
+            self._running.pop(finished, None)
+            self._cancel(list(names))
+
     @contextmanager
-    def translating_errors(self) -> Iterator[None]:
-        """Dask has many ways to say that its scheduler has gone."""
+    def stopping(self) -> Iterator[None]:
+        """Within this block, every thread that runs tasks gets an error."""
+        self._stopping.set()
+        try:
+            self._end_tasks()
+            yield
+        finally:
+            self._stopping.clear()
+
+    def _monitor(self, closed: threading.Event) -> None:
+        while not closed.wait(_POLL_SECONDS):
+            try:
+                if self._running:
+                    self._survey_workers()
+                else:
+                    self._empty_since = None  # an adaptive cluster has no workers while it has no tasks
+            except Exception as error:
+                self._fault = error
+                self._end_tasks()
+                return
+
+    def _survey_workers(self) -> bool:
+        """Check the workers that are new. Returns whether there is any; raises once there has been none for long."""
+        with self._lock:
+            client = self.connect()
+            with self._translating_errors():
+                workers = client.nthreads().keys()
+                if self.resources.scheduler and (new := sorted(workers - self._checked)):
+                    self._check_workers(client, new)
+                    self._checked.update(new)
+        if workers:
+            self._empty_since = None
+            return True
+        if not self.resources.scheduler:
+            raise TransientError("the Dask worker died; it may have run out of memory. Run again to resume")
+        if (since := self._empty_since) is None:
+            since = self._empty_since = time.monotonic()
+            self._progress.note(f"The cluster has no workers; waiting up to {WAIT_FOR_WORKERS_SECONDS} s for one.")
+            self._ask_for_a_worker(client)
+        if time.monotonic() - since > WAIT_FOR_WORKERS_SECONDS:
+            raise TransientError(f"the cluster at {self.resources.scheduler} has no workers; start some and run again")
+        return False
+
+    def _ask_for_a_worker(self, client: Client) -> None:
+        """An adaptive cluster starts a worker only for a waiting task, and keeps one that holds a result."""
+        if not self._running:
+            with self._translating_errors():
+                self._request = client.submit(int, pure=False)
+
+    def _end_tasks(self) -> None:
+        for finished, futures in self._running.copy().items():
+            finished.clear()
+            self._cancel(futures)
+
+    def _cancel(self, futures: list[Future]) -> None:
+        if futures and self._client and self._client.status == "running":
+            with suppress(OSError):
+                self._client.cancel(futures)
+
+    def _raise_if_stopped(self) -> None:
+        if self._fault:
+            raise self._fault
+        if self._stopping.is_set():
+            raise TransientError("the run was stopped")
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        """Turn Dask's many ways to say that its scheduler has gone into one error."""
         try:
             yield
         except LlmeError:
             raise
         except Exception as error:
-            if self.connect().status == "running" and not isinstance(error, OSError | CancelledError):
+            if self._client and self._client.status == "running" and not isinstance(error, OSError | CancelledError):
                 raise
-            raise LlmeError("lost the Dask scheduler, or it cancelled the work; run again to resume") from error
+            raise TransientError("lost the Dask scheduler, or it cancelled the work; run again to resume") from error
 
-    def next_finished(self, finished: Queue[Future]) -> Future:
-        """Wait for a task, for as long as there are workers to run it."""
-        while True:
-            self._check_not_stopped()
-            try:
-                return finished.get(timeout=0.5)
-            except Empty:
-                self._has_workers()
 
-    def result(self, future: Future, title: str) -> Any:
-        """A finished task's value. If its worker has died since, the task is waited for again."""
-        while True:
-            try:
-                with self.translating_errors():
-                    try:
-                        return future.result(_FETCH_SECONDS)
-                    except TimeoutError:
-                        self._has_workers()
-            except KilledWorker:
-                raise LlmeError(f"workers keep dying in {title}; give them more memory or lower --memory") from None
-            except Exception as error:
-                if future.status == "error":
-                    self._vet_newcomers()  # an unfit worker that joined late is the better explanation
-                if isinstance(error, LlmeError):
-                    raise
-                raise LlmeError(f"{title} failed: {type(error).__name__}: {error}") from error
+def _submit(client: Client, tasks: Sequence[PartTask]) -> list[Future]:
+    """Hand Dask only bytes and the standard library.
 
-    def _vet_newcomers(self) -> None:
-        if self.resources.scheduler:
-            with self._lock, self.translating_errors():
-                if newcomers := sorted(self.connect().nthreads().keys() - self._vetted):
-                    self._vet(self.connect(), newcomers)
-                    self._vetted.update(newcomers)
+    So a scheduler needs no llme, and a worker without it fails the task instead of crashing on the message.
+    """
+    payloads, group = list(map(pickled, tasks)), uuid.uuid4().hex
+    # The dashboard names a task by what comes before the dash. The scheduler queues a large group's tasks, and
+    # gives each to the next free worker, even one that joins later.
+    keys = [(f"{task.function.__name__.strip('_')}-{group}", number) for number, task in enumerate(tasks)]
+    step, futures = max(1, _BYTES_PER_SUBMISSION // max(map(len, payloads), default=1)), []
+    for start in range(0, len(tasks), step):
+        calls = zip(keys[start : start + step], payloads[start : start + step], strict=True)
+        graph = {key: Task(key, operator.call, Task(None, pickle.loads, payload)) for key, payload in calls}
+        # Short stages go first: others wait for them, while long ones fill the idle threads.
+        futures += client.get(graph, list(graph), sync=False, priority=-len(tasks))
+    return futures
 
-    def _has_workers(self) -> bool:
-        """Raises once there has been none for too long."""
-        self._check_not_stopped()
-        with self.translating_errors():
-            if self.connect().nthreads():
-                self._deserted_since = None
-                return True
-        if not self.resources.scheduler:
-            raise LlmeError("the Dask worker died; it may have run out of memory. Run again to resume")
-        if (since := self._deserted_since) is None:
-            since = self._deserted_since = time.monotonic()
-            self._progress.note(f"The cluster has no workers; waiting up to {WAIT_FOR_WORKERS_SECONDS} s for one.")
-        if time.monotonic() - since > WAIT_FOR_WORKERS_SECONDS:
-            raise LlmeError(f"the cluster at {self.resources.scheduler} has no workers; start some and run again")
-        return False
 
-    def _check_not_stopped(self) -> None:
-        if self.stopping.is_set():
-            raise LlmeError("the run was stopped")
+def worker_memory(client: Client) -> list[float]:
+    """Each worker's memory limit in bytes. Workers that have none share their machine's memory equally."""
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    limits = [worker["memory_limit"] for worker in workers.values() if worker["memory_limit"]]
+    if unlimited := [address for address, worker in workers.items() if not worker["memory_limit"]]:
+        on_host = Counter(worker["host"] for worker in workers.values())
+        machines = client.run(memory_limit, workers=unlimited, on_error="ignore")
+        limits += [memory / on_host[workers[address]["host"]] for address, memory in machines.items()]
+    return limits

@@ -13,6 +13,7 @@ from llme_dask import formats
 from llme_dask.config.settings import Resources, Settings
 from llme_dask.config.source import Source
 from llme_dask.engine.context import JobContext
+from llme_dask.engine.workers import worker_memory
 from llme_dask.errors import LlmeError
 from llme_dask.merge.costs import Cost, Sizes, stage_costs
 from llme_dask.merge.inputs import Inputs
@@ -44,9 +45,9 @@ class Plan(NamedTuple):
         return max(cost.seconds / threads, cost.longest)
 
     def limits(self) -> dict[str, int]:
-        """Tasks at once in the whole cluster, for the stages that memory holds back."""
+        """Tasks at once on each worker, for the stages that memory holds back."""
         return {
-            cost.stage: self.at_once[cost.stage] * self.capacity.processes
+            cost.stage: self.at_once[cost.stage]
             for cost in self.costs
             if self.at_once[cost.stage] < min(self.capacity.threads, len(cost.tasks))
         }
@@ -55,9 +56,9 @@ class Plan(NamedTuple):
 def capacity_of(resources: Resources, client: Client | None = None) -> Capacity:
     """Of the local cluster, or of the smallest worker behind `client`."""
     workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else []
-    if not workers:
+    if not client or not workers:
         return Capacity(resources.memory or _DEFAULT_MEMORY_SHARE * MEMORY_LIMIT, resources.workers or CPU_COUNT)
-    memory = resources.memory or _DEFAULT_MEMORY_SHARE * min(each["memory_limit"] or np.inf for each in workers)
+    memory = resources.memory or _DEFAULT_MEMORY_SHARE * min(worker_memory(client), default=MEMORY_LIMIT)
     return Capacity(memory, max(each["nthreads"] for each in workers), len(workers))
 
 

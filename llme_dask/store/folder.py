@@ -16,11 +16,12 @@ from weakref import WeakValueDictionary
 import fsspec
 import numpy as np
 
-from llme_dask.errors import LlmeError
+from llme_dask.errors import LlmeError, TransientError
 from llme_dask.store import npy_headers
 from llme_dask.store.cache import current_cache
 
 _PARTIAL_SUFFIX = ".partial"
+_LASTING_FAULTS = (PermissionError, IsADirectoryError, NotADirectoryError)
 # Each mapping of a page counts as memory again, so threads share one.
 _mappings: WeakValueDictionary[tuple[Path, int, int], np.memmap] = WeakValueDictionary()
 # Called before each file is opened. A task whose run is over raises here, and so stops early.
@@ -37,10 +38,13 @@ def _map(path: Path) -> np.memmap:
 
 
 def storage_fault(error: OSError, url: str) -> LlmeError:
+    """The error to report for a failed read or write under `url`. A path or a permission will not mend itself."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         where = url if "://" not in url else f"{url} or a scratch folder"
-        return LlmeError(f"the disk is full at {where}; free some space and run again to resume")
-    return LlmeError(f"{error}; run again to resume")
+        return TransientError(f"the disk is full at {where}; free some space and run again to resume")
+    if isinstance(error, _LASTING_FAULTS) or error.errno == errno.EROFS:
+        return LlmeError(str(error) if error.filename else f"{url}: {error}")
+    return TransientError(f"{error}; run again to resume")
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,9 @@ class Folder:
         with suppress(FileNotFoundError), self.translating_errors() as filesystem:
             if not self.is_local:
                 filesystem.rm(url, recursive=True)
+                # s3fs drops the errors of a bulk delete. Deleting what is left one by one raises them.
+                for left in filesystem.find(url):
+                    filesystem.rm_file(left)
             elif Path(url).is_dir() and not Path(url).is_symlink():
                 shutil.rmtree(url)
             else:

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from llme_dask.errors import LlmeError
+from llme_dask.errors import TransientError
 from llme_dask.store.folder import Folder
 
 LEASE_SECONDS = 45
@@ -20,7 +20,7 @@ _LOCK = "lock"
 _PERMIT_PREFIX = ".writer-"
 
 
-class BusyError(LlmeError):
+class BusyError(TransientError):
     """Another run holds the folder."""
 
 
@@ -36,7 +36,7 @@ class Permit:
 
     def check(self) -> None:
         if not self.root.has(self.name):
-            raise LlmeError(f"this run no longer holds the lock on {self.root.url}")
+            raise TransientError(f"this run no longer holds the lock on {self.root.url}")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from llme_dask.errors import LlmeError
-from llme_dask.store.folder import Folder, is_partial
+from llme_dask.store.folder import Folder, is_partial, storage_fault
 from llme_dask.store.locks import Permit, exclusive
 from llme_dask.store.manifest import MANIFEST
 from llme_dask.store.work import Work
@@ -55,7 +55,7 @@ class Output:
             yield
         except OSError as error:
             cause = error.strerror or str(error).removeprefix(f"{self.root.url}: ")
-            raise LlmeError(f"cannot write to {self.root.url}: {cause}") from None
+            raise type(storage_fault(error, self.root.url))(f"cannot write to {self.root.url}: {cause}") from error
 
     def check_permit(self) -> None:
         if self.permit:

@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 
 from llme_dask import LlmeError
 from llme_dask.config.settings import Release, Resources, Settings
+from llme_dask.errors import TransientError
 from tests.support import write_sources
 
 
@@ -43,15 +44,18 @@ def test_words_stay_text_in_artifacts(word):
 
 
 @pytest.mark.parametrize(
-    ("error", "name"),
+    ("error", "name", "has_traceback"),
     [
-        (LlmeError("/home/worker/resume.txt: the file is empty"), "Failed"),
-        (LlmeError("version 1 is held back: its mean score is 1.00"), "Failed"),
-        (LlmeError("cannot reach the Dask scheduler at tcp://127.0.0.1:1: refused"), "Interrupted"),
-        (LlmeError("the disk is full at /out; free some space and run again to resume"), "Interrupted"),
-        (ConnectionResetError(), "Interrupted"),
+        (LlmeError("/Dask worker/to resume.txt: the file is empty; fetch it and run again"), "Failed", False),
+        (TransientError("anything"), "Interrupted", False),
+        (ConnectionResetError(), "Interrupted", False),
+        (KeyError("a bug"), "Failed", True),
     ],
 )
-def test_only_faults_of_the_machines_are_worth_another_try(monkeypatch, error, name):
+def test_the_type_of_a_fault_decides_on_another_try_and_a_traceback(monkeypatch, caplog, error, name, has_traceback):
     monkeypatch.setattr(outcomes, "get_run_logger", logging.getLogger)
     assert outcomes.failure(error).name == name
+    assert any(record.exc_info for record in caplog.records) == has_traceback
+    monkeypatch.setenv("LLME_DEBUG", "1")
+    outcomes.failure(error)
+    assert caplog.records[-1].exc_info[1] is error

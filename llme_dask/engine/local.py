@@ -1,0 +1,117 @@
+"""A Dask cluster on loopback: a scheduler in this process, and one worker process with several threads."""
+
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import dask
+import distributed
+from dask.system import CPU_COUNT
+from distributed.system import MEMORY_LIMIT
+from tornado import web
+
+from llme_dask.engine.worker_process import take_worker_process
+from llme_dask.errors import TransientError
+
+LOOPBACK = "127.0.0.1"
+DASHBOARD_PORT = 8787
+_WORKER_START_SECONDS = 120
+_SCHEDULER_SETTINGS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    # A long kernel is expected to keep a worker's event loop waiting.
+    "distributed.scheduler.worker-ttl": None,
+    # With one worker there is no load to balance, so it may hold every task.
+    "distributed.scheduler.worker-saturation": float("inf"),
+}
+# Dask's configuration and Python's warning filters belong to the whole process. Threads that change them take turns.
+changing_globals = threading.Lock()
+
+
+class LocalCluster(ExitStack):
+    """Runs for as long as it is entered. If `dashboard_port` is taken, the dashboard gets a free one.
+
+    A `supervised` worker has the machine's memory as its limit, and a nanny that replaces it when it dies.
+    """
+
+    def __init__(
+        self,
+        threads: int | None = None,
+        dashboard_port: int = DASHBOARD_PORT,
+        *,
+        supervised: bool = False,
+        log_file: Path | None = None,
+    ) -> None:
+        super().__init__()
+        self._dashboard_port, self._log_file = dashboard_port, log_file
+        self._options = {"nthreads": threads or CPU_COUNT, "nanny": supervised}
+        self._options["memory_limit"] = MEMORY_LIMIT if supervised else 0
+
+    def __enter__(self) -> "LocalCluster":
+        with ExitStack() as undo:
+            undo.push(self)
+            self._scratch = self.enter_context(tempfile.TemporaryDirectory(prefix="llme-", ignore_cleanup_errors=True))
+            self.worker = take_worker_process(self._log_file)
+            undo.callback(self.worker.kill)
+            self.dask = self.enter_context(_scheduler(self._dashboard_port))
+            self.callback(lambda: self.worker.kill())
+            self._join()
+            undo.pop_all()
+        return self
+
+    def restart_worker(self) -> None:
+        self.worker.kill()
+        self.worker = take_worker_process(self._log_file)
+        self._join()
+
+    def _join(self) -> None:
+        self.worker.join(
+            scheduler_ip=self.dask.scheduler_address,
+            host=LOOPBACK,
+            dashboard=False,
+            dashboard_address=f"{LOOPBACK}:0",
+            local_directory=self._scratch,
+            death_timeout=30,
+            **self._options,
+        )
+        deadline = time.monotonic() + _WORKER_START_SECONDS
+        while not self.dask.scheduler.workers:
+            if self.worker.has_ended or time.monotonic() > deadline:
+                raise TransientError(f"the local Dask worker did not start:\n{self.worker.last_output()}")
+            time.sleep(0.01)
+
+
+@contextmanager
+def _scheduler(dashboard_port: int) -> Iterator[distributed.LocalCluster]:
+    with changing_globals, dask.config.set(_SCHEDULER_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Port \d+ is already in use")
+        cluster = distributed.LocalCluster(
+            n_workers=0,
+            host=LOOPBACK,
+            dashboard_address=f"{LOOPBACK}:{dashboard_port}",
+            silence_logs=False,
+            scheduler_kwargs={"dashboard": False},
+        )
+    with cluster:
+        _load_dashboard_on_demand(cluster.scheduler)
+        yield cluster
+
+
+def _load_dashboard_on_demand(scheduler: distributed.Scheduler) -> None:
+    """Set the dashboard up at its first visit. Importing Bokeh takes a second, and most runs are not watched."""
+    routes = scheduler.http_application
+
+    class FirstVisit(web.RequestHandler):
+        def get(self) -> None:
+            from distributed.dashboard.scheduler import connect
+
+            if stand_in in routes.applications:
+                routes.applications.remove(stand_in)
+                connect(routes, scheduler.http_server, scheduler)
+            self.redirect("/" + self.request.path.lstrip("/\\"))
+
+    routes.add_application(stand_in := web.Application([(".*", FirstVisit)]))
