@@ -10,8 +10,8 @@ from llme_dask.config.job import read_config
 from llme_dask.config.locations import absolute, without_secrets
 from llme_dask.config.source import Source, as_source
 from llme_dask.errors import LlmeError, log
-from llme_dask.formats.folders import find_folder
-from llme_dask.formats.opening import errors_prefixed_by, locate
+from llme_dask.formats.containers.transport import errors_prefixed_by, locate
+from llme_dask.formats.readers.folders import find_folder
 from llme_dask.formats.word_lists import list_beside
 from llme_dask.store import Folder, Output, key_of
 from llme_dask.store.manifest import read_manifest

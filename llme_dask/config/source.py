@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from llme_dask.config.locations import without_secrets
 from llme_dask.config.options import Options
 
-_EXTENSIONS = r"(\.(gz|bz2|xz|zip|txt|vec|bin|csv|tsv|parquet|npy|npz|safetensors|kv|model))+$"
+_EXTENSIONS = r"(\.(gz|bz2|xz|zip|tar|tgz|txt|vec|bin|csv|tsv|parquet|npy|npz|safetensors|kv|model))+$"
 Format = Literal[
     "text", "csv", "tsv", "word2vec-binary", "fasttext", "parquet", "npy", "npz", "safetensors", "gensim",
     "spacy", "model",
@@ -26,9 +26,11 @@ class Source(Options):
     weight: float = Field(1.0, gt=0, allow_inf_nan=False, description="The source's weight in a merge.")
     format: Format | None = Field(None, description="The file's format, when it should not be worked out.")
     encoding: str = Field("utf-8", description="The text encoding of the words.")
-    member: str | None = Field(None, description="The file to read inside a zip.")
+    member: str | None = Field(None, description="The file to read inside a zip or tar archive.")
     word_list: str | None = Field(None, description="The words of a file that has only numbers, one per line.")
-    tensor: str | None = Field(None, description="The tensor, array or Parquet column that holds the vectors.")
+    tensor: str | None = Field(None, description="The tensor or array that holds the vectors.")
+    word_column: str | None = Field(None, description="A table's column of words or ids, by name or number.")
+    vector_column: str | None = Field(None, description="A table's column of vectors, or its dimensions as FIRST:LAST.")
     values_per_row: int | None = Field(None, ge=1, description="A text file's dimension, if words end in numbers.")
     first: int | None = Field(None, ge=1, description="Keep only the first N words.")
     keep: str | None = Field(None, description="Keep only the words in this file, one per line.")
@@ -42,6 +44,11 @@ class Source(Options):
     @classmethod
     def _path_as_text(cls, value: object) -> object:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("word_column", "vector_column", mode="before")
+    @classmethod
+    def _number_as_text(cls, value: object) -> object:
+        return str(value) if isinstance(value, int) else value
 
     @field_validator("encoding")
     @classmethod

@@ -10,8 +10,8 @@ import xxhash
 
 from llme_dask.config.locations import absolute, without_secrets
 from llme_dask.config.source import Source
-from llme_dask.formats.folders import find_folder
-from llme_dask.formats.opening import errors_prefixed_by, is_web, locate
+from llme_dask.formats.containers.transport import errors_prefixed_by, is_web, locate
+from llme_dask.formats.readers.folders import find_folder
 from llme_dask.formats.rows import BLOCK_BYTES
 from llme_dask.formats.word_lists import find_word_list
 from llme_dask.store import Folder

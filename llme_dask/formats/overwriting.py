@@ -9,8 +9,8 @@ from fsspec.implementations.local import LocalFileSystem
 from llme_dask.config.locations import Location, without_secrets
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
+from llme_dask.formats.containers.transport import errors_prefixed_by, locate
 from llme_dask.formats.fingerprints import files_read
-from llme_dask.formats.opening import errors_prefixed_by, locate
 
 
 def refuse_overwriting(written: Iterable[Location | None], read: Iterable[Source | Location | None]) -> None:

@@ -9,17 +9,18 @@ import numpy as np
 from llme_dask.config.locations import without_secrets
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError, log
-from llme_dask.formats.arrays import read_npy, read_npz, read_safetensors
-from llme_dask.formats.detection import detect_format
-from llme_dask.formats.fasttext import read_fasttext
-from llme_dask.formats.folders import find_folder, read_model, read_result, read_spacy
-from llme_dask.formats.opening import errors_prefixed_by, locate, open_file
-from llme_dask.formats.parquet import read_parquet
-from llme_dask.formats.pickles import read_gensim
+from llme_dask.formats.containers.opening import open_file
+from llme_dask.formats.containers.transport import errors_prefixed_by, locate
+from llme_dask.formats.readers.arrays import read_npy, read_npz, read_safetensors
+from llme_dask.formats.readers.detection import detect_format
+from llme_dask.formats.readers.fasttext import read_fasttext
+from llme_dask.formats.readers.folders import find_folder, read_model, read_result, read_spacy
+from llme_dask.formats.readers.parquet import read_parquet
+from llme_dask.formats.readers.pickles import read_gensim
+from llme_dask.formats.readers.text import read_text
+from llme_dask.formats.readers.word2vec import read_word2vec
 from llme_dask.formats.rows import Batch, Notices, Rows
 from llme_dask.formats.selection import select
-from llme_dask.formats.text import read_text
-from llme_dask.formats.word2vec import read_word2vec
 
 _FOLDER_READERS = {"result": read_result, "spacy": read_spacy, "model": read_model}
 _FILE_READERS = {

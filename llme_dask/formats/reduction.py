@@ -7,8 +7,8 @@ import numpy as np
 from llme_dask.config.locations import without_secrets
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError, log
-from llme_dask.formats.folders import find_folder
-from llme_dask.formats.opening import errors_prefixed_by
+from llme_dask.formats.containers.transport import errors_prefixed_by
+from llme_dask.formats.readers.folders import find_folder
 from llme_dask.formats.reading import read_batches
 from llme_dask.formats.rows import Batch
 

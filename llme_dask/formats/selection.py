@@ -30,7 +30,7 @@ def select(blocks: Iterable[Rows], source: Source, notices: Notices) -> Iterator
             else "the file holds no vectors"
         )
     if selection.wanted and (absent := selection.wanted - selection.seen):
-        notices.add("words of the --keep list that it does not have", shown(min(absent)), len(absent))
+        notices.add("words of the --keep list that it does not have", shown(min(absent)), count=len(absent))
 
 
 class _Selection:

@@ -4,7 +4,6 @@ The first lines decide the separator, the header and the columns. Memory does no
 """
 
 import csv
-import io
 import re
 import unicodedata
 from collections import deque
@@ -15,11 +14,12 @@ from typing import NamedTuple
 
 from llme_dask.config.locations import without_secrets
 from llme_dask.errors import LlmeError, log
-from llme_dask.formats.opening import errors_prefixed_by, open_file
-from llme_dask.formats.rows import MAX_LINE
+from llme_dask.formats.containers.lines import not_text, text_lines
+from llme_dask.formats.containers.opening import open_file
+from llme_dask.formats.containers.transport import errors_prefixed_by
+from llme_dask.formats.dialects import guess_dialect
+from llme_dask.formats.rows import MAX_BLANK_LINES, MAX_LINE, check_filler
 
-# `None` is any run of white space. It comes last, as every other kind of file has spaces too.
-_SEPARATORS = ("\t", ";", ",", "|", None)
 _LINES_ABOVE_HEADER = 20
 _SAMPLED_LINES = 300
 _COMMENT = re.compile(r"\s*(#+(\s|$)|:\s|sep=.\s*$)")
@@ -57,8 +57,10 @@ def read_rows(location: str | Path, shape: TableShape, encoding: str = "utf-8-si
     """
     lines = dropwhile(lambda line: not line[1].strip(), read_lines(location, encoding))
     name, sample = without_secrets(str(location)), list(islice(lines, _SAMPLED_LINES))
-    layouts = (_layout(sample, separator, shape) for separator in _SEPARATORS)
-    layout = max(layouts, key=lambda layout: _merit(sample, layout, shape))
+    layout = guess_dialect(
+        lambda separator: [_layout(sample, None if separator == " " else separator, shape)],
+        lambda layout: _merit(sample, layout, shape),
+    )
     rows = _arranged(chain(sample, lines), layout, shape)
     leading = list(islice(rows, _LINES_ABOVE_HEADER + 1))
     titles = 0 if layout.header else next((n for n, (_, fits) in enumerate(leading) if fits), 0)
@@ -79,18 +81,16 @@ def read_rows(location: str | Path, shape: TableShape, encoding: str = "utf-8-si
 
 def read_lines(location: str | Path, encoding: str = "utf-8-sig") -> Iterator[_Line]:
     """Yield (number from 1, line) for every line of a text file. Lines keep their line feed, and are in NFC."""
-    not_text = f"the file is not {encoding.upper().removesuffix('-SIG')} text; save it as plain text or as CSV UTF-8"
+    number = blank = 0
     with errors_prefixed_by(str(location)), open_file(str(location)) as file:
-        text = io.TextIOWrapper(file.stream, encoding)
-        try:
-            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
+        for lines in text_lines(file.stream, encoding):
+            blank += lines.count("")
+            check_filler(blank, number + len(lines) - blank, MAX_BLANK_LINES, "blank lines")
+            for line in lines:
+                number += 1
                 if "\0" in line:
-                    raise LlmeError(not_text)
-                if len(line) > MAX_LINE:
-                    raise LlmeError(f"line {number} is longer than the limit of {MAX_LINE >> 20} MiB")
-                yield number, unicodedata.normalize("NFC", line)
-        except UnicodeDecodeError:
-            raise LlmeError(not_text) from None
+                    raise LlmeError(f"line {number}: {not_text(encoding)}")
+                yield number, unicodedata.normalize("NFC", line) + "\n"
 
 
 def _layout(sample: list[_Line], separator: str | None, shape: TableShape) -> _Layout:

@@ -1,21 +1,25 @@
 """Lists of words: the ones to keep, and the ones that name the rows of a bare matrix."""
 
-import io
 import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
-from llme_dask.formats.lines import text_chunks
-from llme_dask.formats.opening import errors_prefixed_by, exists, is_web, open_file
-from llme_dask.formats.rows import Rows
-from llme_dask.store import npy_headers
+from llme_dask.formats.containers.lines import text_lines
+from llme_dask.formats.containers.matrices import npy_header
+from llme_dask.formats.containers.opening import open_file
+from llme_dask.formats.containers.transport import errors_prefixed_by, exists, is_web
+from llme_dask.formats.readers.columns import choose_word_column, names_a_word
+from llme_dask.formats.rows import BLOCK_BYTES, MAX_BLANK_LINES, MAX_WORD, Rows, check_filler, shown, weight_in_lines
 
 _BESIDE = {".npy": ".words.txt", ".npz": ".words.txt", ".safetensors": ".words.txt", ".tsv": ".metadata.tsv"}
+_MAX_PACKED_JSON = 32 << 20
+_WORD_AND_COUNT = re.compile(r"\S+ -?\d+(\.\d+)?")
 
 
 def list_beside(location: str) -> str | None:
@@ -25,6 +29,7 @@ def list_beside(location: str) -> str | None:
 
 
 def find_word_list(source: Source) -> str | None:
+    """The source's word list: the one given, or else the one beside it."""
     if source.word_list:
         return source.word_list
     beside = list_beside(source.path)
@@ -34,21 +39,60 @@ def find_word_list(source: Source) -> str | None:
 
 
 def read_word_list(location: str, encoding: str) -> list[str]:
-    """One word per line; a JSON list, or object from word to row; or a NumPy array of strings."""
+    """Read one word per line; a JSON list, or object from word to row; or a NumPy array of strings."""
     with errors_prefixed_by(location), open_file(location) as file:
         if file.suffix == ".npy":
-            content = io.BytesIO(file.stream.read())
-            with npy_headers.one_at_a_time:
-                array = np.load(content)
-            return words_of_array(array, encoding)
-        if file.suffix == ".json":
-            return words_of_json(file.stream.read())
-        data = b"".join(chunk for _, chunk in text_chunks(file.stream, encoding))
-        try:
-            return re.split(r"\r?\n", data.decode().removesuffix("\n").removesuffix("\r"))
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise LlmeError(f"line {line}: the text is not {encoding.upper()}; see --encoding") from None
+            return words_of_npy(file.stream, encoding)
+        if file.suffix != ".json":
+            return _gathered(text_lines(file.stream, encoding))
+        content = file.stream.read(-1 if file.is_plain else _MAX_PACKED_JSON)
+        if file.stream.read(1):
+            raise LlmeError(f"a packed JSON word list has a limit of {_MAX_PACKED_JSON >> 20} MiB; unpack it first")
+        return words_of_json(content)
+
+
+def read_row_names(location: str, source: Source) -> list[str]:
+    """Read the word list that names a matrix's rows. One with several columns gives its column of words."""
+    lines = read_word_list(location, source.encoding)
+    filled = list(filter(None, lines))
+    with errors_prefixed_by(location):
+        if len(filled) > 1 and all("\t" in line for line in filled):
+            return _column_of_words(lines, source.word_column)
+        if len(filled) > 1 and all(map(_WORD_AND_COUNT.fullmatch, filled)):
+            stems = [line.partition(" ")[0] for line in filled]
+            if len(set(stems)) == len(stems):  # or else they are names such as `item 1` and `item 2`
+                raise LlmeError(
+                    f"its lines, such as {shown(filled[0])}, seem to have a second column of numbers; remove it, "
+                    "or give the words as a JSON list if the numbers are part of them"
+                )
+    return lines
+
+
+def _column_of_words(lines: list[str], wanted: str | None) -> list[str]:
+    """The Embedding Projector's rule is that several columns have a header, but files of counts have none."""
+    table = [line.split("\t") for line in lines]
+    width = min(len(cells) for cells in table if cells != [""])
+    body = [cells for cells in table[1:] if cells != [""]]
+    texts = [n for n in range(width) if not all(re.fullmatch(r"[-+\d.eE]*", cells[n].strip()) for cells in body)]
+    names = (table[0] + [""] * width)[:width]
+    numbers = [names[n] for n in range(width) if n not in texts]
+    if numbers:
+        has_header = not all(re.fullmatch(r"[-+\d.eE]+", name.strip()) for name in numbers)
+    else:
+        has_header = wanted in names or any(map(names_a_word, names))
+    names = names if has_header else [""] * width
+    column = choose_word_column(names, texts, wanted)
+    return [cells[column] if cells != [""] else "" for cells in table[has_header:]]
+
+
+def words_of_npy(stream: IO[bytes], encoding: str) -> list[str]:
+    """Read an array of strings or integers a block at a time, since each string is padded to the longest."""
+    array = npy_header(stream)
+    if array.dtype.kind not in "USiu" or not 0 < array.dtype.itemsize <= BLOCK_BYTES:
+        raise LlmeError(f"the array of words holds {array.dtype}, not strings or integers")
+    count, step = int(np.prod(array.shape)), BLOCK_BYTES // max(64, array.dtype.itemsize)
+    blocks = (array.values(stream, min(step, count - start)) for start in range(0, count, step))
+    return _gathered(words_of_array(block, encoding) for block in blocks)
 
 
 def words_of_array(array: np.ndarray, encoding: str) -> list[str]:
@@ -59,13 +103,29 @@ def words_of_json(text: str | bytes) -> list[str]:
     words = json.loads(text)
     if isinstance(words, dict) and set(map(repr, words.values())) == set(map(repr, range(len(words)))):
         words = sorted(words, key=words.__getitem__)
-    if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+    if not isinstance(words, list) or not all(type(word) in (str, int) for word in words):
         raise LlmeError("a JSON word list is a list of strings, or an object from each word to its row, from 0")
+    return list(map(str, words))
+
+
+def _gathered(blocks: Iterable[list[str]]) -> list[str]:
+    """Join blocks of words, and refuse early a list that is mostly filler or has a word that is too long."""
+    words: list[str] = []
+    distinct: set[str] = set()
+    weight = 0
+    for block in blocks:
+        if len(longest := max(block, key=len)) > MAX_WORD:
+            line = len(words) + block.index(longest) + 1
+            raise LlmeError(f"line {line}: the word is longer than the limit of {MAX_WORD:,} characters")
+        words += block
+        distinct.update(block)
+        weight += weight_in_lines(len(block), sum(map(len, block)))
+        check_filler(weight, len(distinct), MAX_BLANK_LINES, "blank, repeated or overlong lines")
     return words
 
 
 def check_word_count(words: list[str], rows: int) -> None:
-    """Blank lines at the end of a list are not words; any other difference would shift words against vectors."""
+    """Refuse a list whose length would shift words against vectors. Blank lines at its end are not words."""
     if len(words) < rows or any(words[rows:]):
         raise LlmeError(f"the word list has {len(words):,} lines, but there are {rows:,} vectors")
 

@@ -7,7 +7,8 @@ import re
 import pyarrow.parquet as pq
 import pytest
 
-from llme_dask.formats import lines, word2vec
+from llme_dask.formats.containers import lines
+from llme_dask.formats.readers import word2vec
 from tests.formats.reading import INPUTS, assert_reads, read, refusal, saved
 
 CASES = json.loads((INPUTS / "expected.json").read_text("utf-8"))
@@ -43,7 +44,7 @@ def test_convert(name, llme, tmp_path):
 @pytest.mark.parametrize("name", CASES)
 def test_chunk_boundaries_change_nothing(name, chunk, monkeypatch):
     monkeypatch.setattr(lines, "CHUNK_BYTES", chunk)
-    monkeypatch.setattr("llme_dask.formats.text._SAMPLE_LINES", 3)
+    monkeypatch.setattr("llme_dask.formats.readers.text._SAMPLE_LINES", 3)
     monkeypatch.setattr(word2vec, "BLOCK_BYTES", chunk)
     case = CASES[name]
     if "error" in case:

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llme_dask.formats import lines, text
+from llme_dask.formats.containers import lines
+from llme_dask.formats.readers import text
 from tests.formats.reading import VECTORS, WORDS, as_text, assert_reads, read, refusal, saved
 
 PLAIN, CSV = as_text(), as_text("{},{},{},{}\n")

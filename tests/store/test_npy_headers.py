@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from llme_dask.formats.arrays import npy_header
+from llme_dask.formats.containers.matrices import npy_header
 from llme_dask.formats.word_lists import read_word_list
 from llme_dask.store import Folder
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
-from llme_dask.formats.opening import Opened
-from llme_dask.formats.promise import Promise
-from llme_dask.formats.rows import BLOCK_BYTES, MAX_WORD, Notices, Rows, check_dim, decode_word
+from llme_dask.formats.containers.lines import decode_word
+from llme_dask.formats.containers.opening import Opened
+from llme_dask.formats.readers.count_line import CountLine
+from llme_dask.formats.rows import BLOCK_BYTES, MAX_WORD, Notices, Rows, check_dim
 
 COUNT_LINE = re.compile(rb" *(\d{1,30})[ \t]+(\d{1,30}) *(\r?)\n")
 
@@ -19,9 +20,9 @@ def read_word2vec(file: Opened, source: Source, notices: Notices) -> Iterator[Ro
         raise LlmeError("this is not word2vec binary, which starts with a line of two counts")
     if header[3]:
         raise LlmeError("this binary file was damaged by a change to Windows line ends; copy it again as binary")
-    promise, dim = Promise(int(header[1]), source), int(header[2])
+    count_line, dim = CountLine(int(header[1]), source), int(header[2])
     check_dim(dim)
-    promise.check_size(file.size, 4 * dim + 1)
+    count_line.check_size(file.size, 4 * dim + 1)
     file.stream.read(header.end())
     found, rest = 0, b""
     while block := file.stream.read(BLOCK_BYTES):
@@ -33,7 +34,7 @@ def read_word2vec(file: Opened, source: Source, notices: Notices) -> Iterator[Ro
             word = data[start:space].lstrip(b"\n")
             if b"\0" in word:
                 raise LlmeError(f"{place}: binary data stands where a word should, so the rows are not {dim} float32s")
-            words.append(decode_word(word, source.encoding, place, notices))
+            words.append(decode_word(word, source.encoding, ("record", found + len(words) + 1), notices))
             start = space + 1 + 4 * dim
             values.append(data[space + 1 : start])
         vectors = np.frombuffer(bytearray().join(values), "<f4").reshape(-1, dim)
@@ -41,4 +42,4 @@ def read_word2vec(file: Opened, source: Source, notices: Notices) -> Iterator[Ro
         found, rest = found + len(words), data[start:]
         if len(rest) > 4 * (MAX_WORD + dim) + 2:
             raise LlmeError(f"record {found + 1}: the word is longer than the limit of {MAX_WORD:,} characters")
-    promise.check_found(found, notices, f"record {found + 1} of {promise.count}" if rest.strip(b"\n") else None)
+    count_line.check_found(found, notices, f"record {found + 1} of {count_line.count}" if rest.strip(b"\n") else None)

@@ -13,17 +13,25 @@ from pyarrow import csv
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
-from llme_dask.formats.fields import QUOTED, Delimited, OpenQuoteError, Spaced, Style, is_number, unquoted, wrong_count
-from llme_dask.formats.layout import Layout, find_layout
-from llme_dask.formats.lines import count_lines, text_chunks
-from llme_dask.formats.opening import Opened
-from llme_dask.formats.promise import ACCEPT_TRUNCATED, Promise
-from llme_dask.formats.rows import MAX_LINE, MAX_WORD, Notices, Rows, decode_word, shown
-from llme_dask.formats.spreadsheets import without_spreadsheet_marks
+from llme_dask.formats.containers.lines import Chunk, count_lines, decode_word, not_text, text_chunks
+from llme_dask.formats.containers.opening import Opened
+from llme_dask.formats.readers.count_line import ACCEPT_TRUNCATED, CountLine
+from llme_dask.formats.readers.fields import (
+    QUOTED,
+    Delimited,
+    OpenQuoteError,
+    Spaced,
+    Style,
+    is_number,
+    unquoted,
+    wrong_count,
+)
+from llme_dask.formats.readers.layout import Layout, find_layout
+from llme_dask.formats.readers.spreadsheets import without_spreadsheet_marks
+from llme_dask.formats.rows import MAX_LINE, MAX_WORD, Notices, Rows, shown
 from llme_dask.formats.threads import map_ahead
-from llme_dask.formats.word_lists import find_word_list, named_rows, read_word_list
+from llme_dask.formats.word_lists import find_word_list, named_rows, read_row_names
 
-Chunk = tuple[int, bytes]
 _SAMPLE_LINES = 100
 # Also a spreadsheet's empty row, DOS's end mark, and the fence around a pasted table.
 _BLANK = re.compile(r'(?:[ \t\r\x1a]|[,;|]{2,}|""[,;|]?|```[a-z]*)*+')
@@ -35,12 +43,12 @@ def read_text(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
     word_list = find_word_list(source)
     layout = find_layout(_sample(head), source, file.name.lower(), bool(word_list), notices)
     if layout.count is not None:
-        Promise(layout.count, source).check_size(file.size, 2 * layout.style.dim)
+        CountLine(layout.count, source).check_size(file.size, 2 * layout.style.dim)
     body = b"".join(head.split(b"\n", layout.first_line - 1)[layout.first_line - 1 :])
     blocks = _Parser(layout, source, notices).parse(itertools.chain([(layout.first_line, body)], chunks))
     if isinstance(layout.style, Delimited):
         if word_list and layout.style.word_column is None:
-            blocks = named_rows((rows.vectors for rows in blocks), read_word_list(word_list, source.encoding))
+            blocks = named_rows((rows.vectors for rows in blocks), read_row_names(word_list, source))
         else:
             blocks = without_spreadsheet_marks(blocks, layout.style.quoted, notices)
     yield from blocks
@@ -106,7 +114,7 @@ def _parse_clean(chunk: bytes, style: Style) -> tuple[list[str], np.ndarray] | N
 class _Parser:
     def __init__(self, layout: Layout, source: Source, notices: Notices) -> None:
         self.style, self.source, self.notices = layout.style, source, notices
-        self.promise = None if layout.count is None else Promise(layout.count, source)
+        self.count_line = None if layout.count is None else CountLine(layout.count, source)
         self.found = 0
         self.open_row: tuple[int, str] | None = None
         self.cut_line: int | None = None
@@ -119,8 +127,8 @@ class _Parser:
                 yield from self._parse_odd(line, chunk)
         if self.open_row:
             raise LlmeError(f"line {self.open_row[0]}: a quote opens here and never closes")
-        if self.promise:
-            self.promise.check_found(self.found, self.notices, f"line {self.cut_line}" if self.cut_line else None)
+        if self.count_line:
+            self.count_line.check_found(self.found, self.notices, f"line {self.cut_line}" if self.cut_line else None)
         elif self.cut_line:
             self.notices.add(f"the file is truncated inside line {self.cut_line}, which was dropped")
 
@@ -137,7 +145,7 @@ class _Parser:
                 self.open_row = None
             elif self._is_blank(line):
                 continue
-            if unended and self.promise and self.found + 1 < self.promise.count:
+            if unended and self.count_line and self.found + 1 < self.count_line.count:
                 self.cut_line = number  # It may parse, with its last number cut short.
                 break
             try:
@@ -173,9 +181,8 @@ class _Parser:
         except UnicodeDecodeError as error:
             # After other characters in UTF-8, an unfinished last one was cut; it is not another encoding.
             if error.reason == "unexpected end of data" and not raw[: error.start].isascii():
-                return decode_word(raw, "utf-8", f"line {number}", self.notices)
-            encoding = self.source.encoding.upper()
-            raise LlmeError(f"the text is not {encoding}; name its encoding, such as --encoding cp1252") from None
+                return decode_word(raw, "utf-8", ("line", number), self.notices)
+            raise LlmeError(not_text(self.source.encoding)) from None
 
     def _numbers(self, values: list[str], line: str) -> np.ndarray:
         decimal = self.style.decimal

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
-from llme_dask.formats.columns import choose_value_columns, choose_word_column, names_a_word, note_left_out
-from llme_dask.formats.fields import QUOTED, Delimited, Listed, Spaced, Style, is_number, is_whole, unpacked
+from llme_dask.formats.dialects import SEPARATORS, guess_dialect
+from llme_dask.formats.readers.columns import choose_value_columns, choose_word_column, names_a_word, note_left_out
+from llme_dask.formats.readers.fields import QUOTED, Delimited, Listed, Spaced, Style, is_number, is_whole, unpacked
 from llme_dask.formats.rows import Notices, check_dim, shown
 
 _COUNT_LINE = re.compile(r'[\s,;|"]*+(\d{1,30})[\s,;|"]++(\d{1,30})[\s,;|"]*', re.ASCII)
@@ -104,16 +105,19 @@ def _best_style(lines: list[str], source: Source, name: str, has_list: bool) -> 
     if len(lines) == 1 and _COUNT_LINE.fullmatch(lines[0]) and not has_list:
         return Spaced(), 0
     lines = [line for line in lines if not _COUNT_LINE.fullmatch(line)] or lines
-    separators = {"csv": ",;|", "tsv": "\t"}.get(source.format or "", "\t,;|" + " " * bool(source.word_list))
-    styles: list[Style] = [
-        Delimited(separator, decimal, quoted=separator != "\t" or _mostly([line.endswith('"') for line in lines]))
-        for separator in separators
-        for decimal in ".,"
-    ]
-    if source.format not in ("csv", "tsv") and not source.word_list:
-        styles += [Spaced("."), Spaced(","), Listed()]
-    scores = {style: _typical([_score(style, line) for line in lines]) for style in styles}
-    style = max(styles, key=lambda style: math.prod(scores[style]))
+    scores: dict[Style, tuple[int, int]] = {}
+
+    def styles_with(separator: str) -> list[Style]:
+        if separator == " " and not source.word_list:
+            return [Spaced("."), Spaced(","), Listed()]
+        quoted = separator != "\t" or _mostly([line.endswith('"') for line in lines])
+        return [Delimited(separator, decimal, quoted=quoted) for decimal in ".,"]
+
+    def merit(style: Style) -> int:
+        scores[style] = _typical([_score(style, line) for line in lines])
+        return math.prod(scores[style])
+
+    style = guess_dialect(styles_with, merit, {"csv": ";,|", "tsv": "\t"}.get(source.format or "", SEPARATORS))
     score = scores[style][0]
     if not isinstance(style, Delimited):
         # In `item 7,0.5,0.25` the 7 may end the word. It does in a file of tabs, or one that is named as CSV.
@@ -217,7 +221,7 @@ def _with_columns(
         bad = columns[texts[1]][0]
         raise LlmeError(f"column {texts[1] + 1} holds text, such as {shown(bad)}, where numbers are expected")
     else:
-        word = choose_word_column(names, texts or filled[:1])
+        word = choose_word_column(names, texts or filled[:1], source.word_column)
     if packed:
         values = filled[-1:]
     else:

@@ -10,7 +10,7 @@ ACCEPT_TRUNCATED = "--allow-truncated reads what is there"
 
 
 @dataclass(frozen=True)
-class Promise:
+class CountLine:
     count: int
     source: Source
 

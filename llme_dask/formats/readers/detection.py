@@ -4,9 +4,10 @@ import re
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
-from llme_dask.formats.fasttext import MAGIC as FASTTEXT_MAGIC
-from llme_dask.formats.opening import Opened
-from llme_dask.formats.word2vec import COUNT_LINE
+from llme_dask.formats.containers.opening import Opened
+from llme_dask.formats.readers.fasttext import MAGIC as FASTTEXT_MAGIC
+from llme_dask.formats.readers.pickles import PICKLE_WARNING
+from llme_dask.formats.readers.word2vec import COUNT_LINE
 
 _SIGNATURES = {
     "parquet": rb"PAR1[\x00-\x08\x10-\x1f]",
@@ -26,7 +27,7 @@ _NOT_VECTORS = {
     _HTML: "this is an HTML page, not vectors; the download probably needs a sign-in or a direct link",
     rb"(?s)PK\x03\x04.*(xl/|opendocument\.spreadsheet)|\xd0\xcf\x11\xe0": "this is a workbook; save it as CSV (UTF-8)",
     rb"(?s)PK\x03\x04.*data\.pkl": "this is a PyTorch pickle; give the folder of a model with safetensors weights",
-    rb"(?s).{257}ustar(  )?\0": "this is a tar archive; unpack it first",
+    rb"(?s).{257}ustar(  )?\0": "this is a tar archive, so its name must end in .tar, .tar.gz or .tgz",
 }
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _DIGITS = rb"[-+]?[\d.]++(?:[eE][-+]?\d+)?"
@@ -43,7 +44,7 @@ def detect_format(file: Opened, source: Source) -> str:
         raise LlmeError(f"the format is given as {source.format}, but the file is {found}")
     chosen = source.format or found or ("word2vec-binary" if _is_word2vec_binary(file) else "text")
     if chosen == "gensim" and not source.allow_pickle:
-        raise LlmeError("this is a pickle, and opening one can run code; if you trust it, give --allow-pickle")
+        raise LlmeError(f"this is {PICKLE_WARNING}")
     return chosen
 
 

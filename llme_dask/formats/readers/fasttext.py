@@ -10,8 +10,9 @@ import numpy as np
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
-from llme_dask.formats.opening import Opened
-from llme_dask.formats.rows import MAX_WORD, Notices, Rows, check_dim, decode_word, optional
+from llme_dask.formats.containers.lines import decode_word
+from llme_dask.formats.containers.opening import Opened
+from llme_dask.formats.rows import MAX_WORD, Notices, Rows, check_dim, optional
 
 MAGIC = struct.pack("<i", 793712314)
 _ARGUMENTS = struct.Struct("<14id")
@@ -46,7 +47,7 @@ def read_fasttext(file: Opened, source: Source, notices: Notices) -> Iterator[Ro
             # Mapped afresh for each block, so that the pages already read do not count as our memory.
             matrix = np.memmap(path, "<f4", "r", model.matrix_offset, (count + model.buckets, model.dim))
             rows = range(start, min(start + _WORDS_PER_BLOCK, count))
-            words = [decode_word(model.words[row], source.encoding, f"row {row + 1}", notices) for row in rows]
+            words = [decode_word(model.words[row], source.encoding, ("row", row + 1), notices) for row in rows]
             vectors = np.empty((len(rows), model.dim), np.float32)
             for row, word, vector in zip(rows, words, vectors, strict=True):
                 has_ngrams = model.buckets and model.max_n and word != "</s>"

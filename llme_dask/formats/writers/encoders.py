@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from numpy.lib import format as npy
 
 from llme_dask.errors import LlmeError
-from llme_dask.formats.arrays import MAX_SAFETENSORS_HEADER
+from llme_dask.formats.containers.matrices import MAX_SAFETENSORS_HEADER
 from llme_dask.formats.rows import BLOCK_BYTES, Batch
 from llme_dask.formats.threads import map_ahead
 

@@ -7,8 +7,13 @@ import numpy as np
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
-from llme_dask.formats.opening import Opened
+from llme_dask.formats.containers.opening import Opened
 from llme_dask.formats.rows import Notices, Rows, check_dim, optional, rows_per_block
+
+PICKLE_WARNING = (
+    "a pickle, and opening one can run code; if you trust it, set allow-pickle = true for this source in the config "
+    "file, or give --allow-pickle to a command that reads it directly"
+)
 
 
 def read_gensim(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:

@@ -16,29 +16,29 @@ from fsspec.utils import infer_compression
 
 from llme_dask.config.locations import without_secrets
 from llme_dask.errors import LlmeError, log
-from llme_dask.formats import writers
-from llme_dask.formats.fields import is_number
-from llme_dask.formats.opening import errors_prefixed_by, is_web, locate
+from llme_dask.formats.containers.transport import errors_prefixed_by, is_web, locate
+from llme_dask.formats.readers.fields import is_number
 from llme_dask.formats.rows import Batch, Notices, rows_per_block, shown
 from llme_dask.formats.word_lists import list_beside
+from llme_dask.formats.writers import encoders
 
 
 class _Format(NamedTuple):
-    write: Callable[[IO[bytes], writers.Table], None]
+    write: Callable[[IO[bytes], encoders.Table], None]
     unfit: str | None = None  # Matches the words that it cannot hold.
     spaced: bool = False  # A space ends the word, for gensim at least.
     has_list: bool = False
 
 
-_TEXT = _Format(writers.write_text, r"[\n\r\t]", spaced=True)
+_TEXT = _Format(encoders.write_text, r"[\n\r\t]", spaced=True)
 _FORMATS = {
     ".vec": _TEXT,
     ".txt": _TEXT,
-    ".bin": _Format(writers.write_word2vec, r"[\n\0]", spaced=True),
-    ".npy": _Format(writers.write_npy, r"[\n\r]", has_list=True),
-    ".safetensors": _Format(writers.write_safetensors),
+    ".bin": _Format(encoders.write_word2vec, r"[\n\0]", spaced=True),
+    ".npy": _Format(encoders.write_npy, r"[\n\r]", has_list=True),
+    ".safetensors": _Format(encoders.write_safetensors),
     # The Projector skips blank lines of its metadata, which would shift every later label.
-    ".tsv": _Format(writers.write_projector, r"[\n\r\t]|\A[\s\ufeff]*\Z", has_list=True),
+    ".tsv": _Format(encoders.write_projector, r"[\n\r\t]|\A[\s\ufeff]*\Z", has_list=True),
 }
 
 
@@ -105,7 +105,7 @@ def write_vectors(
     dim = first.vectors.shape[1]
     if suffix == ".parquet":
         with _published([dest]) as (file,):
-            writers.write_parquet(file, first, batches)
+            encoders.write_parquet(file, first, batches)
         return Written(len(words), dim, [dest])
     kind, notices = _FORMATS[suffix], Notices()
     dests = files_written(dest)
@@ -117,9 +117,9 @@ def write_vectors(
         if not (held := list(filter(None, spellings))):
             raise LlmeError(f"{without_secrets(dest)}: this format can hold none of the words; write .parquet")
         file = stack.enter_context(_compressing(files[0], codec)) if codec else files[0]
-        kind.write(file, writers.Table(held, dim, dtype, _unspooled(spool, spellings, dim, dtype)))
+        kind.write(file, encoders.Table(held, dim, dtype, _unspooled(spool, spellings, dim, dtype)))
         if kind.has_list:
-            writers.write_word_list(files[1], held)
+            encoders.write_word_list(files[1], held)
     notices.report(without_secrets(dest), warn)
     return Written(len(held), dim, dests)
 

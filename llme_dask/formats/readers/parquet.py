@@ -9,10 +9,11 @@ import pyarrow.parquet as pq
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
-from llme_dask.formats.arrays import choose_tensor
-from llme_dask.formats.columns import choose_value_columns, choose_word_column, names_a_word, note_left_out
-from llme_dask.formats.opening import Opened
-from llme_dask.formats.rows import BLOCK_BYTES, Notices, Rows, check_dim, decode_word, rows_per_block
+from llme_dask.formats.containers.lines import decode_word
+from llme_dask.formats.containers.opening import Opened
+from llme_dask.formats.readers.arrays import choose_tensor
+from llme_dask.formats.readers.columns import choose_value_columns, choose_word_column, names_a_word, note_left_out
+from llme_dask.formats.rows import BLOCK_BYTES, Notices, Rows, check_dim, rows_per_block
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 
@@ -32,7 +33,7 @@ def read_parquet(file: Opened, source: Source, notices: Notices) -> Iterator[Row
                 dim = vectors.shape[1]
                 places = range(done + 1, done + len(batch) + 1)
                 words = [
-                    decode_word(cell, source.encoding, f"row {place}", notices) if isinstance(cell, bytes) else cell
+                    decode_word(cell, source.encoding, ("row", place), notices) if isinstance(cell, bytes) else cell
                     for place, cell in zip(places, batch[word].to_pylist(), strict=True)
                 ]
                 yield Rows(["" if cell is None else str(cell) for cell in words], vectors, places)
@@ -59,7 +60,7 @@ def _choose_columns(schema: pa.Schema, source: Source, notices: Notices) -> tupl
     names = schema.names
     kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in schema.types]
     texts = [column for column, kind in enumerate(kinds) if kind in _TEXT_TYPES or names_a_word(names[column])]
-    word = choose_word_column(names, texts)
+    word = choose_word_column(names, texts, source.word_column)
     lists = {
         name: kind.value_type
         for name, kind in zip(names, kinds, strict=True)

@@ -12,10 +12,11 @@ import numpy as np
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
-from llme_dask.formats.arrays import Matrix, choose_tensor, npy_header, safetensors_header
-from llme_dask.formats.opening import is_web, locate
+from llme_dask.formats.containers.matrices import Matrix, npy_header, safetensors_header
+from llme_dask.formats.containers.transport import is_web, locate
+from llme_dask.formats.readers.arrays import choose_tensor
+from llme_dask.formats.readers.tokens import whole_words
 from llme_dask.formats.rows import Notices, Rows, optional
-from llme_dask.formats.tokens import whole_words
 from llme_dask.formats.word_lists import picked_rows
 
 _SPACY_FILES = ("vectors", "key2row", "strings.json", "vectors.cfg")
@@ -27,7 +28,7 @@ _TOKEN_TABLE = re.compile(
 
 
 @dataclass(frozen=True)
-class Folder:
+class SourceFolder:
     """`entries` holds the store's facts about each file that reading depends on, by file name."""
 
     format: str
@@ -42,7 +43,7 @@ class Folder:
         return self.files.cat_file(self.entries[name]["name"])
 
 
-def find_folder(source: Source) -> Folder | None:
+def find_folder(source: Source) -> SourceFolder | None:
     """Tell what kind of folder a source is, or return None for a file."""
     files, path = locate(source.path)
     if is_web(source.path) or files.info(path)["type"] != "directory":
@@ -53,7 +54,7 @@ def find_folder(source: Source) -> Folder | None:
         from llme_dask.result.reader import is_result
 
         if is_result(source.path):
-            return Folder("result", files, {})
+            return SourceFolder("result", files, {})
     if not (folder := _find_model(files, path, depth=2)):
         raise LlmeError(
             "this folder is not a finished result, a spaCy model with vectors, "
@@ -64,14 +65,14 @@ def find_folder(source: Source) -> Folder | None:
     return folder
 
 
-def _find_model(files: fsspec.AbstractFileSystem, path: str, depth: int) -> Folder | None:
+def _find_model(files: fsspec.AbstractFileSystem, path: str, depth: int) -> SourceFolder | None:
     entries = {PurePosixPath(entry["name"]).name: entry for entry in files.ls(path, detail=True)}
     if entries.keys() >= set(_SPACY_FILES[:3]):
-        return Folder("spacy", files, {name: entries[name] for name in _SPACY_FILES if name in entries})
+        return SourceFolder("spacy", files, {name: entries[name] for name in _SPACY_FILES if name in entries})
     weights = ["model.safetensors"] if "model.safetensors" in entries else sorted(entries)
     weights = [name for name in weights if name.endswith(".safetensors")]
     if weights and (tokenizer := next((name for name in _TOKENIZER_FILES if name in entries), None)):
-        return Folder("model", files, {name: entries[name] for name in [tokenizer, *weights]})
+        return SourceFolder("model", files, {name: entries[name] for name in [tokenizer, *weights]})
     # Where spaCy, its installed packages and sentence-transformers nest their tables.
     inner = [name for name in entries if re.fullmatch(r"vocab|0_\w+|\w+-\d+\.\d+\.\d+", name)]
     if depth and len(inner) == 1 and files.isdir(entries[inner[0]]["name"]):
@@ -79,7 +80,7 @@ def _find_model(files: fsspec.AbstractFileSystem, path: str, depth: int) -> Fold
     return None
 
 
-def read_result(folder: Folder, source: Source, notices: Notices) -> Iterator[Rows]:
+def read_result(folder: SourceFolder, source: Source, notices: Notices) -> Iterator[Rows]:
     from llme_dask.result.reader import load
 
     done = 0
@@ -88,7 +89,7 @@ def read_result(folder: Folder, source: Source, notices: Notices) -> Iterator[Ro
         done += len(words)
 
 
-def read_spacy(folder: Folder, source: Source, notices: Notices) -> Iterator[Rows]:
+def read_spacy(folder: SourceFolder, source: Source, notices: Notices) -> Iterator[Rows]:
     """Each row under its first word, then the words that a pruned table points at another word's row."""
     strings = optional("spacy.strings", "a spaCy model").StringStore(json.loads(folder.read("strings.json")))
     if "vectors.cfg" in folder.entries and json.loads(folder.read("vectors.cfg")).get("mode") == "floret":
@@ -110,17 +111,17 @@ def read_spacy(folder: Folder, source: Source, notices: Notices) -> Iterator[Row
     if sharers:
         yield from _spacy_rows(folder, sharers)
         kind = f"words that share another word's vector come last (--first {len(owners)} leaves them out)"
-        notices.add(kind, repr(sharers[0][1]), len(sharers))
+        notices.add(kind, repr(sharers[0][1]), count=len(sharers))
 
 
-def _spacy_rows(folder: Folder, wanted: list[tuple[int, str]]) -> Iterator[Rows]:
+def _spacy_rows(folder: SourceFolder, wanted: list[tuple[int, str]]) -> Iterator[Rows]:
     with folder.open("vectors") as stream:
         matrix = npy_header(stream)
         matrix.check(None)
         yield from picked_rows(matrix.blocks(stream), wanted)
 
 
-def read_model(folder: Folder, source: Source, notices: Notices) -> Iterator[Rows]:
+def read_model(folder: SourceFolder, source: Source, notices: Notices) -> Iterator[Rows]:
     """The whole-word rows of a model's token table."""
     tokenizer_file, *weight_files = folder.entries
     words = whole_words(_tokenizer(folder.read(tokenizer_file), tokenizer_file))

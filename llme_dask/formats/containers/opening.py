@@ -1,0 +1,155 @@
+"""From a path or URL to a stream of bytes, out of any archive and decompressed."""
+
+import io
+import re
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+from fsspec.compression import compr
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import infer_compression
+
+from llme_dask.errors import LlmeError
+from llme_dask.formats.containers.transport import file_name, is_web, locate
+from llme_dask.formats.rows import BLOCK_BYTES
+
+_HEAD_BYTES = 1 << 16
+_NOT_DATA = re.compile(r"/$|^__MACOSX/|(^|/)(\.[^/]*|(readme|licen[cs]e)(\.\w+)?)$", re.IGNORECASE)
+_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A decompressed file. `head` is a copy of its first bytes; `stream` still starts at the beginning."""
+
+    stream: IO[bytes]
+    head: bytes
+    name: str
+    size: int | None
+    is_plain: bool = False  # The file is stored as it is, and any range of it can be fetched.
+    local_path: Path | None = None
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name).suffix.lower()
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """The file itself, or a temporary copy, for the libraries that need a path."""
+        if self.local_path:
+            yield self.local_path
+            return
+        with tempfile.TemporaryDirectory(prefix="llme-") as folder:
+            with (copy := Path(folder, "copy")).open("wb") as file:
+                shutil.copyfileobj(self.stream, file, BLOCK_BYTES)
+            yield copy
+
+    @contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """The file itself, or a temporary copy, for the formats that are not read front to back."""
+        if self.is_plain:
+            yield self.stream
+        else:
+            with self.on_disk() as path, path.open("rb") as copy:
+                yield copy
+
+
+@contextmanager
+def open_file(location: str, member: str | None = None) -> Iterator[Opened]:
+    """Open a file, or one `member` of an archive. Its name says how it is packed."""
+    with ExitStack() as stack:
+        file = _stored(location, stack)
+        if _TAR.search(file.name):
+            file = _tar_member(stack.enter_context(file.seekable()), member, stack)
+        elif file.suffix == ".zip":
+            file = _zip_member(stack.enter_context(file.seekable()), member, stack)
+        elif member:
+            raise LlmeError("--member is for zip and tar archives, and this is not one")
+        if (codec := infer_compression(file.name)) not in (None, "zip"):
+            name = Path(file.name).stem
+            if codec == "gzip" and is_web(location) and not file.head.startswith(b"\x1f\x8b"):
+                file = replace(file, name=name)  # It was served with Content-Encoding, which the client undoes.
+            else:
+                file = _streamed(stack.enter_context(compr[codec](file.stream, mode="rb")), name)
+        yield file
+
+
+@contextmanager
+def open_plain(location: str) -> Iterator[IO[bytes]]:
+    """Open a file that `is_plain` to read ranges of it, fetching nothing else."""
+    files, path = locate(location)
+    with files.open(path, "rb", cache_type="none") as stream:
+        yield stream
+
+
+def _stored(location: str, stack: ExitStack) -> Opened:
+    files, path = locate(location)
+    name, is_local = file_name(location), isinstance(files, LocalFileSystem)
+    # fsspec's own opener seeks, which a pipe cannot.
+    stream = stack.enter_context(Path(path).open("rb") if is_local else files.open(path, "rb"))  # noqa: SIM115
+    if is_web(location) or not stream.seekable():
+        return _streamed(stream, name)
+    head, size = stream.read(_HEAD_BYTES), stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    return Opened(stream, head, name, size, True, Path(path) if is_local else None)
+
+
+def _streamed(stream: Any, name: str, size: int | None = None) -> Opened:
+    head = b""
+    while len(head) < _HEAD_BYTES and (more := stream.read(_HEAD_BYTES - len(head))):
+        head += more
+    return Opened(io.BufferedReader(_Rewound(head, stream)), head, name, size)
+
+
+class _Rewound(io.RawIOBase):
+    """Puts the head back in front of a stream that cannot seek."""
+
+    def __init__(self, head: bytes, rest: Any) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._head.readinto(buffer) or self._rest.readinto(buffer)
+
+
+def _zip_member(stream: IO[bytes], member: str | None, stack: ExitStack) -> Opened:
+    archive = stack.enter_context(zipfile.ZipFile(stream))
+    entry = archive.getinfo(_choose_member(archive.namelist(), member))
+    return _streamed(stack.enter_context(archive.open(entry)), entry.filename, entry.file_size)
+
+
+def _tar_member(stream: IO[bytes], member: str | None, stack: ExitStack) -> Opened:
+    try:
+        archive = stack.enter_context(tarfile.open(fileobj=stream))  # noqa: SIM115
+        entries = {}
+        for entry in filter(tarfile.TarInfo.isfile, archive):
+            entries[entry.name] = entry
+            if entry.name == member:
+                break  # A tar has no table of contents, so listing the rest would read it all.
+    except tarfile.TarError:
+        raise LlmeError("the tar archive is truncated or damaged") from None
+    entry = entries[_choose_member(list(entries), member)]
+    return _streamed(archive.extractfile(entry), entry.name, entry.size)
+
+
+def _choose_member(names: list[str], wanted: str | None) -> str:
+    if wanted in names:
+        return wanted
+    members = [name for name in names if not _NOT_DATA.search(name)]
+    matches = [name for name in members if wanted in (None, Path(name).name)]
+    if len(matches) == 1:
+        return matches[0]
+    if not members:
+        raise LlmeError("the archive holds no vector file")
+    listing = ", ".join(map(repr, members[:20])) + (", ..." if len(members) > 20 else "")
+    fault = f"has no single member {wanted!r}" if wanted else f"has {len(members)} members"
+    raise LlmeError(f"the archive {fault}; choose one of {listing} with --member")

@@ -1,0 +1,129 @@
+"""Finds the file system behind a path or URL, and turns its faults into messages."""
+
+import traceback
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from llme_dask.config.locations import without_secrets
+from llme_dask.errors import LlmeError, TransientError, is_transient
+
+_PACKAGE = Path(__file__).parents[2]
+_MISTAKES = (ArithmeticError, AssertionError, AttributeError, LookupError, NameError, TypeError)
+
+
+def is_web(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
+def file_name(location: str) -> str:
+    return Path(urlsplit(location).path if is_web(location) else location).name
+
+
+def locate(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The file system that holds `location`, and the path in it. Listings are never cached."""
+    if "://" not in location:
+        return LocalFileSystem(), str(Path(location).expanduser().absolute())
+    if is_web(location):
+        return _on_the_web(location)
+    if location.startswith("hf://"):
+        return _on_the_hub(location.removeprefix("hf://").rstrip("/"))
+    try:
+        return fsspec.url_to_fs(location, use_listings_cache=False)
+    except ImportError:
+        if location.startswith("s3"):
+            raise LlmeError("s3:// needs s3fs: pip install 'llme-dask[s3]'") from None
+        raise
+
+
+def exists(location: str) -> bool:
+    files, path = locate(location)
+    try:
+        files.info(path)
+    except OSError as error:
+        if is_transient(error):
+            raise
+        return False
+    return True
+
+
+def _on_the_web(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    from aiohttp import ClientTimeout
+
+    # aiohttp's default gives up on any download after five minutes.
+    client = {"timeout": ClientTimeout(sock_connect=30, sock_read=300), "trust_env": True}
+    # A signature covers the URL as it is spelt, so only what cannot be sent at all is escaped.
+    files = fsspec.filesystem(
+        "http", block_size=0, encoded=True, client_kwargs=client | {"requote_redirect_url": False}
+    )
+    return files, quote(url, safe="%/:?#[]@!$&'()*+,;=|")
+
+
+def _on_the_hub(path: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The Hugging Face Hub or, when it is out of reach, the copy in its client's cache."""
+    from huggingface_hub import HfFileSystem
+
+    files = HfFileSystem(skip_instance_cache=True)
+    try:
+        files.resolve_path(path)
+    except Exception as error:
+        if is_transient(error) and (cached := _in_hub_cache(path)):
+            return LocalFileSystem(), cached
+        raise
+    return files, path
+
+
+def _in_hub_cache(path: str) -> str | None:
+    from huggingface_hub import constants, scan_cache_dir
+
+    for repo in scan_cache_dir().repos if Path(constants.HF_HUB_CACHE).is_dir() else ():
+        name = repo.repo_id if repo.repo_type == "model" else f"{repo.repo_type}s/{repo.repo_id}"
+        for revision in repo.revisions:
+            spellings = [f"{name}@{ref}" for ref in (revision.commit_hash, *revision.refs)]
+            for root in spellings + [name] * ("main" in revision.refs):
+                if f"{path}/".startswith(f"{root}/"):
+                    return f"{revision.snapshot_path}{path.removeprefix(root)}"
+    return None
+
+
+@contextmanager
+def errors_prefixed_by(location: str) -> Iterator[None]:
+    """Raise what goes wrong as an `LlmeError` or `TransientError` that names the file, unless it is a bug of ours.
+
+    Transports, codecs and parsers share no base exception, so whatever a library raises counts as a fault of the file.
+    """
+    try:
+        yield
+    except Exception as error:
+        if _is_our_mistake(error):
+            raise
+        kind = TransientError if is_transient(error) else LlmeError
+        raise kind(f"{without_secrets(location)}: {without_secrets(_cause(error))}") from error
+
+
+def _is_our_mistake(error: Exception) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, _MISTAKES) and _PACKAGE in Path(frame.f_code.co_filename).parents
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, LlmeError):
+        return str(error)
+    if isinstance(error, EOFError):
+        return "the compressed data is truncated; fetch the file again"
+    # fsspec reports every failed request as a missing file.
+    reason = error.__cause__ if isinstance(error, FileNotFoundError) else error
+    if status := getattr(reason, "status", None):
+        return f"the server answered {status} {getattr(reason, 'message', '')}"
+    if isinstance(error, FileNotFoundError):
+        if is_transient(error):
+            return f"the server cannot be reached ({reason})"
+        return "no such file or folder" + (f" ({reason})" if reason else "")
+    if isinstance(error, zipfile.BadZipFile):
+        return f"the zip archive is truncated or damaged ({error})"
+    return getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"

@@ -1,0 +1,82 @@
+"""Bare matrices, streamed by rows: NumPy's `.npy` and `.npz`, and safetensors."""
+
+import zipfile
+from collections.abc import Collection, Iterator
+from typing import IO
+
+from numpy.lib import format as npy
+
+from llme_dask.config.source import Source
+from llme_dask.errors import LlmeError
+from llme_dask.formats.containers.matrices import Matrix, npy_header, safetensors_header
+from llme_dask.formats.containers.opening import Opened
+from llme_dask.formats.readers.pickles import PICKLE_WARNING
+from llme_dask.formats.rows import BLOCK_BYTES, Notices, Rows
+from llme_dask.formats.word_lists import (
+    check_word_count,
+    find_word_list,
+    named_rows,
+    read_row_names,
+    words_of_array,
+    words_of_json,
+    words_of_npy,
+)
+from llme_dask.store import npy_headers
+
+
+def choose_tensor(likely: Collection[str], names: Collection[str], source: Source) -> str:
+    if source.tensor in names:
+        return str(source.tensor)
+    if len(likely) == 1 and not source.tensor:
+        return next(iter(likely))
+    fault = f"there is no {source.tensor!r}" if source.tensor else "cannot tell which entry holds the vectors"
+    raise LlmeError(f"{fault}; choose one of {', '.join(map(repr, list(likely or names)[:20]))} with --tensor")
+
+
+def read_npy(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
+    matrix = npy_header(file.stream)
+    matrix.check(file.size)
+    yield from _with_words(matrix, file.stream, source, None)
+
+
+def read_npz(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
+    with file.seekable() as packed, zipfile.ZipFile(packed) as archive:
+        arrays = {name[:-4]: npy_header(archive.open(name)) for name in archive.namelist() if name.endswith(".npy")}
+        name = choose_tensor([name for name, array in arrays.items() if len(array.shape) == 2], arrays, source)
+        arrays[name].check(archive.getinfo(f"{name}.npy").file_size)
+        rows = arrays[name].shape[:1]
+        lists = [key for key, array in arrays.items() if array.dtype.kind in "USO" and array.shape == rows]
+        words = None
+        if len(lists) == 1 and not source.word_list:
+            with archive.open(f"{lists[0]}.npy") as stream:
+                is_pickle = arrays[lists[0]].dtype.hasobject
+                words = _unpickled(stream, source) if is_pickle else words_of_npy(stream, source.encoding)
+        with archive.open(f"{name}.npy") as stream:
+            yield from _with_words(npy_header(stream), stream, source, words)
+
+
+def _unpickled(stream: IO[bytes], source: Source) -> list[str]:
+    if not source.allow_pickle:
+        raise LlmeError(f"its words are {PICKLE_WARNING}")
+    with npy_headers.one_at_a_time:
+        return words_of_array(npy.read_array(stream, allow_pickle=True), source.encoding)
+
+
+def read_safetensors(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
+    tensors, metadata, position = safetensors_header(file.stream)
+    matrix = tensors[choose_tensor([name for name in tensors if len(tensors[name].shape) == 2], tensors, source)]
+    matrix.check(file.size)
+    while skipped := len(file.stream.read(min(max(0, matrix.offset - position), BLOCK_BYTES))):
+        position += skipped
+    yield from _with_words(
+        matrix, file.stream, source, words_of_json(str(metadata["words"])) if "words" in metadata else None
+    )
+
+
+def _with_words(matrix: Matrix, stream: IO[bytes], source: Source, words: list[str] | None) -> Iterator[Rows]:
+    if source.word_list or words is None:
+        if not (word_list := find_word_list(source)):
+            raise LlmeError("the file names no words; give them with --word-list, or give a model's whole folder")
+        words = read_row_names(word_list, source)
+    check_word_count(words, matrix.shape[0])
+    return named_rows(matrix.blocks(stream), words)
