@@ -25,7 +25,7 @@ def command(sources: tuple[Source, ...], out: str | None, **options: Any) -> Non
     try:
         from llme_dask.engine.progress import terminal_progress
         from llme_dask.merge.pipeline import run_job
-        from llme_dask.result.summary import headline, release_lines
+        from llme_dask.result.summary import headline, next_commands, release_lines
         from llme_dask.store.manifest import read_manifest
 
         with terminal_progress() as progress:
@@ -36,3 +36,4 @@ def command(sources: tuple[Source, ...], out: str | None, **options: Any) -> Non
     manifest = read_manifest(version)
     click.echo("\n".join([headline(manifest), *release_lines(manifest)]))
     click.echo(f"Version {version.name} is in {out or job.out}, after {time.perf_counter() - started:.1f} s.")
+    click.echo(next_commands(out or job.out), err=True)

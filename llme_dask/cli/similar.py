@@ -2,7 +2,7 @@
 
 import click
 
-from llme_dask.errors import LlmeError
+from llme_dask.errors import LlmeError, log
 
 
 @click.command("similar")
@@ -10,13 +10,23 @@ from llme_dask.errors import LlmeError
 @click.argument("word")
 @click.option("-n", type=click.IntRange(1), default=10, show_default=True, help="How many words to list.")
 def command(folder: str, word: str, n: int) -> None:
-    """List a word's nearest neighbours in a result."""
+    """List a word's nearest neighbours in a result.
+
+    The vector of an unknown word or phrase is guessed from the words that it resembles, with a warning.
+    """
     from llme_dask.result.reader import load
-    from llme_dask.result.summary import near_spellings, printable
+    from llme_dask.result.summary import printable
 
     result = load(folder)
-    if word not in result:
-        near = ", ".join(map(printable, near_spellings(word, result.words)))
-        raise LlmeError(f"{word!r} is not in the result" + (f"; near spellings: {near}" if near else ""))
-    for other, cosine in result.most_similar(word, n):
+    if known := word in result:
+        neighbours = result.most_similar(word, n)
+    else:
+        near = ", ".join(f"{printable(other)} ({share:.0%})" for other, share in result.resembling(word))
+        if not near:
+            raise LlmeError(f"{word!r} is not in the result, and no word resembles it")
+        log.warning("%r is not in the result, so its vector is guessed from near spellings: %s", word, near)
+        neighbours = result.most_similar(result.vector(word), n)
+    if known and not result[word].any():
+        raise LlmeError(f"the vector of {word!r} is zero, so it has no neighbours")
+    for other, cosine in neighbours:
         click.echo(f"{cosine:.3f}  {printable(other)}")

@@ -1,27 +1,30 @@
 """Reads a published version. Imports neither Dask nor Prefect."""
 
 import os
-import zlib
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from llme_dask.config.locations import Location, absolute
 from llme_dask.errors import LlmeError
+from llme_dask.kernels.rows import unit_rows
+from llme_dask.result.guess import Guesser
+from llme_dask.result.parts import CheckedFile, StoredRows
+from llme_dask.result.search import nearest
+from llme_dask.result.text import TextEncoder
+from llme_dask.result.vocabulary import Vocabulary
 from llme_dask.store import Folder
 from llme_dask.store.manifest import Manifest, read_manifest
 from llme_dask.store.output import find_version
 
 _SCANS_BEFORE_INDEX = 8
-_SCAN_ROWS = 2048
 
-
-def word_hashes(words: Iterable[str]) -> np.ndarray:
-    """Stored beside the words, so that a lookup need not visit every row group."""
-    return np.array([zlib.crc32(word.encode(errors="surrogatepass")) for word in words], "<u4")
+Word = str | int  # an integer id stands for its digits
+Query = Word | np.ndarray
+Neighbours = list[tuple[str, float]]
 
 
 def is_result(path: Location) -> bool:
@@ -37,46 +40,49 @@ def load(path: Location, *, case_fallback: bool = False) -> "Result":
 
     With `case_fallback`, an unknown word is also tried in lower case, capitalised and in upper case.
     """
+    return Result(version_at(path), case_fallback=case_fallback)
+
+
+def version_at(path: Location) -> Folder:
     version = find_version(Folder(absolute(path)))
     if version is None:
         raise LlmeError(f"{path} holds no finished result")
-    return Result(version, case_fallback=case_fallback)
+    return version
 
 
 class Result:
-    """A merged embedding. Vectors stay on disk until they are asked for."""
+    """A merged embedding. Vectors stay on disk until they are asked for. Threads may share it, and it pickles."""
 
     def __init__(self, version: Folder, *, case_fallback: bool = False) -> None:
         self.manifest: Manifest = read_manifest(version)
         self.version: str = version.name
         self.dim: int = self.manifest["dim"]
-        self._case_fallback = case_fallback
+        self._folder, self._case_fallback = version, case_fallback
+        self._table = StoredRows(version, self.manifest)
+        rotated = "rotation.npy" in self.manifest["files"]
+        self.rotation = CheckedFile(version, self.manifest, "rotation.npy").array() if rotated else None
+        self._row_of: dict[str, int] = {}  # empty until `_index` is built
         self._scans = 0
-        # Every file is opened now, so that a later clean-up cannot disturb this reader.
-        try:
-            names = self.manifest["parts"]
-            self._parts = [pq.ParquetFile(version.path(f"{name}.parquet"), memory_map=True) for name in names]
-            self._sketches = [version.array(f"{name}.sketch") for name in names]
-            self._hashes = [version.array(f"{name}.hashes") for name in names]
-            self.rotation = version.array("rotation") if "rotation.npy" in self.manifest["files"] else None
-        except (OSError, ValueError, EOFError) as error:
-            raise LlmeError(f"{version.url} is damaged ({error}); run the merge again to rebuild it") from None
-        self._starts = np.cumsum([0] + [part.metadata.num_rows for part in self._parts])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Result, case_fallback=self._case_fallback), (self._folder,)
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return len(self._table)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.words)
 
     def __contains__(self, word: object) -> bool:
-        return isinstance(word, str) and self._rows([word])[0] >= 0
+        return isinstance(word, str | Integral) and (word in self._row_of or self._rows([word])[0] >= 0)
 
-    def __getitem__(self, words: str | Iterable[str]) -> np.ndarray:
+    def __getitem__(self, words: Word | Iterable[Word]) -> np.ndarray:
         """One word's vector, or a row for each of several. Raises `KeyError` for an unknown word."""
-        if isinstance(words, str):
-            return self[[words]][0]
-        return self._vectors(self._known_rows(list(words)))
+        if isinstance(words, str) and (row := self._row_of.get(words)) is not None:
+            return self._table.row(row)
+        if isinstance(words, str | bytes) or not isinstance(words, Iterable):
+            return self._table.row(self._known_rows([words])[0])
+        return self._table.take(np.array(self._known_rows(words), np.int64))
 
     def __repr__(self) -> str:
         return f"<llme result {self.version}: {len(self):,} words x {self.dim}>"
@@ -84,95 +90,163 @@ class Result:
     @cached_property
     def words(self) -> list[str]:
         """Every word, in row order."""
-        # Row groups are so small that threads cost more than they save.
-        return [word for part in self._parts for word in part.read(["word"], use_threads=False)["word"].to_pylist()]
+        return self._table.words()
 
-    def embed(self, tokens: Iterable[str]) -> np.ndarray:
+    def get(self, word: Word, default: Any = None) -> Any:
+        """The word's vector, or `default` for an unknown word."""
+        return default if (row := self._rows([word])[0]) < 0 else self._table.row(row)
+
+    def vector(self, string: Word) -> np.ndarray:
+        """The stored vector if `string in self`, and otherwise a guess; zeros if no word resembles the string."""
+        return self._guesser.vector(_as_word(string)) if (stored := self.get(string)) is None else stored
+
+    def resembling(self, string: Word, n: int = 5) -> list[tuple[str, float]]:
+        """The `n` words that count most in `vector(string)`, each with its share of the whole."""
+        if (row := self._rows([string])[0]) >= 0:
+            return [(self._table.words_at(np.array([row]))[0], 1.0)][:n]
+        rows, weights = self._guesser.weights(_as_word(string))
+        rows, places = np.unique(rows, return_inverse=True)
+        shares = np.bincount(places, weights)
+        best = np.argsort(-shares, kind="stable")[:n]
+        return list(zip(self._table.words_at(rows[best]), shares[best].tolist(), strict=True))
+
+    def embed(self, tokens: Iterable[Word]) -> np.ndarray:
         """The mean vector of the known tokens, at unit length; zeros if none is known."""
         if isinstance(tokens, str):
-            raise TypeError("embed takes a list of tokens, not one string")
-        rows = self._rows(list(tokens))
-        total = self._vectors(rows[rows >= 0]).sum(axis=0)
+            raise TypeError("embed takes a list of tokens, not one string; encode takes raw text")
+        rows = np.array(self._rows(token for token in tokens if isinstance(token, str | Integral)), np.int64)
+        total = self._table.take(rows[rows >= 0]).sum(axis=0)
         return total / (np.linalg.norm(total) or np.float32(1))
 
-    def most_similar(self, word: str | np.ndarray, n: int = 10) -> list[tuple[str, float]]:
-        """The `n` words with the highest cosine to a word (itself left out) or to a vector."""
-        own = self._known_rows([word]) if isinstance(word, str) else np.empty(0, np.int64)
-        query = self._vectors(own)[0] if len(own) else np.asarray(word, np.float32)
-        query = query / (np.linalg.norm(query) or np.float32(1))
-        n = min(n, len(self) - len(own))
-        if n <= 0:
-            return []
-        # The byte sketches pick candidates. Rounding moves a score by about 0.3 of a row's scale; 2 is ample.
-        rough = np.concatenate(
-            [
-                sketch["codes"][start : start + _SCAN_ROWS].astype(np.float32) @ query
-                for sketch in self._sketches
-                for start in range(0, len(sketch), _SCAN_ROWS)
-            ]
-        )
-        rough[own] = -np.inf
-        floor = np.partition((rough - 2) * self._scales, -n)[-n]
-        rows = np.flatnonzero((rough + 2) * self._scales >= floor)
-        cosines = self._vectors(rows) @ query
-        best = np.argsort(-cosines, kind="stable")[:n]
-        return list(zip(self._words_at(rows[best]), cosines[best].tolist(), strict=True))
+    def encode(self, texts: str | Iterable[str]) -> np.ndarray:
+        """A float32 unit row for each raw text, or one vector for one string; zeros for a text with nothing known.
+
+        Compare these rows with each other. They do not lie in the space of the words' own vectors.
+        """
+        return self.text_encoder.encode([texts])[0] if isinstance(texts, str) else self.text_encoder.encode(texts)
+
+    def similarity(self, first: Query, second: Query) -> float:
+        """The cosine of two words or vectors."""
+        vectors, _ = self._queries([first, second])
+        return float(vectors[0] @ vectors[1])
+
+    def most_similar(
+        self,
+        word: Query | None = None,
+        n: int = 10,
+        *,
+        positive: Word | Iterable[Query] = (),
+        negative: Word | Iterable[Query] = (),
+    ) -> Neighbours:
+        """The `n` words nearest to the sum of `word` and `positive`, less `negative`, with their cosines.
+
+        Each term is a word or a vector. The words given are left out, and a zero vector has no neighbours.
+        """
+        added, taken = _terms(positive) + ([] if word is None else [word]), _terms(negative)
+        if not added and not taken:
+            raise TypeError("most_similar needs a word, a vector, or terms in positive= or negative=")
+        vectors, rows = self._queries(added + taken)
+        total = vectors[: len(added)].sum(axis=0) - vectors[len(added) :].sum(axis=0)
+        return self._nearest(unit_rows(total[None]), [set(rows) - {-1}], n)[0]
+
+    def neighbours(self, queries: Iterable[Query], n: int = 10) -> list[Neighbours]:
+        """`most_similar` of each of many words or vectors, several times as fast as a loop."""
+        if isinstance(queries, str):
+            raise TypeError("neighbours takes a list of words or a matrix; most_similar takes one word")
+        vectors, rows = self._queries(list(queries))
+        return self._nearest(vectors, [{row} - {-1} for row in rows], n)
 
     def batches(self) -> Iterator[tuple[list[str], np.ndarray]]:
         """Stream all words and vectors, in row order."""
-        for part in self._parts:
-            for batch in part.iter_batches(8192, columns=["word", "vector"]):
-                yield batch["word"].to_pylist(), batch["vector"].flatten().to_numpy().reshape(-1, self.dim)
+        return self._table.batches()
 
     @cached_property
-    def _scales(self) -> np.ndarray:
-        return np.concatenate([sketch["scale"] for sketch in self._sketches])
+    def text_encoder(self) -> TextEncoder:
+        """What `encode` uses. It is internal."""
+        return TextEncoder(self._vocabulary, self._guesser)
 
     @cached_property
-    def _all_hashes(self) -> np.ndarray:
-        return np.concatenate(self._hashes)
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.words, self._table.take, np.arange(len(self)))
 
     @cached_property
-    def _row_of(self) -> dict[str, int]:
-        return {word: row for row, word in enumerate(self.words)}
+    def _guesser(self) -> Guesser:
+        return Guesser(self._vocabulary)
 
-    def _rows(self, words: list[str]) -> np.ndarray:
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        self._row_of = dict(zip(self.words, range(len(self)), strict=True))
+        return self._row_of
+
+    def _rows(self, given: Iterable[Any]) -> list[int]:
         """Each word's row, or -1."""
-        spellings = [(w, w.lower(), w.capitalize(), w.upper()) if self._case_fallback else (w,) for w in words]
+        words = list(map(_as_word, given))
+        spellings = [(w, w.lower(), w.capitalize(), w.upper()) for w in words] if self._case_fallback else []
         self._scans += 1
         if self._scans > _SCANS_BEFORE_INDEX:
-            row_of = self._row_of
+            row_of = self._index
         else:
             # A scan is far quicker than building the dictionary, for a program that asks only once or twice.
-            wanted = word_hashes(s for group in spellings for s in group)
-            rows = np.flatnonzero(np.isin(self._all_hashes, wanted, kind="sort"))
-            row_of = dict(zip(self._words_at(rows), rows.tolist(), strict=True))
-        return np.array([next((row_of[s] for s in group if s in row_of), -1) for group in spellings], np.int64)
+            row_of = self._table.find(words + [spelling for group in spellings for spelling in group])
+        if self._case_fallback:
+            return [next((row_of[spelling] for spelling in group if spelling in row_of), -1) for group in spellings]
+        return [row_of.get(word, -1) for word in words]
 
-    def _known_rows(self, words: list[str]) -> np.ndarray:
-        rows = self._rows(words)
-        if (rows < 0).any():
-            raise KeyError(words[rows.argmin()])
-        return rows
+    def _known_rows(self, given: Iterable[Any]) -> list[int]:
+        words = list(given)
+        if -1 not in (rows := self._rows(words)):
+            return rows
+        if isinstance(word := words[rows.index(-1)], str):
+            raise KeyError(word)
+        raise KeyError(f"{word} is not an id in this result; for row {word}, give result.words[{word}]")
 
-    def _vectors(self, rows: np.ndarray) -> np.ndarray:
-        vectors = np.empty((len(rows), self.dim), np.float32)
-        for places, column, offsets in self._groups(rows, "vector"):
-            vectors[places] = column.flatten().to_numpy().reshape(-1, self.dim)[offsets]
-        return vectors
+    def _queries(self, queries: list[Any]) -> tuple[np.ndarray, list[int]]:
+        """Unit vectors for words or vectors, and each one's row, or -1 for a vector."""
+        is_word = np.array([isinstance(query, str | Integral) for query in queries], bool)
+        rows, vectors = np.full(len(queries), -1), np.empty((len(queries), self.dim))
+        if is_word.any():
+            rows[is_word] = self._known_rows(query for query, word in zip(queries, is_word, strict=True) if word)
+            vectors[is_word] = self._table.take(rows[is_word])
+        for place in np.flatnonzero(~is_word):
+            vectors[place] = _as_vector(queries[place], self.dim)
+        return unit_rows(vectors), rows.tolist()
 
-    def _words_at(self, rows: np.ndarray) -> list[str]:
-        words = np.empty(len(rows), object)
-        for places, column, offsets in self._groups(rows, "word"):
-            words[places] = column.to_numpy(zero_copy_only=False)[offsets]
-        return words.tolist()
+    def _nearest(self, queries: np.ndarray, left_out: list[set[int]], n: int) -> list[Neighbours]:
+        if not isinstance(n, Integral):
+            raise TypeError(
+                f"n is the number of neighbours, not {n!r:.40}; give further words as positive= or negative="
+            )
+        lists: list[Neighbours] = [[] for _ in queries]
+        asked = np.flatnonzero(queries.any(axis=1) & (n > 0))
+        found = nearest(self._table, queries[asked], n + max(map(len, left_out), default=0))
+        for number, (rows, cosines) in zip(asked, found, strict=True):
+            kept = [place for place, row in enumerate(rows.tolist()) if row not in left_out[number]][:n]
+            lists[number] = list(zip(self._table.words_at(rows[kept]), cosines[kept].tolist(), strict=True))
+        return lists
 
-    def _groups(self, rows: np.ndarray, name: str) -> Iterator[tuple[np.ndarray, pa.Array, np.ndarray]]:
-        """For each row group that holds some of `rows`: their places in `rows`, its column, and their rows in it."""
-        parts = np.searchsorted(self._starts, rows, side="right") - 1
-        groups, offsets = np.divmod(rows - self._starts[parts], self.manifest["row_group"])
-        order = np.lexsort((groups, parts))
-        for here in np.split(order, np.flatnonzero(np.diff(parts[order]) | np.diff(groups[order])) + 1):
-            if len(here):
-                table = self._parts[parts[here[0]]].read_row_group(groups[here[0]], [name], use_threads=False)
-                yield here, table[name].combine_chunks(), offsets[here]
+
+def _as_word(word: object) -> str:
+    if isinstance(word, str):
+        return word
+    if isinstance(word, Integral):
+        return str(word)
+    raise TypeError(f"a word is a string or an integer id, not {word!r:.40}")
+
+
+def _as_vector(query: object, dim: int) -> np.ndarray:
+    vector = np.asarray(query)
+    if vector.dtype.kind not in "fiu" or not vector.ndim:
+        advice = "for several words, see most_similar's positive= or neighbours"
+        raise TypeError(f"a query is one word or one vector, not {query!r:.40}; {advice}")
+    if vector.shape != (dim,):
+        advice = "; neighbours takes a matrix" if vector.ndim == 2 else ""
+        raise ValueError(f"a vector must have the shape ({dim},), not {vector.shape}{advice}")
+    if not np.isfinite(vector).all():
+        raise ValueError("a vector must not hold NaN or infinity")
+    return vector
+
+
+def _terms(terms: Any) -> list[Any]:
+    """One word or vector as a list of one."""
+    one_vector = isinstance(terms, np.ndarray) and terms.ndim == 1 and terms.dtype.kind == "f"
+    return [terms] if one_vector or isinstance(terms, str | Integral) else list(terms)

@@ -1,11 +1,10 @@
 """Describes a result to a person at a terminal."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-from rapidfuzz import process
-from rapidfuzz.distance import OSA
 from rich.console import Console
 from rich.table import Table
 
@@ -18,13 +17,6 @@ _SHOWN = 5
 def printable(text: str) -> str:
     """Words are data: one that holds control characters is shown escaped."""
     return text if text.isprintable() else repr(text)
-
-
-def near_spellings(word: str, words: Sequence[str], limit: int = 5) -> list[str]:
-    """The closest spellings, commonest first among equals."""
-    cutoff = 1 if len(word) < 4 else 2
-    near = process.extract(word, words, scorer=OSA.distance, processor=str.lower, score_cutoff=cutoff, limit=limit)
-    return [match for match, _, _ in near]
 
 
 def size_text(size: float) -> str:
@@ -71,6 +63,20 @@ def alignment_fault(changes: Changes, dim: int) -> str | None:
     if changes["kept"] < dim:
         return f"the two share {changes['kept']:,} words, and a rotation of {dim} dimensions needs {dim}"
     return None
+
+
+def next_commands(folder: str) -> str:
+    """What to try with a new result."""
+    folder = shlex.quote(folder)
+    commands = {
+        f"llme similar {folder} WORD": "list a word's neighbours",
+        f"llme evaluate {folder} --pairs pairs.csv": "score it and its sources on your own rated pairs",
+        f"llme encode {folder} texts.txt -o texts.npy": "turn texts into vectors",
+        f"llme export {folder} vectors.vec": "write it for gensim or spaCy",
+        f"llme export {folder} model --as model2vec": "write a model for sentence-transformers",
+    }
+    width = max(map(len, commands))
+    return "\n".join(["", "Next:", *(f"  {command:{width}}  # {purpose}" for command, purpose in commands.items())])
 
 
 def _change_lines(changes: Changes, dim: int) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,25 @@ import pyarrow.parquet as pq
 
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.engine.tasks import JsonDict
-from llme_dask.result.reader import word_hashes
+from llme_dask.errors import log
+from llme_dask.result.parts import sketch_of, word_hashes
 from llme_dask.stages.align import Alignment
-from llme_dask.stages.load import PARQUET_OPTIONS, vector_column
+from llme_dask.stages.load import vector_column
 from llme_dask.stages.union import Union
 from llme_dask.stages.vectors import Vectors
 from llme_dask.store import FORMAT_VERSION, Folder, Part, RowParts
 from llme_dask.store.manifest import MANIFEST
 
 _PART_ROWS = 65536
-_ROW_GROUP = 512  # a lookup reads one group
+_ROW_GROUP = 512
+_EXAMPLES = 3
+# The reader maps vectors in place, so each row group's must be one plain page.
+_PARQUET_OPTIONS = {"compression": "none", "data_page_size": 2**30, "write_statistics": False}
+
+
+class ZeroRows(TypedDict, total=False):
+    zero_rows: int
+    zero_examples: list[str]
 
 
 def publish(
@@ -32,12 +42,21 @@ def publish(
 ) -> Folder:
     """Write a whole version, without making it the latest. `about` goes into the manifest."""
     count = (alignment or union).count
-    with executor.stage("publish", (alignment or vectors).key, about["fingerprint"]) as stage:
+    with executor.stage("publish", (alignment or vectors).key, about["fingerprint"], returns=ZeroRows) as stage:
         ranges = RowParts(stage.files, count, _PART_ROWS).ranges
         if not stage.done:
-            stage.map(_publish, ranges, union, vectors, list(names), alignment)
+            zeros = stage.map(_publish, ranges, union, vectors, list(names), alignment)
+            examples = [word for part in zeros for word in part["zero_examples"]][:_EXAMPLES]
+            stage.result = {"zero_rows": sum(part["zero_rows"] for part in zeros), "zero_examples": examples}
             if alignment and alignment.changes["rotated"]:
                 stage.one(_store_rotation, alignment, name="rotation")
+    if zero_rows := stage.result.get("zero_rows"):
+        log.warning(
+            "%s of the %s words have an all-zero vector, and so no neighbours: %s",
+            f"{zero_rows:,}",
+            f"{count:,}",
+            ", ".join(map(repr, stage.result["zero_examples"])) + (", ..." if zero_rows > _EXAMPLES else ""),
+        )
     # A version that was made before keeps its own record.
     if (earlier := stage.files.read_json(MANIFEST)) and earlier.get("files") == stage.written:
         return stage.files
@@ -62,12 +81,15 @@ def publish(
 
 def _publish(
     part: Part, span: slice, union: Union, vectors: Vectors, names: list[str], alignment: Alignment | None
-) -> None:
+) -> ZeroRows:
     if alignment:
-        write_part(part, *alignment.rows(span, union, vectors), names)
+        words, rows, present = alignment.rows(span, union, vectors)
     else:
-        rows = vectors.take(np.arange(span.start, span.stop))
-        write_part(part, union.words(span), rows, union.lookup()[span] >= 0, names)
+        words, rows = union.words(span), vectors.take(np.arange(span.start, span.stop))
+        present = union.lookup()[span] >= 0
+    write_part(part, words, rows, present, names)
+    zero = np.flatnonzero(~rows.any(axis=1))
+    return {"zero_rows": len(zero), "zero_examples": words.take(zero[:_EXAMPLES]).to_pylist()}
 
 
 def _store_rotation(part: Part, alignment: Alignment) -> None:
@@ -85,9 +107,6 @@ def write_part(part: Part, words: pa.ChunkedArray, rows: np.ndarray, present: np
     sources = pa.ListArray.from_arrays(starts, pa.array(names).take(np.nonzero(present)[1]))
     table = pa.table({"word": words.cast(pa.string()), "vector": vector_column(rows), "sources": sources})
     with part.writing(f"{part.name}.parquet", durable=True) as path:
-        pq.write_table(table, path, _ROW_GROUP, **PARQUET_OPTIONS | {"use_dictionary": ["sources.list.element"]})
-    sketch = np.empty(len(rows), [("scale", "<f4"), ("codes", "i1", (rows.shape[1],))])
-    sketch["scale"] = np.abs(rows).max(axis=1, initial=1e-30) / 127
-    sketch["codes"] = np.rint(rows / sketch["scale"][:, None])
-    _save_durably(part, f"{part.name}.sketch", sketch)
+        pq.write_table(table, path, _ROW_GROUP, use_dictionary=["sources.list.element"], **_PARQUET_OPTIONS)
+    _save_durably(part, f"{part.name}.sketch", sketch_of(rows))
     _save_durably(part, f"{part.name}.hashes", word_hashes(words.to_pylist()))

@@ -68,7 +68,7 @@ def test_similar_and_inspect_commands(folder, table):
     listing = CliRunner().invoke(main, ["similar", str(folder), "Paris", "-n", "5000"]).stdout
     assert "  [bold]x\n" in listing and "\a" not in listing
     unknown = CliRunner().invoke(main, ["similar", str(folder), "color"])
-    assert unknown.exit_code == 1 and "near spellings: colour" in unknown.stderr
+    assert unknown.exit_code == 0 and "near spellings: colour" in unknown.stderr
     manifest = json.loads(CliRunner().invoke(main, ["inspect", str(folder), "--json"]).stdout)
     both = sum({"source0", "source2"} <= set(names) for names in table["sources"])
     assert manifest["overlap"]["shared"][0][2] == both

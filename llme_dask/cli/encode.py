@@ -1,0 +1,57 @@
+"""`llme encode`: a file of raw texts as vectors."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from llme_dask.config.locations import without_secrets
+from llme_dask.config.source import Source
+from llme_dask.errors import LlmeError, log
+
+if TYPE_CHECKING:
+    from llme_dask.formats.texts import EncodedBatch
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+@click.command("encode")
+@click.argument("folder", metavar="DIR")
+@click.argument("file")
+@click.option("-o", "--out", required=True, metavar="FILE", help="A .npy matrix, or .parquet with the texts too.")
+@click.option("--column", metavar="NAME", help="The column of a table that holds the texts.  [default: text]")
+def command(folder: str, file: str, out: str, column: str | None) -> None:
+    """Turn texts into vectors of unit length.
+
+    FILE is a CSV, TSV or Parquet table, or has one text on each line. The output has a row for each text, in order.
+    """
+    from llme_dask.formats import refuse_overwriting
+    from llme_dask.formats.texts import read_texts, write_text_vectors
+    from llme_dask.result.reader import load
+
+    result = load(folder)
+    refuse_overwriting([out], [file, Source(path=folder)])
+    batches = ((texts, result.encode(texts)) for texts in read_texts(file, column))
+    write_text_vectors(out, _with_progress(batches, without_secrets(file)), result.dim)
+    log.info("Wrote %s", without_secrets(out))
+
+
+def _with_progress(batches: Iterable["EncodedBatch"], name: str) -> Iterator["EncodedBatch"]:
+    """Count the texts: on one live line at a terminal, and now and then elsewhere."""
+    from rich.console import Console
+
+    console, done, empty, logged = Console(stderr=True), 0, 0, time.monotonic()
+    with console.status("Preparing the words") as status:
+        for texts, vectors in batches:
+            yield texts, vectors
+            done, empty = done + len(texts), empty + int((~vectors.any(axis=1)).sum())
+            status.update(line := f"Encoded {done:,} texts")
+            if not console.is_terminal and time.monotonic() > logged + _SECONDS_BETWEEN_LINES:
+                log.info(line)
+                logged = time.monotonic()
+    if not done:
+        raise LlmeError(f"{name} has no texts")
+    log.info(line)
+    if empty:
+        log.warning("%s of the texts are empty or have no known word, so their rows are zero", f"{empty:,}")

@@ -1,0 +1,122 @@
+"""Writes a text encoder as a folder that model2vec and sentence-transformers load."""
+
+import json
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from llme_dask.errors import LlmeError
+from llme_dask.kernels.rows import row_ranges
+from llme_dask.result.parts import sketch_of
+from llme_dask.result.text import TextEncoder
+from llme_dask.result.vocabulary import SAME_CHARACTERS, split_pieces
+from llme_dask.store.folder import Folder, is_partial
+
+_CONFIG, _TENSORS = "config.json", "model.safetensors"
+FILES = (_CONFIG, "tokenizer.json", "modules.json", "README.md", _TENSORS)
+_UNKNOWN = "[UNK]"
+_BLOCK_ROWS = 8192
+_MODULES = [
+    {"idx": 0, "name": "0", "path": ".", "type": "sentence_transformers.models.StaticEmbedding"},
+    {"idx": 1, "name": "1", "path": "1_Normalize", "type": "sentence_transformers.models.Normalize"},
+]
+_CARD = """\
+---
+library_name: model2vec
+pipeline_tag: sentence-similarity
+tags:
+- embeddings
+- static-embeddings
+- sentence-transformers
+---
+
+# Static text embeddings made by llme
+
+This model has {tokens:,} tokens of {dim} dimensions, stored as {kind}. A text's vector is the sum of the rows of its
+lower-cased tokens, at unit length. The rows are whitened, and common words weigh less. Unknown tokens are skipped.
+
+```python
+from model2vec import StaticModel
+from sentence_transformers import SentenceTransformer
+
+StaticModel.from_pretrained(folder).encode(["Where is my card?"])
+SentenceTransformer(folder).encode(["Where is my card?"])
+```
+
+## Sources
+
+{origin}
+
+The sources' licences apply to this model. Check them before you share it.
+"""
+
+
+def check_destination(folder: Folder) -> None:
+    """Only an empty folder or an earlier export may be written to."""
+    if folder.is_local and Path(folder.url).is_file():
+        raise LlmeError(f"{folder.url} is a file; a model is written to a folder")
+    config = folder.read_json(_CONFIG)
+    ours = isinstance(config, dict) and config.get("written_by") == "llme"
+    if not ours and (names := [name for name in folder.sizes() if not is_partial(name)]):
+        raise LlmeError(f"{folder.url} holds other files, such as {min(names)}; choose an empty or new folder")
+
+
+def write_model2vec(
+    encoder: TextEncoder, folder: Folder, origin: str, *, first: int | None = None, int8: bool = False
+) -> int:
+    """Write the `first` commonest tokens, and return how many there are. `origin` is Markdown for the model card."""
+    row_of = dict(islice(encoder.tokens(), first))
+    if not row_of:
+        raise LlmeError("none of the words can be a token of a text, so there is no model to write")
+    # The tensors go first and come last, so that an export that is cut short cannot be loaded.
+    folder.remove(_TENSORS)
+    config = {"model_type": "model2vec", "architectures": ["StaticModel"], "hidden_dim": encoder.dim}
+    folder.write_json(_CONFIG, config | {"normalize": True, "max_length": None, "written_by": "llme"})
+    folder.write_json("modules.json", _MODULES)
+    folder.write_text("tokenizer.json", json.dumps(_tokenizer(list(row_of)), separators=(",", ":")))
+    kind = "int8" if int8 else "float32"
+    folder.write_text("README.md", _CARD.format(tokens=len(row_of), dim=encoder.dim, kind=kind, origin=origin))
+    with folder.writing(_TENSORS) as path:
+        _write_tensors(path, encoder, np.array(list(row_of.values())), int8)
+    return len(row_of)
+
+
+def _tokenizer(tokens: Sequence[str]) -> dict[str, Any]:
+    """`Vocabulary.tokenize` in the terms of Hugging Face's tokenizers, whose added tokens match before the split."""
+    ids = {token: number for number, token in enumerate([_UNKNOWN, *tokens])}
+    flags = {"single_word": True, "lstrip": False, "rstrip": False, "normalized": True, "special": False}
+    same = [{"type": "Replace", "pattern": {"String": old}, "content": new} for old, new in SAME_CHARACTERS.items()]
+    pieces = {"type": "Split", "pattern": {"Regex": r"[\p{L}\p{M}\p{N}_]+|\S"}, "behavior": "Removed", "invert": True}
+    return {
+        "version": "1.0",
+        "added_tokens": [{"id": ids[token], "content": token, **flags} for token in tokens if split_pieces(token)[1:]],
+        "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFKC"}, {"type": "Lowercase"}, *same]},
+        "pre_tokenizer": pieces,
+        "model": {"type": "WordLevel", "vocab": ids, "unk_token": _UNKNOWN},
+    }
+
+
+def _write_tensors(path: Path, encoder: TextEncoder, rows: np.ndarray, int8: bool) -> None:
+    """Stream a safetensors file. Its first row is zero, for the unknown token. Rows of bytes each have a weight."""
+    count = len(rows) + 1
+    start, size = (4 * count, count * encoder.dim) if int8 else (0, 4 * count * encoder.dim)
+    table = {"dtype": "I8" if int8 else "F32", "shape": [count, encoder.dim], "data_offsets": [start, start + size]}
+    weights = {"weights": {"dtype": "F32", "shape": [count], "data_offsets": [0, start]}} if int8 else {}
+    header = json.dumps(weights | {"embeddings": table}).encode()
+    header += b" " * (-len(header) % 8)
+    scales = [np.zeros(1, "<f4")]
+    with path.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header + bytes(start + size // count))
+        for span in row_ranges(len(rows), _BLOCK_ROWS):
+            block = encoder.token_vectors(rows[span])
+            if int8:
+                sketch = sketch_of(block)
+                block = sketch["codes"]
+                scales.append(sketch["scale"].copy())
+            file.write(block.tobytes())
+        if int8:
+            file.seek(8 + len(header))
+            file.write(np.concatenate(scales).tobytes())

@@ -1,0 +1,207 @@
+"""A version's rows, read in place from its mapped files. No file is used before its checksum has matched."""
+
+import io
+import mmap
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from llme_dask.errors import LlmeError
+from llme_dask.store import Folder, npy_headers
+from llme_dask.store.manifest import Manifest
+
+_BATCH_ROWS = 8192
+
+
+def word_hashes(words: Iterable[str]) -> np.ndarray:
+    """The CRC-32 of each word. They are stored beside the words, so that a first lookup reads only one part."""
+    return np.array([crc32(word.encode(errors="surrogatepass")) for word in words], "<u4")
+
+
+def sketch_of(rows: np.ndarray) -> np.ndarray:
+    """Round (n, dim) rows to bytes: n records of a `scale` and its `codes`, whose product is near the row."""
+    sketch = np.empty(len(rows), [("scale", "<f4"), ("codes", "i1", (rows.shape[1],))])
+    sketch["scale"] = np.abs(rows).max(axis=1, initial=1e-30) / 127
+    sketch["codes"] = np.rint(rows / sketch["scale"][:, None])
+    return sketch
+
+
+class CheckedFile:
+    """A file that is mapped at once, so that deleting it disturbs no reader, and is checked on first use."""
+
+    def __init__(self, version: Folder, manifest: Manifest, name: str) -> None:
+        self._url, self._name, self._expected = version.url, name, manifest["files"].get(name, {})
+        try:
+            with version.path(name).open("rb") as file:
+                self._mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (FileNotFoundError, ValueError):
+            raise self._damaged("is missing or empty") from None
+        if len(self._mapping) != self._expected.get("bytes"):
+            raise self._damaged("has the wrong size")
+
+    @cached_property
+    def content(self) -> mmap.mmap:
+        self.verify()
+        return self._mapping
+
+    def verify(self) -> None:
+        checksum = xxhash.xxh3_64_hexdigest(self._mapping)
+        self.release()
+        if checksum != self._expected.get("xxh3"):
+            raise self._damaged("does not match its checksum")
+
+    def release(self) -> None:
+        """Stop counting the pages read so far as this process's memory. They stay in the system's cache."""
+        if hasattr(mmap, "MADV_DONTNEED"):
+            self._mapping.madvise(mmap.MADV_DONTNEED)
+
+    def array(self) -> np.ndarray:
+        """The content of a `.npy` file, read-only."""
+        header = io.BytesIO(self.content[:4096])
+        with npy_headers.one_at_a_time:
+            np.lib.format.read_magic(header)
+            shape, by_columns, dtype = np.lib.format.read_array_header_1_0(header)
+        return np.ndarray(shape, dtype, self.content, header.tell(), order="F" if by_columns else "C")
+
+    def _damaged(self, fault: str) -> LlmeError:
+        return LlmeError(f"{self._url} is damaged: {self._name} {fault}; run the merge again to rebuild it")
+
+
+class _Layout(NamedTuple):
+    """Where a part's vectors lie in a buffer."""
+
+    groups: list[np.ndarray]  # each row group's (rows, dim) matrix
+    starts: np.ndarray  # the first byte of each group
+    windows: np.ndarray  # for each byte, the row that would start there, as one opaque item
+
+
+class StoredPart:
+    """One Parquet part, with its words' hashes and its sketch."""
+
+    def __init__(self, version: Folder, manifest: Manifest, name: str) -> None:
+        self._dim, self._group_rows = manifest["dim"], manifest["row_group"]
+        self.parquet = CheckedFile(version, manifest, f"{name}.parquet")
+        self._sketch = CheckedFile(version, manifest, f"{name}.sketch.npy")
+        self.hashes = CheckedFile(version, manifest, f"{name}.hashes.npy").array()
+
+    @cached_property
+    def words(self) -> pa.Array:
+        return self._open().read(["word"], use_threads=False)["word"].combine_chunks()
+
+    @cached_property
+    def sketch(self) -> np.ndarray:
+        return self._sketch.array()
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        return np.ascontiguousarray(self.sketch["scale"])
+
+    def source_counts(self) -> np.ndarray:
+        """How many sources have each word."""
+        sources = self._open().read(["sources"], use_threads=False)["sources"].combine_chunks()
+        return sources.value_lengths().to_numpy()
+
+    def row(self, row: int) -> np.ndarray:
+        return self._layout.groups[row // self._group_rows][row % self._group_rows].copy()
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        groups, within = np.divmod(rows, self._group_rows)
+        taken = self._layout.windows[self._layout.starts[groups] + within * 4 * self._dim]
+        return taken.view("<f4").reshape(-1, self._dim)
+
+    def _open(self) -> pq.ParquetFile:
+        # Threads that read one ParquetFile crash the process, so each read has its own.
+        return pq.ParquetFile(pa.BufferReader(pa.py_buffer(self.parquet.content)))
+
+    @cached_property
+    def _layout(self) -> _Layout:
+        """A row group's vectors are one plain page, whose values are the last bytes of the column.
+
+        The first and last groups are decoded to confirm that. The first release split rows of more than about 500
+        dimensions over pages, and such a part is decoded into memory instead.
+        """
+        file, size = self._open(), 4 * self._dim
+        groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+        counts = np.array([group.num_rows for group in groups])
+        columns = [group.column(file.schema_arrow.names.index("vector")) for group in groups]
+        starts = np.array([column.data_page_offset + column.total_compressed_size for column in columns])
+        starts -= counts * size
+        buffer: mmap.mmap | np.ndarray = self.parquet.content
+
+        def decoded(*numbers: int) -> np.ndarray:
+            column = file.read_row_groups(numbers, ["vector"], use_threads=False)["vector"]
+            return column.combine_chunks().flatten().to_numpy().view(np.uint8)
+
+        if any(buffer[starts[n] : starts[n] + counts[n] * size] != decoded(n).tobytes() for n in {0, len(groups) - 1}):
+            buffer, starts = decoded(*range(len(groups))), (np.cumsum(counts) - counts) * size
+        matrices = [np.ndarray((n, self._dim), "<f4", buffer, start) for n, start in zip(counts, starts, strict=True)]
+        return _Layout(matrices, starts, np.ndarray(len(buffer) - size + 1, f"V{size}", buffer, strides=(1,)))
+
+
+class StoredRows:
+    """All the parts of a version, as one table."""
+
+    def __init__(self, version: Folder, manifest: Manifest) -> None:
+        self.dim = manifest["dim"]
+        self.parts = [StoredPart(version, manifest, name) for name in manifest["parts"]]
+        self.starts = list(accumulate((len(part.hashes) for part in self.parts), initial=0))
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def row(self, row: int) -> np.ndarray:
+        part = bisect_right(self.starts, row) - 1
+        return self.parts[part].row(row - self.starts[part])
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The (len(rows), dim) vectors."""
+        vectors = np.empty((len(rows), self.dim), np.float32)
+        for part, places, within in self._by_part(rows):
+            vectors[places] = part.take(within)
+        return vectors
+
+    def words_at(self, rows: np.ndarray) -> list[str]:
+        words = np.empty(len(rows), object)
+        for part, places, within in self._by_part(rows):
+            words[places] = [part.words[row].as_py() for row in within.tolist()]
+        return words.tolist()
+
+    def find(self, words: Iterable[str]) -> dict[str, int]:
+        """The rows of these words, and of any others with their hashes."""
+        wanted = word_hashes(words)
+        rows = np.flatnonzero(np.concatenate([np.isin(part.hashes, wanted, kind="sort") for part in self.parts]))
+        return dict(zip(self.words_at(rows), rows.tolist(), strict=True))
+
+    def words(self) -> list[str]:
+        words: list[str] = []
+        for part in self.parts:
+            words += part.words.to_pylist()
+            part.parquet.release()
+        return words
+
+    def batches(self) -> Iterator[tuple[list[str], np.ndarray]]:
+        for part in self.parts:
+            for start, stop in pairwise([*range(0, len(part.hashes), _BATCH_ROWS), len(part.hashes)]):
+                yield part.words[start:stop].to_pylist(), part.take(np.arange(start, stop))
+            part.parquet.release()
+
+    def _by_part(self, rows: np.ndarray) -> Iterator[tuple[StoredPart, np.ndarray, np.ndarray]]:
+        """Each part that holds some of `rows`, their places in `rows`, and their rows in the part."""
+        numbers = np.searchsorted(self.starts, rows, side="right") - 1
+        for number in np.flatnonzero(np.bincount(numbers)).tolist():
+            places = np.flatnonzero(numbers == number)
+            yield self.parts[number], places, rows[places] - self.starts[number]
+
+
+def verify_files(version: Folder, manifest: Manifest) -> None:
+    """Read every file of a version, and raise `LlmeError` for the first that is not as it was written."""
+    for name in manifest["files"]:
+        CheckedFile(version, manifest, name).verify()

@@ -1,0 +1,79 @@
+"""Words as running text has them: without case, split at punctuation, and some far commoner than others."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import numpy as np
+
+# Python writes a word's last sigma differently when it lowers the case, and other tokenisers do not.
+SAME_CHARACTERS = {"\N{RIGHT SINGLE QUOTATION MARK}": "'", "\N{GREEK SMALL LETTER FINAL SIGMA}": "\u03c3"}
+_MOST_PIECES = 9
+_SAME = str.maketrans(SAME_CHARACTERS)
+
+
+def fold(text: str) -> str:
+    """Lower case, with one spelling for characters that have several."""
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).lower().translate(_SAME)
+
+
+def is_word_character(character: str) -> bool:
+    return character == "_" or unicodedata.category(character)[0] in "LMN"
+
+
+def split_pieces(text: str) -> list[str]:
+    """Each run of letters, digits and underscores, and each other character."""
+    if text.isalnum():
+        return [text]
+    return [
+        piece for is_word, run in groupby(text, is_word_character) for piece in (["".join(run)] if is_word else run)
+    ]
+
+
+def is_token(word: str) -> bool:
+    """Whether a folded word can be a token: one piece, or pieces joined as in `top-up` and `c++`, but not `card.`."""
+    if word.isalnum():
+        return True
+    pieces = split_pieces(word)
+    if word.split() != [word] or len(pieces) > _MOST_PIECES:
+        return False
+    return len(pieces) == 1 or (is_word_character(word[0]) and (is_word_character(word[-1]) or word[-1] in "+#"))
+
+
+class Vocabulary:
+    """A table's words by their folded spellings.
+
+    `take` gives the (n, dim) vectors of some rows. `ranks` gives each row's place by frequency, from 0.
+    """
+
+    def __init__(self, words: Sequence[str], take: Callable[[np.ndarray], np.ndarray], ranks: np.ndarray) -> None:
+        self.words, self.take, self.ranks = words, take, ranks
+        self.common_first = np.argsort(ranks, kind="stable")
+        self.row_of: dict[str, int] = {}  # in order of frequency
+        for row in self.common_first.tolist():
+            word = words[row]
+            if (folded := fold(word)) == word:
+                self.row_of[word] = row
+            else:
+                self.row_of.setdefault(folded, row)
+
+    @classmethod
+    def of_table(cls, words: Sequence[str], vectors: np.ndarray) -> "Vocabulary":
+        return cls(words, vectors.__getitem__, np.arange(len(words)))
+
+    def tokenize(self, text: str) -> list[str]:
+        """Folded tokens. Pieces with no space between them stay joined for as long as they spell a known word."""
+        tokens = []
+        for pieces in map(split_pieces, fold(text).split()):
+            start = 0
+            while start < len(pieces):
+                stop = min(len(pieces), start + _MOST_PIECES)
+                while stop > start + 1 and not self._joins(pieces, start, stop):
+                    stop -= 1
+                tokens.append("".join(pieces[start:stop]))
+                start = stop
+        return tokens
+
+    def _joins(self, pieces: list[str], start: int, stop: int) -> bool:
+        inside_a_word = stop < len(pieces) and is_word_character(pieces[stop][0])
+        return (word := "".join(pieces[start:stop])) in self.row_of and is_token(word) and not inside_a_word
