@@ -17,7 +17,7 @@ from llme_dask.config.settings import Settings
 from llme_dask.config.source import Source
 from llme_dask.engine.context import open_job
 from llme_dask.evaluation.catalogue import load_tasks
-from llme_dask.evaluation.task import Task
+from llme_dask.evaluation.task import WordTask
 from llme_dask.evaluation.word_vectors import Batches, select_words
 from llme_dask.merge import pipeline
 
@@ -25,11 +25,11 @@ DEFAULT = Settings().method
 METHODS = list(dict.fromkeys(["conc", "gcca", "lle", DEFAULT]))
 
 
-def score(batches: Batches, men: Task) -> float:
+def score(batches: Batches, men: WordTask) -> float:
     return 100 * men.evaluate(select_words(batches, men.words(), fold=False)).score
 
 
-def draw_words(sources: list[Source], men: Task, background: int, seed: int) -> tuple[list[str], list[str]]:
+def draw_words(sources: list[Source], men: WordTask, background: int, seed: int) -> tuple[list[str], list[str]]:
     """MEN's words in a random order, and the first source's leading words; only ones that both sources have."""
     first, second = ([word for batch in formats.read_batches(s) for word in batch.words] for s in sources)
     tested, in_second = men.words(), set(second)
@@ -38,7 +38,7 @@ def draw_words(sources: list[Source], men: Task, background: int, seed: int) -> 
     return shuffled, [word for word in common if word.lower() not in tested][:background]
 
 
-def measure(sources: list[Source], men: Task, options: argparse.Namespace, scratch: Path) -> dict[str, list[float]]:
+def measure(sources: list[Source], men: WordTask, options: argparse.Namespace, scratch: Path) -> dict[str, list[float]]:
     tested, background = draw_words(sources, men, options.background, options.seed)
     men = men.within(set(tested))
     print(f"{len(men):,} pairs of {len(tested):,} words; {len(background):,} background words")

@@ -67,5 +67,5 @@ def command(
             path.write_bytes(png)
     folder.write_text("scores.json", json.dumps(report.scores, indent=2))
     folder.write_text(PAGE, page)
-    print_scores(report.scores, report.notes, as_json)
+    print_scores(report.scores, report.notes, report.verdict, as_json)
     click.echo(f"The report is {(folder / PAGE).url}", err=True)

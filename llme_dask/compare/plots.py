@@ -42,8 +42,8 @@ def as_png(draw: Callable[_Arguments, Figure]) -> Callable[_Arguments, bytes]:
 
 
 def _panels(scores: Scores, height: float, **shared: Any) -> tuple[Figure, dict[str, Any]]:
-    """One panel for each task that has items."""
-    tasks = [task for task, cell in next(iter(scores.values())).items() if cell["score"] is not None]
+    """Make a figure with one panel for each task that has items."""
+    tasks = [task for task in next(iter(scores.values())) if any(row[task]["items"] for row in scores.values())]
     rows = max(1, math.ceil(len(tasks) / 5))
     figure = Figure((_WIDTH_INCHES, rows * height + 0.4))
     axes = figure.subplots(rows, max(1, math.ceil(len(tasks) / rows)), squeeze=False, **shared).ravel()
@@ -54,8 +54,9 @@ def _panels(scores: Scores, height: float, **shared: Any) -> tuple[Figure, dict[
     return figure, dict(zip(tasks, axes, strict=False))
 
 
-def _bounds(cells: Sequence[Cell]) -> list[list[float]]:
-    return [[cell[key] for cell in cells] for key in ("score", "low", "high")]
+def _bounds(cells: Sequence[Cell]) -> np.ndarray:
+    """(3, n_cells): the scores and their intervals' ends, with NaN where there is none."""
+    return np.array([[cell[key] for cell in cells] for key in ("score", "low", "high")], float)
 
 
 @as_png
@@ -68,7 +69,7 @@ def scores_plot(scores: Scores, sources: Collection[str]) -> Figure:
         panel.scatter(score, places, 18, colours)
         panel.set_yticks(places, list(scores))
         panel.set_ylim(0.4 - len(scores), 0.6)
-    figure.supxlabel("Score, with its 95% interval; sources are grey", fontsize=9)
+    figure.supxlabel("Score, with its 95% interval; merges are blue", fontsize=9)
     return figure
 
 
@@ -102,12 +103,13 @@ def sweep_plot(setting: str, by_value: Scores, sources: Scores) -> Figure:
 
 
 @as_png
-def convergence_plot(residuals: Mapping[str, Sequence[float]], tolerance: float) -> Figure:
+def convergence_plot(residuals: Mapping[str, Sequence[float]], tolerance: float | None) -> Figure:
     figure = Figure((_WIDTH_INCHES, 3))
     panel = figure.subplots()
     for name, history in residuals.items():
         panel.semilogy(np.maximum(history, 1e-12), "o-", markersize=4, label=name)
-    panel.axhline(tolerance, color=SOURCE, linestyle="--", label="tolerance")
+    if tolerance:
+        panel.axhline(tolerance, color=SOURCE, linestyle="--", label="tolerance")
     panel.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.set(xlabel="Round", ylabel="Residual")

@@ -10,11 +10,14 @@ from typing import Any
 import jinja2
 
 from llme_dask.compare import plots
-from llme_dask.compare.samples import nearest_words, sample_words
+from llme_dask.compare.samples import Neighbours, candidate_words, nearest_words, telling_words
 from llme_dask.evaluation.cache import ScoreCache
+from llme_dask.evaluation.catalogue import describe_tasks
 from llme_dask.evaluation.embeddings import Embedding
 from llme_dask.evaluation.evaluator import Evaluator
 from llme_dask.evaluation.scores import Scores, cell_text
+from llme_dask.evaluation.scoring import TFIDF
+from llme_dask.evaluation.verdict import verdict
 
 
 @dataclass
@@ -29,15 +32,19 @@ class Report:
     sweeps: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     scores: Scores = field(default_factory=dict)
     notes: Sequence[str] = ()
+    tasks: Mapping[str, str] = field(default_factory=dict)  # each spelt out
+    verdict: Sequence[str] = ()
 
     def score(self, evaluator: Evaluator) -> None:
         rows = [*self.sources, *self.merges, *self.variants]
         self.scores, self.notes = evaluator.score(rows, mean=evaluator.has_mean), evaluator.notes(rows)
+        self.tasks = describe_tasks(evaluator.tasks)
+        self.verdict = verdict(self.scores, self.merges[0].name, [row.name for row in self.sources])
 
     def render(self, words: Sequence[str], cache: ScoreCache) -> tuple[str, dict[str, bytes]]:
-        """The page, and its plots by name."""
+        """Make the page, and its plots by name. Without `words`, the sample shows what the merge changed."""
         subject, images = self.merges[0], self._plots()
-        words = list(words) or cache.get_or_compute(subject, "samples", partial(sample_words, subject))
+        samples, neighbours = self._samples(words, cache)
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("llme_dask.compare", ""),
             autoescape=True,
@@ -49,17 +56,13 @@ class Report:
         page = environment.get_template("report.html.jinja").render(
             report=self,
             subject=subject,
-            source_names=[row.name for row in self.sources],
-            table=self._scores_of(self.sources) | self._scores_of(self.merges),
-            behind=self._tasks_behind(),
+            source_names=list(self._rivals()),
+            table=self._rivals() | self._scores_of(self.merges),
             ablation=self._labelled(self.without),
             sweeps={setting: rows for setting, names in self.sweeps.items() if (rows := self._labelled(names))},
             images={name: base64.b64encode(png).decode() for name, png in images.items()},
-            words=words,
-            neighbours={
-                row.name: cache.get_or_compute(row, ("nearest", words), partial(nearest_words, row, words))
-                for row in [subject, *self.sources]
-            },
+            samples=samples,
+            neighbours=neighbours,
             solves=self._solves(),
             seconds={row.name: _stage_seconds(row) for row in self.merges},
         )
@@ -71,32 +74,41 @@ class Report:
     def _labelled(self, rows: Mapping[str, str]) -> Scores:
         return {label: self.scores[name] for label, name in rows.items() if name in self.scores}
 
-    def _tasks_behind(self) -> list[str]:
-        sources = self._scores_of(self.sources).values()
-        own = self.scores.get(self.merges[0].name, {})
-        scored = {task: cell["score"] for task, cell in own.items() if cell["score"] is not None}
-        return [task for task, score in scored.items() if any(row[task]["score"] > score for row in sources)]
+    def _rivals(self) -> Scores:
+        """The scores of TF-IDF, if it has any, and of the sources."""
+        return self._labelled({TFIDF: TFIDF}) | self._scores_of(self.sources)
+
+    def _samples(self, asked: Sequence[str], cache: ScoreCache) -> tuple[dict[str, str], dict[str, Neighbours]]:
+        """The words to show, each with the reason, and every embedding's neighbours of them."""
+        subject, question = self.merges[0], ("candidates", [row.fingerprint for row in self.sources])
+        words = list(asked) or cache.get_or_compute(subject, question, partial(candidate_words, subject, self.sources))
+        merged, *others = (
+            cache.get_or_compute(row, ("nearest", words), partial(nearest_words, row, words))
+            for row in [subject, *self.sources]
+        )
+        sources = {row.name: found for row, found in zip(self.sources, others, strict=True)}
+        return dict.fromkeys(asked, "") or telling_words(merged, sources), {subject.name: merged} | sources
 
     def _solves(self) -> dict[str, dict[str, Any]]:
         stages = ((row.name, record) for row in self.merges for record in row.manifest["stages"])
-        return {name: record for name, record in stages if "residual_by_round" in record}
+        return {name: record for name, record in stages if record.get("residual_by_round")}
 
     def _plots(self) -> dict[str, bytes]:
         images, sources, subject = {}, self._scores_of(self.sources), self.merges[0]
         if self.scores:
-            images["scores"] = plots.scores_plot(sources | self._scores_of(self.merges), sources)
+            images["scores"] = plots.scores_plot(self._rivals() | self._scores_of(self.merges), self._rivals())
         if ablation := self._labelled(self.without):
             images["ablation"] = plots.ablation_plot(ablation, self.scores[subject.name])
         for setting, names in self.sweeps.items():
             if by_value := self._labelled(names):
                 images[f"sweep-{setting}"] = plots.sweep_plot(setting, by_value, sources)
         if residuals := {name: record["residual_by_round"] for name, record in self._solves().items()}:
-            images["convergence"] = plots.convergence_plot(residuals, subject.manifest["settings"]["tolerance"])
+            images["convergence"] = plots.convergence_plot(residuals, subject.manifest["settings"].get("tolerance"))
         return images
 
 
 def _stage_seconds(merge: Embedding) -> dict[str, float]:
-    """Task time, summed over sources. Wall times would count twice, since sources go side by side."""
+    """Sum each stage's task time over the sources. Wall times would count twice, since sources go side by side."""
     seconds: dict[str, float] = defaultdict(float)
     for record in merge.manifest["stages"]:
         seconds[record["stage"]] += record["task_seconds"]

@@ -1,4 +1,4 @@
-"""Analogies by CosAdd: open questions (Google's) and graded word pairs (SemEval-2012 task 2)."""
+"""Analogy tasks: open questions (Google's), graded pairs (SemEval-2012 task 2) and labelled pairs (DiffVec)."""
 
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field, replace
@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from llme_dask.evaluation.task import Outcome
+from llme_dask.evaluation.task import Outcome, WordPairs
 from llme_dask.evaluation.word_vectors import WordVectors, unit
+from llme_dask.kernels.procrustes import nearest_others
 
 Pair = tuple[str, str]
 # Sizes at which the sums below stay in the processor's cache.
@@ -25,6 +26,9 @@ class Analogies:
 
     def __len__(self) -> int:
         return len(self.questions)
+
+    def describe(self) -> str:
+        return f"The share of {len(self):,} questions, such as man is to king as woman is to what, answered rightly."
 
     def words(self) -> set[str]:
         return {word for question in self.questions for word in question}.union(self.candidates)
@@ -74,6 +78,22 @@ def cos_add(vectors: np.ndarray, questions: np.ndarray, candidates: np.ndarray) 
     return answers
 
 
+class LabelledPairs(WordPairs[str]):
+    def describe(self) -> str:
+        return f"The share of {len(self):,} word pairs whose offset is nearest to that of a pair in the same relation."
+
+    def evaluate(self, lookup: WordVectors) -> Outcome:
+        """Give each pair the label of the other pair whose offset has the highest cosine with its own."""
+        rows = lookup.rows_of(self.pairs, 2)
+        covered = (rows >= 0).all(axis=1)
+        right = np.zeros(len(rows), bool)
+        if covered.sum() > 1:
+            offsets = unit(lookup.vectors[rows[covered, 1]] - lookup.vectors[rows[covered, 0]])
+            labels = np.array(self.truths)[covered]
+            right[covered] = labels[nearest_others(offsets, 1)[:, 0]] == labels
+        return Outcome(right.mean(), covered.mean(), right)
+
+
 class MaxDiff(NamedTuple):
     """Four pairs, and the places of those that most raters found the least and the most typical. Votes can tie."""
 
@@ -96,6 +116,9 @@ class GradedRelations:
 
     def __len__(self) -> int:
         return 2 * sum(len(relation.questions) for relation in self.relations)
+
+    def describe(self) -> str:
+        return f"The share of {len(self):,} picks of a relation's most or least typical pair that raters agree with."
 
     def words(self) -> set[str]:
         pairs = [pair for relation in self.relations for pair in relation.paradigms]

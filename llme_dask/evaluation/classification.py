@@ -1,91 +1,68 @@
-"""Classification: of word pairs by their offsets (DiffVec), and of short texts by their centroids."""
+"""Classifies vectors by logistic regression, for the tasks of labelled texts."""
 
-from collections.abc import Set
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from llme_dask.evaluation.task import Outcome, WordPairs
-from llme_dask.evaluation.word_vectors import WordVectors, unit
-from llme_dask.kernels.procrustes import nearest_others
-
+Vectors: TypeAlias = np.ndarray | sparse.csr_array
 FOLDS = 5
 TRAINING_ONLY = -1
 _INVERSE_PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0)
+# Above this many texts times labels, one fold is enough to choose the penalty.
+_SMALL_TASK = 50_000
 
 
-class LabelledPairs(WordPairs[str]):
-    def evaluate(self, lookup: WordVectors) -> Outcome:
-        """Each pair takes the label of the other pair whose offset has the highest cosine with its own."""
-        rows = lookup.rows_of(self.pairs, 2)
-        covered = (rows >= 0).all(axis=1)
-        right = np.zeros(len(rows), bool)
-        if covered.sum() > 1:
-            offsets = unit(lookup.vectors[rows[covered, 1]] - lookup.vectors[rows[covered, 0]])
-            labels = np.array(self.truths)[covered]
-            right[covered] = labels[nearest_others(offsets, 1)[:, 0]] == labels
-        return Outcome(right.mean(), covered.mean(), right)
+def nonzero_rows(vectors: Vectors) -> np.ndarray:
+    return np.asarray(abs(vectors).sum(axis=1)) > 0
 
 
-class Text(NamedTuple):
-    """A text is tested with its fold, by a model that was trained on all the texts outside that fold."""
+def classified_right(vectors: Vectors, labels: Sequence[str], folds: Sequence[int]) -> np.ndarray:
+    """For each tested text, whether a model trained on the texts outside its fold gives it its label.
 
-    label: str
-    counts: dict[str, float]
-    fold: int
-
-
-@dataclass(frozen=True)
-class LabelledTexts:
-    texts: list[Text]
-
-    def __len__(self) -> int:
-        return sum(text.fold != TRAINING_ONLY for text in self.texts)
-
-    def words(self) -> set[str]:
-        return {word for text in self.texts for word in text.counts}
-
-    def within(self, known: Set[str]) -> Self:
-        """Drop the other words, and the texts that have none left."""
-        kept = (text._replace(counts={w: n for w, n in text.counts.items() if w in known}) for text in self.texts)
-        return type(self)([text for text in kept if text.counts])
-
-    def evaluate(self, lookup: WordVectors) -> Outcome:
-        """Missing words are left out of a centroid, and a text with no known word is wrong."""
-        owners = np.repeat(np.arange(len(self.texts)), [len(text.counts) for text in self.texts])
-        rows = lookup.rows(word for text in self.texts for word in text.counts)
-        counts = np.array([count for text in self.texts for count in text.counts.values()], np.float32)
-        found = rows >= 0
-        bags = sparse.csr_array((counts[found], (owners[found], rows[found])), (len(self.texts), len(lookup.vectors)))
-        lengths = bags.sum(axis=1)
-        usable = lengths > 0
-        centroids = bags @ lookup.vectors / np.where(usable, lengths, 1)[:, None]
-        labels = np.unique([text.label for text in self.texts], return_inverse=True)[1]
-        folds = np.array([text.fold for text in self.texts])
-        tested = folds != TRAINING_ONLY
-        right = np.zeros(len(folds), bool)
-        for fold in np.unique(folds[tested]):
-            train, test = usable & (folds != fold), usable & (folds == fold)
-            if train.any() and test.any():
-                right[test] = _classify(centroids[train], labels[train], centroids[test]) == labels[test]
-        coverage = counts[found & tested[owners]].sum() / max(counts[tested[owners]].sum(), 1)
-        return Outcome(right[tested].mean(), float(coverage), right[tested])
+    `vectors` is (n_texts, dim). A text whose vector is zero is wrong, and is not trained on.
+    """
+    classes, fold_of = np.unique(labels, return_inverse=True)[1], np.array(folds)
+    usable, tested = nonzero_rows(vectors), fold_of != TRAINING_ONLY
+    right, inverse_penalty = np.zeros(len(fold_of), bool), None
+    for fold in np.unique(fold_of[tested]):
+        train, test = usable & (fold_of != fold), usable & (fold_of == fold)
+        if len(known := np.unique(classes[train])) < 2 or not test.any():
+            right[test] = np.isin(classes[test], known)
+            continue
+        scaled = _standardised(vectors, train)
+        inverse_penalty = inverse_penalty or _best_inverse_penalty(scaled[train], classes[train])
+        model = _model(C=inverse_penalty).fit(scaled[train], classes[train])
+        right[test] = model.predict(scaled[test]) == classes[test]
+    return right[tested]
 
 
-def _classify(train: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.ndarray:
-    """Logistic regression, its L2 penalty chosen by cross-validation on the training texts."""
+def _model(**options: Any) -> Any:
     from sklearn.linear_model import LogisticRegression  # takes a second to import, and few tasks need it
-    from sklearn.model_selection import GridSearchCV
 
-    classes, sizes = np.unique(labels, return_counts=True)
-    if len(classes) == 1:
-        return np.full(len(test), classes[0])
-    # One shift and one scale for all columns: the grid then suits any embedding, and rotations change nothing.
-    centre = train.mean(axis=0)
-    spread = np.sqrt(train.var(axis=0).sum()) or 1
-    model = LogisticRegression(max_iter=1000)
-    if sizes.min() > 1:
-        model = GridSearchCV(model, {"C": _INVERSE_PENALTIES}, cv=min(FOLDS, sizes.min()))
-    return model.fit((train - centre) / spread, labels).predict((test - centre) / spread)
+    return LogisticRegression(max_iter=1000, **options)
+
+
+def _standardised(vectors: Vectors, train: np.ndarray) -> Vectors:
+    """Apply one shift and one scale to all columns, so that the penalties suit any embedding, however rotated."""
+    if not isinstance(vectors, np.ndarray):
+        return vectors  # sparse unit rows are nearly orthogonal, and so have about that mean and scale
+    return (vectors - vectors[train].mean(axis=0)) / (np.sqrt(vectors[train].var(axis=0).sum()) or 1)
+
+
+def _best_inverse_penalty(vectors: Vectors, classes: np.ndarray) -> float:
+    """Choose scikit-learn's `C` by cross-validation. Each fit starts from the one with the next stronger penalty."""
+    from sklearn.model_selection import StratifiedKFold
+
+    sizes = np.unique(classes, return_counts=True)[1]
+    if sizes.min() < 2:
+        return 1.0
+    splits = list(StratifiedKFold(min(FOLDS, sizes.min())).split(classes, classes))
+    accuracy = np.zeros(len(_INVERSE_PENALTIES))
+    for train, held in splits if len(classes) * len(sizes) <= _SMALL_TASK else splits[:1]:
+        model, features = _model(warm_start=True), vectors[train]
+        for place, inverse_penalty in enumerate(_INVERSE_PENALTIES):
+            model.set_params(C=inverse_penalty).fit(features, classes[train])
+            accuracy[place] += model.score(vectors[held], classes[held])
+    return _INVERSE_PENALTIES[accuracy.argmax()]

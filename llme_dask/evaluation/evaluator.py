@@ -1,4 +1,4 @@
-"""An exam: the chosen tasks and rules, read and checked before any slow work starts."""
+"""Scores embeddings on chosen tasks under chosen rules, which are read and checked before any slow work."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from llme_dask.evaluation.embeddings import Embedding
 from llme_dask.evaluation.rules import Rules
 from llme_dask.evaluation.scores import Scores, tabulate
 from llme_dask.evaluation.scoring import candidate_embedding, evaluate_all, named_embedding
-from llme_dask.evaluation.task import Task
+from llme_dask.evaluation.text_tasks import Task, TextTask
 
 _CASE_RULES = {
     "fold": "Letter case is ignored; a row's lower-case spelling is preferred.",
@@ -46,10 +46,15 @@ class Evaluator:
 
     def notes(self, rows: Sequence[Embedding]) -> list[str]:
         """The rules in words, to go with a table."""
-        rules, notes = self.rules, [_CASE_RULES[self.rules.case]]
+        rules, on_texts = self.rules, [isinstance(task, TextTask) for task in self.tasks.values()]
+        notes = [] if all(on_texts) else [_CASE_RULES[rules.case]]
+        if any(on_texts):
+            notes.append(
+                "Texts are embedded as `llme encode` does. Coverage is the share of their words that are stored."
+            )
         if rules.shared:
             notes.append("Only the items and candidates that every row covers are scored.")
-        else:
+        elif rules.covered_by or not all(on_texts):
             items = f"Only the items that {rules.covered_by} covers are" if rules.covered_by else "Every item is"
             notes.append(
                 f"{items} scored. A missing word makes a cosine 0 or an answer wrong, and drops out of a text."

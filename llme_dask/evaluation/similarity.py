@@ -8,8 +8,11 @@ from llme_dask.evaluation.word_vectors import WordVectors, unit
 
 
 class RatedPairs(WordPairs[float]):
+    def describe(self) -> str:
+        return f"How well cosines rank {len(self):,} rated word pairs (Spearman's correlation)."
+
     def evaluate(self, lookup: WordVectors) -> Outcome:
-        """A pair with a missing word has the cosine 0."""
+        """Correlate the pairs' cosines with their ratings. A pair with a missing word has the cosine 0."""
         rows = lookup.rows_of(self.pairs, 2)
         first, second = (unit(lookup.vectors[column].astype(np.float64)) for column in rows.T)
         # An eighth of SCWS pairs a word with itself; rounding noise must not rank those ties.
@@ -18,5 +21,5 @@ class RatedPairs(WordPairs[float]):
 
 
 def spearman(first: np.ndarray, second: np.ndarray) -> float:
-    """Values that are all equal rank nothing, and score 0."""
+    """The rank correlation of two arrays; 0 if either has only one value."""
     return float(spearmanr(first, second).statistic) if np.ptp(first) and np.ptp(second) else 0.0

@@ -1,4 +1,4 @@
-"""What every kind of task offers."""
+"""What a task on words offers, and what any task gives back."""
 
 from collections.abc import Set
 from dataclasses import dataclass
@@ -12,17 +12,20 @@ Truth = TypeVar("Truth")
 
 
 class Outcome(NamedTuple):
-    """A row's answers. They are kept item by item, so that two rows can be compared on the same items."""
+    """An embedding's score on a task, with its answers item by item, so that two can be compared on the same items."""
 
     score: float
     coverage: float
     answers: np.ndarray  # right or wrong (bool) for an accuracy, cosines for a correlation
 
 
-class Task(Protocol):
-    """Tasks are frozen dataclasses of plain values, so their `repr` identifies their content."""
+class WordTask(Protocol):
+    """A task that looks words up. Tasks are frozen dataclasses of plain values, so `repr` identifies their content."""
 
     def __len__(self) -> int: ...
+
+    def describe(self) -> str:
+        """What the score measures, in a sentence."""
 
     def words(self) -> set[str]:
         """Every word whose vector can change the score."""

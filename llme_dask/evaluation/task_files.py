@@ -1,28 +1,33 @@
 """Reads each kind of task from its files. `spell` applies the rule for letter case to every word."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from llme_dask.errors import LlmeError
-from llme_dask.evaluation.analogies import Analogies, GradedRelations, MaxDiff, Pair, Relation
-from llme_dask.evaluation.classification import FOLDS, TRAINING_ONLY, LabelledPairs, LabelledTexts, Text
+from llme_dask.evaluation.analogies import Analogies, GradedRelations, LabelledPairs, MaxDiff, Pair, Relation
+from llme_dask.evaluation.classification import FOLDS, TRAINING_ONLY
 from llme_dask.evaluation.similarity import RatedPairs
-from llme_dask.formats.tables import TableRow, TableShape, read_lines, read_rows
+from llme_dask.evaluation.text_tasks import LabelledCounts, LabelledTexts, RatedSentences, Retrieval
+from llme_dask.formats.tables import TableShape, read_lines, read_rows
 
 Spell = Callable[[str], str]
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 _COUNTED_WORD = re.compile(r"(.+):(\d+(?:\.\d+)?)")
 _ITEM = "(word|w|term|token|concept|item)"
+_SENTENCE = "(sentence|sent|s|text|question|phrase)"
+_RATING = "(human|mean|average|gold)?(score|rating|sim|similarity|relatedness|mean)|human|gold|simlex999"
+_LABEL = "labels?|class|category|sentiment|polarity|topic|intent|target|tag"
+_TEXT = "texts?|sentence|review|document|content|message|comment|body|tweet|utterance"
 
 _PAIRS = TableShape(
     "two words and a rating (or put the columns under the headings word1, word2 and score)",
     [
         f"{_ITEM}(1|a|one)?|a|first(word)?|left",
         f"{_ITEM}(2|b|two)?|b|second(word)?|right",
-        "(human|mean|average|gold)?(score|rating|sim|similarity|relatedness|mean)|human|gold|simlex999",
+        _RATING,
     ],
     lambda cells: len(cells) == 3 and all(cells) and bool(_NUMBER.fullmatch(cells[2])),
     extra_columns=True,
@@ -39,100 +44,142 @@ _ANALOGIES = TableShape(
 )
 _TEXTS = TableShape(
     "a label and a text (or put the columns under the headings label and text)",
-    [
-        "labels?|class|category|sentiment|polarity|topic|intent|target|tag",
-        "texts?|sentence|review|document|content|message|comment|body|tweet|utterance",
-    ],
+    [_LABEL, _TEXT],
     lambda cells: len(cells) == 2 and all(cells),
     texts=True,
     last_runs_on=True,
 )
+_SENTENCE_PAIRS = _PAIRS._replace(
+    expected="two sentences and a rating (or put the columns under the headings sentence1, sentence2 and score)",
+    headings=[f"{_SENTENCE}(1|a|one)?|a|first|left", f"{_SENTENCE}(2|b|two)?|b|second|right", (_RATING, "label")],
+    texts=True,
+)
+_SEARCHED_TEXTS = _TEXTS._replace(headings=[(_LABEL, "(doc|document)id", "id"), (_TEXT, "query|question|passage")])
+_QUERIES = TableShape(
+    "a query and its document (or put the columns under the headings query and document)",
+    ["query|question|search", ("document|doc|passage|answer|positive", _TEXT)],
+    lambda cells: len(cells) == 2,
+    texts=True,
+)
 
 
 def read_pairs(path: Path, spell: Spell) -> RatedPairs:
-    rows = list(read_rows(path, _PAIRS))
+    pairs, ratings = _rated(path, _PAIRS)
+    return RatedPairs([(spell(first), spell(second)) for first, second in pairs], ratings)
+
+
+def read_sentence_pairs(path: Path, spell: Spell) -> RatedSentences:
+    pairs, ratings = _rated(path, _SENTENCE_PAIRS)
+    return RatedSentences([sentence for pair in pairs for sentence in pair], ratings)
+
+
+def _rated(path: Path, shape: TableShape) -> tuple[list[list[str]], list[float]]:
+    rows = list(read_rows(path, shape))
     with_comma = next((row for row in rows if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", row.cells[2])), None)
     if with_comma and any("." in row.cells[2] for row in rows):
         raise LlmeError(
             f"{path}, line {with_comma.line}: the comma in {with_comma.cells[2]} could mark decimals or thousands; "
             "write all ratings with a decimal point only"
         )
-    pairs = [(spell(first), spell(second)) for _, (first, second, _) in rows]
-    return RatedPairs(pairs, [float(row.cells[2].replace(",", ".")) for row in rows])
+    return [row.cells[:2] for row in rows], [float(row.cells[2].replace(",", ".")) for row in rows]
 
 
 def read_analogies(path: Path, spell: Spell) -> Analogies:
     return Analogies([tuple(map(spell, row.cells)) for row in read_rows(path, _ANALOGIES)])
 
 
-def read_texts(path: Path, spell: Spell, encoding: str = "utf-8-sig") -> LabelledTexts:
-    """A folder with a `train` and a `test` file, or one file, which is cross-validated."""
+def read_texts(path: Path, spell: Spell, encoding: str = "utf-8-sig") -> LabelledTexts | LabelledCounts:
+    """Read a folder with a `train` and a `test` file, or one file, which is cross-validated."""
     if path.is_dir():
-        train, test = (_labelled(_split_file(path, name), spell, encoding) for name in ("train", "test"))
-        known = {label for _, label, _ in train}
-        if stray := next(((number, label) for number, label, _ in test if label not in known), None):
-            raise LlmeError(f"{path}: line {stray[0]} of test has the label {stray[1]!r}, which train never uses")
-        texts = [Text(label, counts, TRAINING_ONLY) for _, label, counts in train]
-        texts += [Text(label, counts, 0) for _, label, counts in test]
+        train, test = _labelled_folder(path, ("train",), ("test",), _TEXTS, encoding)
+        rows, folds = train + test, [TRAINING_ONLY] * len(train) + [0] * len(test)
     else:
-        rows = _labelled(path, spell, encoding)
-        sizes = Counter(label for _, label, _ in rows)
-        if lone := next(((number, label) for number, label, _ in rows if sizes[label] == 1), None):
+        rows = _labelled(path, _TEXTS, encoding)
+        sizes = Counter(row.label for row in rows)
+        if lone := next((row for row in rows if sizes[row.label] == 1), None):
             raise LlmeError(
-                f"{path}, line {lone[0]}: no other text has the label {lone[1][:40]!r}. Every label needs two texts; "
-                "if this is a heading, remove it, or name the columns label and text"
+                f"{path}, line {lone.line}: no other text has the label {lone.label[:40]!r}. Every label needs two "
+                "texts; if this is a heading, remove it, or name the columns label and text"
             )
         # Dealt out label by label, so that every fold has its share of each.
-        rows.sort(key=lambda row: row[1])
-        texts = [Text(label, counts, place % FOLDS) for place, (_, label, counts) in enumerate(rows)]
-    if len({text.label for text in texts}) < 2:
-        raise LlmeError(f"{path}: every text has the label {texts[0].label!r}, so there is nothing to tell apart")
-    return LabelledTexts(texts)
+        rows.sort(key=lambda row: row.label)
+        folds = [place % FOLDS for place in range(len(rows))]
+    labels, texts = [row.label for row in rows], [row.text for row in rows]
+    if len(set(labels)) < 2:
+        raise LlmeError(f"{path}: every text has the label {labels[0]!r}, so there is nothing to tell apart")
+    if all(_COUNTED_WORD.fullmatch(field) for text in texts for field in text.split()):
+        return LabelledCounts([_counts(text, spell) for text in texts], labels, folds)
+    return LabelledTexts(texts, labels, folds)
 
 
-def _split_file(folder: Path, name: str) -> Path:
-    found = [path for path in folder.iterdir() if path.stem.lower() == name]
+def read_retrieval(path: Path, spell: Spell) -> Retrieval:
+    """Read one file of queries beside their documents, or a folder in which labels tie queries to documents."""
+    if path.is_dir():
+        documents, queries = _labelled_folder(path, ("documents", "train"), ("queries", "test"), _SEARCHED_TEXTS)
+        texts = [row.text for row in documents + queries]
+        return Retrieval(texts, [row.label for row in documents], [(row.label,) for row in queries])
+    label_of: dict[str, str] = {}
+    wanted: dict[str, list[str]] = defaultdict(list)
+    for _, (query, document) in read_rows(path, _QUERIES):
+        label = label_of.setdefault(document, str(len(label_of)))
+        if query:
+            wanted[query].append(label)
+    if not wanted or len(label_of) < 2:
+        raise LlmeError(f"{path} needs a query, and at least two documents to choose from")
+    return Retrieval([*label_of, *wanted], list(label_of.values()), [tuple(labels) for labels in wanted.values()])
+
+
+class _LabelledRow(NamedTuple):
+    line: int
+    label: str
+    text: str
+
+
+def _labelled_folder(
+    folder: Path, known: Sequence[str], tested: Sequence[str], shape: TableShape, encoding: str = "utf-8-sig"
+) -> tuple[list[_LabelledRow], list[_LabelledRow]]:
+    """Read a folder's two files, each called by one of its names. The second may use only the first's labels."""
+    paths = [_file_called(folder, names) for names in (known, tested)]
+    first, second = (_labelled(path, shape, encoding) for path in paths)
+    labels = {row.label for row in first}
+    if stray := next((row for row in second if row.label not in labels), None):
+        raise LlmeError(f"{paths[1]}, line {stray.line}: {paths[0].name} never uses the label {stray.label[:40]!r}")
+    return first, second
+
+
+def _file_called(folder: Path, names: Sequence[str]) -> Path:
+    found = [path for path in folder.iterdir() if path.stem.lower() in names]
     if len(found) != 1:
-        raise LlmeError(f"{folder} needs exactly one file called {name}, such as {name}.csv; it has {len(found)}")
+        called = " or ".join(names)
+        raise LlmeError(f"{folder} needs exactly one file called {called}, such as {names[0]}.csv; it has {len(found)}")
     return found[0]
 
 
-def _labelled(path: Path, spell: Spell, encoding: str) -> list[tuple[int, str, dict[str, float]]]:
-    rows = list(read_rows(path, _TEXTS, encoding))
-    firsts, seconds = zip(*(row.cells for row in rows), strict=True)
-    if len(set(seconds)) < len(set(firsts)) and sum(map(len, seconds)) < sum(map(len, firsts)):
-        rows = [TableRow(number, cells[::-1]) for number, cells in rows]
-    counted = all(_COUNTED_WORD.fullmatch(field) for row in rows for field in row.cells[1].split())
-    return [(number, _label(label), _counts(text, spell, counted)) for number, (label, text) in rows]
+def _labelled(path: Path, shape: TableShape, encoding: str) -> list[_LabelledRow]:
+    """Read (label, text) rows. The labels come second if that column is both shorter and less varied."""
+    rows = list(read_rows(path, shape, encoding))
+    labels, texts = zip(*(row.cells for row in rows), strict=True)
+    if len(set(texts)) < len(set(labels)) and sum(map(len, texts)) < sum(map(len, labels)):
+        labels, texts = texts, labels
+    return [_LabelledRow(row.line, _label(label), text) for row, label, text in zip(rows, labels, texts, strict=True)]
 
 
 def _label(label: str) -> str:
-    """1, +1 and 1.0 are one label, as are Good and good."""
+    """Spell a label one way: 1, +1 and 1.0 are one label, as are Good and good."""
     if re.fullmatch(r"[-+]?\d+([.,]0*)?", label):
         return str(int(re.split("[.,]", label)[0]))
     return label.lower().removeprefix("__label__")
 
 
-def _counts(text: str, spell: Spell, counted: bool) -> dict[str, float]:
+def _counts(text: str, spell: Spell) -> dict[str, float]:
     counts: dict[str, float] = defaultdict(float)
-    if counted:
-        for word, _, count in (field.rpartition(":") for field in text.split()):
-            counts[spell(word)] += float(count)
-    else:
-        for word in _words(text):
-            counts[spell(word)] += 1
+    for word, _, count in (field.rpartition(":") for field in text.split()):
+        counts[spell(word)] += float(count)
     return dict(counts)
 
 
-def _words(text: str) -> list[str]:
-    """Runs of letters and digits, with inner hyphens and apostrophes. `\\w` alone would cut Hindi at its vowels."""
-    marks = "".join(sorted(character for character in set(text) if unicodedata.category(character)[0] == "M"))
-    run = rf"\w[\w{marks}]*"
-    return re.findall(rf"{run}(?:['-]{run})*", text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
-
-
 def read_diffvec(path: Path, spell: Spell) -> LabelledPairs:
-    """Pairs, one a line, below lines such as `: Prefix` that name their relation."""
+    """Read pairs, one a line, below lines such as `: Prefix` that name their relation."""
     pairs, labels, label = [], [], None
     for number, line in read_lines(path):
         if line.startswith(":"):
@@ -159,7 +206,7 @@ def read_semeval(folder: Path, spell: Spell) -> GradedRelations:
 
 
 def _read_maxdiff(path: Path, spell: Spell) -> list[MaxDiff]:
-    """Each line is one rater's vote: four pairs, then the least and the most typical of them."""
+    """Read a relation's questions. A line is one rater's vote: four pairs, then the least and the most typical."""
     votes: dict[tuple[str, ...], tuple[Counter[str], Counter[str]]] = defaultdict(lambda: (Counter(), Counter()))
     for number, line in read_lines(path):
         if line.strip() and not line.startswith("#"):

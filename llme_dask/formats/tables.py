@@ -35,7 +35,8 @@ class TableShape(NamedTuple):
     """What the rows of one kind of table look like."""
 
     expected: str  # a row in words, for messages: "two words and a rating"
-    headings: Sequence[str]  # for each column, a pattern of its names, in lower case and without punctuation
+    # For each column, a pattern of its names in lower case and without punctuation, or several in order of preference.
+    headings: Sequence[str | tuple[str, ...]]
     fits: Callable[[list[str]], bool]  # whether a row's cells, with no empty ones at the end, are data
     optional: int = 0  # how many of the last columns a header may lack
     extra_columns: bool = False  # without a header, further columns are ignored
@@ -182,9 +183,10 @@ def _named_columns(cells: list[str], shape: TableShape) -> list[int | None]:
     """The place of each of the shape's columns, or nothing if these cells are not a header."""
     names = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
     places: list[int | None] = []
-    for pattern in shape.headings:
-        matches = (place for place, name in enumerate(names) if place not in places and re.fullmatch(pattern, name))
-        places.append(next(matches, None))
+    for heading in shape.headings:
+        patterns = [heading] if isinstance(heading, str) else heading
+        matches = (place for pattern in patterns for place, name in enumerate(names) if re.fullmatch(pattern, name))
+        places.append(next((place for place in matches if place not in places), None))
     return [] if None in places[: len(places) - shape.optional] else places
 
 

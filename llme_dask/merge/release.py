@@ -7,7 +7,6 @@ from statistics import fmean
 from llme_dask.config.settings import Release
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.errors import LlmeError
-from llme_dask.evaluation import score_batches
 from llme_dask.result.reader import Result
 from llme_dask.store import Folder, Output
 from llme_dask.store.manifest import MANIFEST, read_manifest, whole_manifest
@@ -23,14 +22,14 @@ class HeldBackError(LlmeError):
 def check_release(release: Release) -> None:
     """Read the gate's tasks now, rather than fail on them after the merge."""
     if release.gate_benchmarks:
-        from llme_dask.evaluation.catalogue import load_tasks
+        from llme_dask.evaluation.catalogue import load_tasks  # slow to import, and most runs have no gate
 
         if not any(map(len, load_tasks(release.gate_benchmarks).values())):
             raise LlmeError(f"the tasks in {release.gate_benchmarks} are empty")
 
 
 def predecessor(output: Output, fingerprint: str) -> Folder | None:
-    """The sound version that a new one follows. A damaged latest is rebuilt from the one that it followed."""
+    """Find the sound version that a new one follows. A damaged latest is rebuilt from the one that it followed."""
     latest = output.latest()
     if latest is None or whole_manifest(latest):
         return latest
@@ -75,6 +74,9 @@ def gate(executor: StageExecutor, version: Folder, previous: Folder | None, benc
 
 
 def _score(version: Folder, benchmarks: str, candidates: list[str]) -> dict[str, float]:
-    """A task that cannot be scored counts as zero, since NaN would pass any comparison."""
-    scores = score_batches(Result(version).batches(), benchmarks, candidates)
+    """Score a version on each task. One that cannot be scored counts as zero, since NaN would pass any comparison."""
+    from llme_dask.evaluation.catalogue import load_tasks
+    from llme_dask.evaluation.scoring import score_result
+
+    scores = score_result(Result(version), load_tasks(benchmarks), candidates)
     return {task: score if math.isfinite(score) else 0.0 for task, score in scores.items()}

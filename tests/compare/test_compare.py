@@ -8,7 +8,7 @@ import pytest
 from gensim.models import KeyedVectors
 
 import llme_dask
-from llme_dask.compare.samples import NEIGHBOURS, nearest_words
+from llme_dask.compare.samples import NEIGHBOURS, nearest_words, telling_words
 from llme_dask.compare.study import build_study, plan_study
 from llme_dask.config.job import make_job
 from llme_dask.config.source import Source
@@ -88,9 +88,18 @@ def test_the_page_is_whole_self_contained_and_escaped(study):
     assert len(page.links) == 4 and all(link.startswith("data:image/png;base64,") for link in page.links)
     assert not page.tags & {"script", "u", "link"}
     expected = [MARKUP, NAME, "missing", "What each source adds", "The effect of dim", "Vocabulary overlap"]
-    expected += ["anchored converged", "Stage times", "anchored dim=17 was not built: --dim 17"]
+    expected += ["anchored converged", "Stage times", "The merge ", "Google's analogies. The share of 200 questions"]
+    expected += ["anchored dim=17 was not built: --dim 17"]
     expected += [f"{study.table['conc']['MEN']['score']:.1f}"]
     assert [text for text in expected if text not in page.text] == []
+
+
+def test_sample_words_are_those_that_moved_or_were_missing():
+    merged = {f"w{n}": ["a", "b"] for n in range(20)}
+    sources = {"one": merged | {"w7": ["A", "x"], "w9": ["x", "y"]}, "two": {"w0": ["b", "a"]}}
+    picked = list(telling_words(merged, sources).items())
+    assert picked[:4] == [("w9", "moved from one"), ("w1", "not in two"), ("w7", "moved from one"), ("w0", "")]
+    assert len(picked) == 8
 
 
 def test_neighbours_agree_with_gensim(good, monkeypatch):

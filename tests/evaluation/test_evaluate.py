@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 from gensim.models import KeyedVectors
 
-from llme_dask import formats
-from llme_dask.config.source import Source
-from llme_dask.evaluation import score_batches
 from tests.evaluation.toy import TASKS, WORDS, llme, refusal, scores, write, write_source
 
 
@@ -15,15 +12,13 @@ def evaluate(benchmarks):
     return lambda *args: scores("evaluate", *args, "--benchmarks", benchmarks)
 
 
-def test_json_has_every_task_for_every_row(evaluate, good, partial_source, benchmarks):
+def test_json_has_every_task_for_every_row(evaluate, good, partial_source):
     table = evaluate(good, partial_source)
     assert {name: list(row) for name, row in table.items()} == {"good": TASKS, "part": TASKS}
     for task in TASKS:
         best, worse = table["good"][task], table["part"][task]
         assert 50 < best["score"] <= 100 and best["low"] < best["score"] <= best["high"]
         assert worse["coverage"] < best["coverage"] == 1
-    gate = score_batches(formats.read_batches(Source(path=good)), str(benchmarks), WORDS)
-    assert gate == pytest.approx({task: cell["score"] for task, cell in table["good"].items()})
 
 
 @pytest.mark.parametrize("shared", [False, True])

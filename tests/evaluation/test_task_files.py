@@ -2,7 +2,8 @@ import pytest
 
 from llme_dask.errors import LlmeError
 from llme_dask.evaluation.similarity import RatedPairs
-from llme_dask.evaluation.task_files import read_analogies, read_pairs, read_texts
+from llme_dask.evaluation.task_files import read_analogies, read_pairs, read_retrieval, read_sentence_pairs, read_texts
+from llme_dask.evaluation.text_tasks import RatedSentences, Retrieval, words_of
 
 
 @pytest.fixture
@@ -43,9 +44,8 @@ def test_phrases_and_punctuation_are_words(read):
     assert read(read_pairs, 'New York\tcity\t3\n"\t,\t1\n').pairs == [("new york", "city"), ('"', ",")]
 
 
-def test_combining_marks_stay_in_their_words(read):
-    texts = read(read_texts, "1 अच्छी फिल्म!\n1 x\n2 y\n2 z\n").texts
-    assert texts[0].counts == {"अच्छी": 1, "फिल्म": 1}
+def test_combining_marks_stay_in_their_words():
+    assert words_of("अच्छी फिल्म!") == ["अच्छी", "फिल्म"]
 
 
 def test_a_skipped_first_row_is_reported(read, caplog):
@@ -68,7 +68,6 @@ def test_analogies_read_the_same_however_they_are_saved(read, content):
 @pytest.mark.parametrize(
     "content",
     [
-        "+1 good:2 film:1\n-1 bad:1 film:1\n1 it's:1 fine:1\n-1 so:1 dull:1\n",
         "1 Good, good film.\n-1 Bad, film\n1 It\u2019s, fine\n-1 so, dull\n",
         '1\t"Good", good film\n-1\tbad; film\n1.0\tit\'s fine\n-1\tso dull\n',
         'text,id,label\n"Good,\ngood film",7,1\nbad film,8,-1\nit\'s fine,9,1\nso dull,10,-1\n',
@@ -78,12 +77,45 @@ def test_analogies_read_the_same_however_they_are_saved(read, content):
     ],
 )
 def test_labelled_texts_read_the_same_however_they_are_saved(read, content):
-    assert [text[:2] for text in read(read_texts, content).texts] == [
-        ("-1", {"bad": 1, "film": 1}),
-        ("-1", {"so": 1, "dull": 1}),
-        ("1", {"good": 2, "film": 1}),
-        ("1", {"it's": 1, "fine": 1}),
-    ]
+    task = read(read_texts, content)
+    assert task.labels == ["-1", "-1", "1", "1"]
+    assert [" ".join(words_of(text)) for text in task.texts] == ["bad film", "so dull", "good good film", "it's fine"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"Yes, it is.",It is.,4.5\nNo way,# 1 fan,0\n',
+        "Yes, it is.\tIt is.\t4,5\nNo way\t# 1 fan\t0\n",
+        "STS 2024\n\nid;Score;Sentence A;Sentence B\n1;4,5;Yes, it is.;It is.\n2;0;No way;# 1 fan\n",
+        "sentence1|sentence2|label\nYes, it is.|It is.|4.5\nNo way|# 1 fan|0\n",
+    ],
+)
+def test_sentence_pairs_read_the_same_however_they_are_saved(read, content):
+    assert read(read_sentence_pairs, content) == RatedSentences(
+        ["Yes, it is.", "It is.", "No way", "# 1 fan"], [4.5, 0]
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'lost card,"Call us, now"\n,Fees\nlost card,Block it\nstolen,Block it\n',
+        "Answer;id;Question\nCall us, now;1;lost card\nFees;2;\nBlock it;3;lost card\nBlock it;4;stolen\n",
+    ],
+)
+def test_queries_and_documents_read_the_same_however_they_are_saved(read, content):
+    texts = ["Call us, now", "Fees", "Block it", "lost card", "stolen"]
+    assert read(read_retrieval, content) == Retrieval(texts, ["0", "1", "2"], [("0", "2"), ("2",)])
+
+
+def test_a_folder_ties_queries_to_documents_by_label_before_id(tmp_path):
+    (tmp_path / "documents.csv").write_text("id,text,category\n1,Call us,card\n2,Fees,cost\n")
+    (tmp_path / "Queries.tsv").write_text("id\tquery\nCost\thow much\n")
+    assert read_retrieval(tmp_path, str) == Retrieval(["Call us", "Fees", "how much"], ["card", "cost"], [("cost",)])
+    (tmp_path / "Queries.tsv").write_text("id\tquery\n2\thow much\n")
+    with pytest.raises(LlmeError, match=r"line 2: documents\.csv never uses the label '2'"):
+        read_retrieval(tmp_path, str)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +134,8 @@ def test_labelled_texts_read_the_same_however_they_are_saved(read, content):
         (read_pairs, "cup,tea,1".encode("utf-16-le"), "not UTF-8"),
         (read_analogies, "p q r s\np q r\n", "line 2: expected four words"),
         (read_texts, "note,avis\nbon,un\nbon,deux\nmal,trois\nmal,quatre\n", "line 1: no other text has the label"),
+        (read_sentence_pairs, "It is,yes,3\nNo, never,no,1\n", "line 2: expected two sentences"),
+        (read_retrieval, "lost card,Call us\n", "at least two documents"),
         (read_texts, "good one\ngood two\n", "nothing to tell apart"),
     ],
 )

@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llme_dask.evaluation import analogies
-from llme_dask.evaluation.analogies import Analogies, cos_add
-from llme_dask.evaluation.classification import LabelledPairs
+from llme_dask.evaluation.analogies import Analogies, LabelledPairs, cos_add
 from llme_dask.evaluation.similarity import RatedPairs
 from llme_dask.evaluation.task_files import read_semeval, read_texts
 from llme_dask.evaluation.word_vectors import select_words, unit
@@ -95,7 +94,7 @@ def test_texts_are_classified_by_their_counted_centroid(tmp_path):
 
 def test_cross_validation_never_trains_on_the_tested_text(tmp_path):
     # Each text has a direction of its own, so only a model that had seen it could do better than guess.
-    task = read_texts(write(tmp_path / "texts.txt", [f"{n % 2} w{n}" for n in range(40)]), str.lower)
+    task = read_texts(write(tmp_path / "texts.txt", [f"{n % 2} w{n}:1" for n in range(40)]), str.lower)
     outcome = task.evaluate(lookup_of(**{f"w{n}": row for n, row in enumerate(np.eye(40))}))
     assert len(outcome.answers) == 40
     assert outcome.score <= 0.6

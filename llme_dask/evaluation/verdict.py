@@ -1,0 +1,56 @@
+"""Says in words whether a merge was worth it."""
+
+from collections.abc import Sequence
+
+from llme_dask.evaluation.catalogue import MEAN
+from llme_dask.evaluation.scores import SOURCE, Scores
+from llme_dask.evaluation.scoring import TFIDF
+
+_TASKS_WITH_FIGURES = 3
+_VERBS = {"ahead": "beats", "level": "is level with", "behind": "trails"}
+# By whether the merge is significantly ahead on any task, and whether it is significantly behind on any.
+_OPENINGS = {
+    (True, False): "The merge was worth it",
+    (True, True): "The merge helps in part",
+    (False, False): "The merge made no clear difference",
+    (False, True): "The merge was not worth it",
+}
+
+
+def verdict(scores: Scores, merge: str, sources: Sequence[str]) -> list[str]:
+    """Compare the row `merge` with the best source in one sentence, and with TF-IDF in another, where they scored."""
+    sentences = []
+    if standings := _standings(scores, merge, SOURCE):
+        opening = _OPENINGS["ahead" in standings, "behind" in standings]
+        sentences.append(f"{opening}: {_comparison(scores, merge, standings, sources, 'the best source')}.")
+    if standings := _standings(scores, merge, TFIDF):
+        comparison = _comparison(scores, merge, standings, [TFIDF], TFIDF)
+        sentences.append(f"{'The merge' if sentences else merge}{comparison.removeprefix(merge)}.")
+    return sentences
+
+
+def _standings(scores: Scores, merge: str, rival: str) -> dict[str, list[str]]:
+    """The tasks on which the merge is ahead, level and behind, if there are any."""
+    against = {task: cell["against"].get(rival) for task, cell in scores[merge].items() if task != MEAN}
+    return {standing: tasks for standing in _VERBS if (tasks := [t for t in against if against[t] == standing])}
+
+
+def _comparison(scores: Scores, merge: str, standings: dict[str, list[str]], rivals: Sequence[str], called: str) -> str:
+    """Word the standings: with each task's figures if there are few, and else as counts."""
+
+    def figures(task: str) -> str:
+        best = max(scores[rival][task]["score"] for rival in rivals)
+        return f"{task} ({scores[merge][task]['score']:.1f} against {best:.1f})"
+
+    total, clauses = sum(map(len, standings.values())), list[str]()
+    for standing, tasks in standings.items():
+        if total <= _TASKS_WITH_FIGURES or (standing == "behind" and len(tasks) <= _TASKS_WITH_FIGURES):
+            where = _joined([figures(task) for task in tasks])
+        else:
+            where = f"{len(tasks)}" if clauses else f"{len(tasks)} of {total} tasks"
+        clauses.append(f"{_VERBS[standing]} {'it' if clauses else called} on {where}")
+    return f"{merge} {_joined(clauses, ', and ')}"
+
+
+def _joined(parts: list[str], last: str = " and ") -> str:
+    return last.join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
