@@ -12,7 +12,7 @@ from fsspec.utils import infer_compression
 
 from llme_dask.config.locations import absolute, without_secrets
 from llme_dask.errors import LlmeError
-from llme_dask.formats.opening import errors_prefixed_by, locate
+from llme_dask.formats.containers.transport import errors_prefixed_by, locate
 from llme_dask.formats.tables import TableShape, read_lines, read_rows
 from llme_dask.store import Folder
 
