@@ -133,7 +133,7 @@ def refuse_vanished(output: Output, sources: Sequence[Source]) -> None:
     if gone:
         old_paths = {old["path"] for old in published}
         contents = {formats.fingerprint(source) for source in sources if source.path not in old_paths}
-        gone = [old for old in gone if old["fingerprint"] not in contents]
+        gone = [old for old in gone if not any(formats.same_content(old["fingerprint"], new) for new in contents)]
     if gone:
         raise LlmeError(
             f"the latest version has sources that are now missing: {', '.join(old['path'] for old in gone)}. "

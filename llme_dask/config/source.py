@@ -74,6 +74,12 @@ class Source(Options):
         return self.model_copy(update={name: without_secrets(text) for name, text in given.items() if text})
 
 
+def suffixes_of(file_name: str) -> str:
+    """The end of a file's name that says how to read it, such as `.vec.gz`."""
+    match = re.search(_EXTENSIONS, file_name, re.IGNORECASE)
+    return (match[0] if match else ".json" * file_name.lower().endswith(".json")).lower()
+
+
 SourceLike = Source | str | os.PathLike[str] | Mapping[str, Any]
 
 

@@ -76,7 +76,7 @@ def source_embeddings(merge: Embedding, taken: Iterable[str] = ()) -> tuple[list
         name = f"{source.name} (source)" if source.name in taken else source.name
         try:
             loaded = _loaded_copy(merge, loads.get(source.name))
-            if loaded is None and formats.fingerprint(source) != entry["fingerprint"]:
+            if loaded is None and not formats.same_content(formats.fingerprint(source), entry["fingerprint"]):
                 raise LlmeError(f"{source.path} has changed since the merge")
             rows.append(Embedding((loaded or source).model_copy(update={"name": name})))
         except TransientError:

@@ -7,7 +7,7 @@ import numpy as np
 from llme_dask.config.locations import without_secrets
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError, log
-from llme_dask.formats.containers.transport import errors_prefixed_by
+from llme_dask.formats.containers.transport import errors_prefixed_by, refuse_pipe
 from llme_dask.formats.readers.folders import find_folder
 from llme_dask.formats.reading import read_batches
 from llme_dask.formats.rows import Batch
@@ -22,6 +22,7 @@ def reduced_batches(source: Source, dim: int, warn: Callable[[str], None] = log.
     """
     result = None
     with errors_prefixed_by(source.path):
+        refuse_pipe(source.path)
         if (folder := find_folder(source)) and folder.format == "result":
             from llme_dask.result.reader import load
 

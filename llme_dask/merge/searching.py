@@ -38,7 +38,7 @@ def write_neighbours(
             with open_job(job, progress) as context:
                 (loaded,) = load_all(context, [formats.fingerprint(source)])
                 found = search_source(context, loaded, job.settings)
-                words = loaded.words(0)
+                words = loaded.all_words()
                 schema = pa.schema({"word": pa.string(), "neighbours": pa.list_(pa.int32())})
                 with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
                     for span in row_ranges(loaded.count, _VALUES_PER_GROUP // (found.k + 1)):

@@ -71,7 +71,7 @@ def _index(part: Part, prepared: Prepared, trees: int, seed: int) -> JsonDict:
     with part.writing("index.ann") as path:
         seeds = _annoy_seeds(vectors, trees, seed, rng, path)
     with part.writing("words.parquet") as path:
-        pq.write_table(pa.table({"word": prepared.loaded.words(0)}), path)
+        pq.write_table(pa.table({"word": prepared.loaded.all_words()}), path)
     cells_of_row = assign_cells(vectors, seeds, rng)
     cells = build_cells(vectors, np.arange(len(vectors)), cells_of_row)
     order = np.argsort(cells_of_row[:, 0], kind="stable").astype(np.int32)

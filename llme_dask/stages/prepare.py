@@ -28,8 +28,9 @@ def prepare_source(executor: StageExecutor, loaded: Loaded, centre: bool) -> Pre
 
 
 def _prepare(part: Part, loaded: Loaded, centre: bool) -> None:
-    blocks = map(unit_rows, loaded.blocks(0))
+    shards = range(len(loaded.shards))
+    blocks = (unit_rows(block) for shard in shards for block in loaded.blocks(shard))
     if centre:
         mean = np.sum([block.sum(axis=0, dtype=np.float64) for block in blocks], axis=0) / loaded.count
-        blocks = map(lambda block: centred_rows(unit_rows(block), mean), loaded.blocks(0))  # noqa: C417
+        blocks = (centred_rows(unit_rows(block), mean) for shard in shards for block in loaded.blocks(shard))
     part.save_blocks("vectors", (loaded.count, loaded.dim), np.float32, blocks)

@@ -106,7 +106,7 @@ def lay_out(executor: StageExecutor, union: Union, indexes: Sequence[Index]) -> 
 
 
 def _unite(part: Part, sources: Sequence[Loaded], shared_only: bool) -> JsonDict:
-    vocabularies = [source.words(0).cast(pa.large_string()).combine_chunks() for source in sources]
+    vocabularies = [source.all_words().cast(pa.large_string()).combine_chunks() for source in sources]
     encoded = pa.concat_arrays(vocabularies).dictionary_encode()
     words, starts = encoded.dictionary, np.cumsum([source.count for source in sources])
     lookup = np.full((len(words), len(sources)), -1, np.int32)

@@ -48,7 +48,7 @@ def test_a_count_in_parquet_is_not_a_dimension(tmp_path):
         ({"v": [[1.0, 2.0], [1.0]]}, "row 2: the row has 1 values where 2"),
         ({"v": [[1.0, 2.0], None]}, "row 2: the row has 0 values where 2"),
         ({"v": [[1.0, 2.0], [1.0, None]]}, "row 2: a value of 'b' is not a finite number"),
-        ({"u": [[1.0], [2.0]], "v": [[1.0], [2.0]]}, "choose one of 'u', 'v' with --tensor"),
+        ({"u": [[1.0], [2.0]], "v": [[1.0], [2.0]]}, "choose one of 'u', 'v' with --vector-column"),
         ({"x": ["c", "d"], "v": [[1.0], [2.0]]}, "cannot tell which column has the words"),
     ],
 )

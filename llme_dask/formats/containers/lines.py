@@ -27,8 +27,7 @@ def text_chunks(stream: IO[bytes], encoding: str, size: int | None = None) -> It
 
 
 def range_chunks(stream: IO[bytes], start: int, stop: int, first_line: int) -> Iterator[Chunk]:
-    """Cut into chunks the lines of a UTF-8 file that begin at or after byte `start` and before byte `stop`."""
-    start, stop = _next_line(stream, start), _next_line(stream, stop)
+    """Cut into chunks the bytes of a UTF-8 file from `start` to `stop`, which are where lines begin."""
     stream.seek(start)
     blocks = (stream.read(min(CHUNK_BYTES, stop - offset)) for offset in range(start, stop, CHUNK_BYTES))
     return whole_lines(blocks, first_line)
@@ -85,7 +84,7 @@ def count_lines(chunk: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
 
 
-def _next_line(stream: IO[bytes], offset: int) -> int:
+def next_line(stream: IO[bytes], offset: int) -> int:
     """The first byte from `offset` on that follows a line feed. The search ends past the longest line allowed."""
     offset = stream.seek(offset - 1)
     stop = offset + MAX_LINE

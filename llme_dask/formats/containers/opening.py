@@ -61,12 +61,21 @@ class Opened:
                 yield copy
 
 
+def is_tar(location: str) -> bool:
+    return bool(_TAR.search(file_name(location)))
+
+
+def is_packed(location: str) -> bool:
+    """Whether the name is that of an archive or a compressed file."""
+    return is_tar(location) or bool(infer_compression(file_name(location)))
+
+
 @contextmanager
 def open_file(location: str, member: str | None = None) -> Iterator[Opened]:
     """Open a file, or one `member` of an archive. Its name says how it is packed."""
     with ExitStack() as stack:
         file = _stored(location, stack)
-        if _TAR.search(file.name):
+        if is_tar(location):
             file = _tar_member(stack.enter_context(file.seekable()), member, stack)
         elif file.suffix == ".zip":
             file = _zip_member(stack.enter_context(file.seekable()), member, stack)

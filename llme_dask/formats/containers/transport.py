@@ -52,6 +52,15 @@ def exists(location: str) -> bool:
     return True
 
 
+def refuse_pipe(location: str) -> None:
+    """Refuse a pipe or a terminal, for a job that reads its input more than once."""
+    if Path(location).exists() and not (Path(location).is_file() or Path(location).is_dir()):
+        raise LlmeError(
+            "this is a pipe or device, and the command reads its input more than once; "
+            "save it to a file first, as `llme convert /dev/stdin FILE.parquet` does for vectors"
+        )
+
+
 def _on_the_web(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     from aiohttp import ClientTimeout
 

@@ -16,6 +16,10 @@ def names_a_word(name: str) -> bool:
     return name.strip().lower() in _WORD_NAMES
 
 
+def names_an_id(name: str) -> bool:
+    return bool(_ID.search(name.strip()))
+
+
 def find_column(names: Sequence[str], wanted: str, flag: str) -> int:
     """The place of the column that a user gave by its name, in any letter case, or by its number from 1."""
     for spell in (str, lambda name: name.strip().lower()):
@@ -41,18 +45,29 @@ def choose_word_column(
     """
     if wanted:
         return find_column(names, wanted, "--word-column")
-    ids = [column for column in integers if _ID.search(names[column].strip())]
+    ids = [column for column in integers if names_an_id(names[column])]
     named = [column for column in (*texts, *integers) if names_a_word(names[column])]
     if named:
         best = min(named, key=lambda column: _WORD_NAMES.index(names[column].strip().lower()))
         if not (ids and names[best].strip().lower() == "label"):
             return best
-    rivals = [column for column in ids if repeating or not _BOOKKEEPING.fullmatch(names[column].strip())]
+    rivals = (ids or integers) if repeating else [n for n in ids if not _BOOKKEEPING.fullmatch(names[n].strip())]
     candidates = sorted([*texts, *rivals]) if texts else ids or list(integers)
     if len(candidates) != 1:
         choices = listed(names, candidates or range(len(names)))
         raise LlmeError(f"cannot tell which column has the words; choose one of {choices} with --word-column")
     return candidates[0]
+
+
+def is_repeating(cells: Sequence[object]) -> bool:
+    """Whether a sample of a column is mostly repeats, as a column of categories is."""
+    return 2 * len(set(cells)) <= len(cells)
+
+
+def check_one_vector_column(names: Sequence[str], candidates: list[int]) -> None:
+    if len(candidates) > 1:
+        choices = listed(names, candidates)
+        raise LlmeError(f"cannot tell which column has the vectors; choose one of {choices} with --vector-column")
 
 
 def dimension_columns(names: Sequence[str], wanted: str) -> list[int]:
@@ -65,7 +80,7 @@ def dimension_columns(names: Sequence[str], wanted: str) -> list[int]:
 
 def choose_value_columns(names: Sequence[str], candidates: list[int]) -> list[int]:
     """The candidates that are dimensions, in order: not a row number, an id or a count."""
-    columns = [n for n in candidates if not (_BOOKKEEPING.fullmatch(names[n].strip()) or _ID.search(names[n].strip()))]
+    columns = [n for n in candidates if not (_BOOKKEEPING.fullmatch(names[n].strip()) or names_an_id(names[n]))]
     stems = {column: re.sub(r"\d+", "0", names[column].strip().lower()) for column in columns}
     stem, count = Counter(stems.values()).most_common(1)[0] if stems else ("", 0)
     if "0" in stem and count >= 2 and 2 * count > len(columns):

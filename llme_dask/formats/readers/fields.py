@@ -2,15 +2,18 @@
 
 import csv
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from llme_dask.errors import LlmeError
-from llme_dask.formats.rows import shown
+from llme_dask.formats.rows import MAX_WORD, shown
 
 _NUMBER = r"[ \t]*[-+\u2212]?(?:(?:\d++{0}?\d*+|{0}\d++)(?:e[-+\u2212]?\d+)?|nan|inf|infinity)[ \t]*"
 _NUMBERS = {mark: re.compile(_NUMBER.format(re.escape(mark)), re.IGNORECASE | re.ASCII) for mark in ".,"}
 _TOKEN = re.compile(r"[^ \t]+")
 _LAST_SPACE_BEFORE_LIST = re.compile(r"(.*)(?<!,) (.*)", re.DOTALL)
+_NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
+_OPEN_ARRAY = re.compile(r" *+[-+\d.e]++(?:,?\s++[-+\d.e]++)++,?\s*")
 QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
@@ -27,9 +30,30 @@ def unquoted(text: str) -> str:
 
 
 def unpacked(cell: str) -> list[str]:
-    """The values of a cell that holds a whole vector: `0.1 0.2`, `0.1,0.2` or `[0.1, 0.2]`."""
-    cell = cell.strip(" \t[]()").rstrip(",")
-    return cell.split(",") if "," in cell else cell.split()
+    """The values of a cell that holds a whole vector: `0.1 0.2`, `0.1,0.2`, `[0.1, 0.2]` or NumPy's spellings."""
+    cell = (_NUMPY_SCALAR.sub(r"\1", cell) if "np." in cell else cell).strip(" \t[]()").rstrip(",")
+    return cell.replace("\n", " ").split(",") if "," in cell else cell.split()
+
+
+def list_length(cell: str) -> int:
+    """How many numbers a cell lists, or 0 if it is no list. On its own, 1,5 is one number with a decimal comma."""
+    values = unpacked(cell)
+    is_list = len(values) > 1 and all(is_number(value, ".") for value in values) and not is_number(cell, ",")
+    return len(values) if is_list else 0
+
+
+def with_arrays_joined(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Join the numbered lines over which NumPy has wrapped an array in a cell."""
+    lines = iter(lines)
+    for number, line in lines:
+        while len(line) <= 2 * MAX_WORD and _is_open_array(line) and (following := next(lines, None)):
+            line += f" {following[1]}"
+        yield number, line
+
+
+def _is_open_array(line: str) -> bool:
+    before, bracket, values = line.rpartition("[")
+    return bool(bracket and before.endswith(tuple('\t,;|"')) and _OPEN_ARRAY.fullmatch(values))
 
 
 def wrong_count(found: int, dim: int) -> str:
@@ -98,8 +122,8 @@ class Listed:
         return word, values
 
 
-class OpenQuoteError(LlmeError):
-    """The line ends inside a quoted cell, which may go on in the next line."""
+class OpenCellError(LlmeError):
+    """The line ends inside a cell in quotes or brackets, which may go on in the next line."""
 
 
 @dataclass(frozen=True)
@@ -124,23 +148,25 @@ class Delimited:
         try:
             return next(csv.reader([line], delimiter=self.separator, strict=True))
         except csv.Error as error:
-            fault = OpenQuoteError if "end of data" in str(error) else LlmeError
+            fault = OpenCellError if "end of data" in str(error) else LlmeError
             raise fault(f'its quoting is not valid CSV ({error}); the word " is written """"') from None
 
     def score(self, line: str) -> int:
         cells = self.cells(line) if self.separator in line else [""]
         numbers = sum(is_number(cell, self.decimal) for cell in cells)
-        if numbers <= 2 and len(cells) > 1 and self.decimal == "." and (packed := self.packed_count(cells)) > 1:
-            return packed
+        if len(cells) > 1 and self.decimal == ".":
+            return max([numbers, *(list_length(cells[column]) for column in self.list_columns(cells, numbers))])
         return numbers
 
-    def packed_count(self, cells: list[str]) -> int:
-        last = next((cell for cell in reversed(cells) if cell.strip()), "")
-        values = unpacked(last)
-        # On its own, 1,5 is one number with a decimal comma.
-        return len(values) if all(is_number(value, ".") for value in values) and not is_number(last, ",") else 0
+    def list_columns(self, cells: list[str], numbers: int = 0) -> list[int]:
+        """The cells that hold a list of numbers: any in brackets, and the last if the row has few other `numbers`."""
+        filled = [column for column, cell in enumerate(cells) if cell.strip()]
+        likely = [n for n in filled if cells[n].lstrip().startswith("[") or (n == filled[-1] and numbers <= 2)]
+        return [column for column in likely if list_length(cells[column])]
 
     def split(self, line: str) -> tuple[str, list[str]]:
+        if self.packed and _is_open_array(line):
+            raise OpenCellError("a bracket opens here and never closes")
         cells = self.cells(line)
         while cells and not cells[-1].strip(" ") and len(cells) > (self.word_column or 0) + 1:
             cells.pop()

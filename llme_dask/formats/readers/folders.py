@@ -1,7 +1,8 @@
-"""Sources that are folders: a finished result, a spaCy model, or a model with a token table."""
+"""Sources that are folders: a finished result, Parquet parts, a spaCy model, or a model with a token table."""
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -15,12 +16,14 @@ from llme_dask.errors import LlmeError
 from llme_dask.formats.containers.matrices import Matrix, npy_header, safetensors_header
 from llme_dask.formats.containers.transport import is_web, locate
 from llme_dask.formats.readers.arrays import choose_tensor
+from llme_dask.formats.readers.parquet import split_parquet
 from llme_dask.formats.readers.tokens import whole_words
-from llme_dask.formats.rows import Notices, Rows, optional
+from llme_dask.formats.rows import Notices, Position, Rows, optional
 from llme_dask.formats.word_lists import picked_rows
 
 _SPACY_FILES = ("vectors", "key2row", "strings.json", "vectors.cfg")
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
+_PART = re.compile(r"(?i)(^|[\W_])(part|data|chunk|shard|batch)[\W_]?\d|\d-of-\d|^\d+[_.]|[0-9a-f]{12}|=")
 _TOKEN_TABLE = re.compile(
     r"(^|\.)(word_embeddings?|wte|shared|embed_tokens|embed_in|tok_embeddings|token_embedding)\.weight$"
     r"|^embeddings$|^embedding\.weight$"
@@ -34,6 +37,10 @@ class SourceFolder:
     format: str
     files: fsspec.AbstractFileSystem
     entries: dict[str, dict[str, Any]]
+
+    @property
+    def locations(self) -> list[str]:
+        return [self.files.unstrip_protocol(entry["name"]) for entry in self.entries.values()]
 
     def open(self, name: str) -> IO[bytes]:
         # No read-ahead: only the token table of a model's weights is fetched.
@@ -55,9 +62,9 @@ def find_folder(source: Source) -> SourceFolder | None:
 
         if is_result(source.path):
             return SourceFolder("result", files, {})
-    if not (folder := _find_model(files, path, depth=2)):
+    if not (folder := _find_model(files, path, depth=2) or _find_parts(files, path)):
         raise LlmeError(
-            "this folder is not a finished result, a spaCy model with vectors, "
+            "this folder is not a finished result, the parts of a Parquet table, a spaCy model with vectors, "
             "or a model with tokenizer.json and safetensors weights; name a file in it"
         )
     if source.format not in (None, folder.format):
@@ -78,6 +85,29 @@ def _find_model(files: fsspec.AbstractFileSystem, path: str, depth: int) -> Sour
     if depth and len(inner) == 1 and files.isdir(entries[inner[0]]["name"]):
         return _find_model(files, entries[inner[0]]["name"], depth - 1)
     return None
+
+
+def _find_parts(files: fsspec.AbstractFileSystem, path: str) -> SourceFolder | None:
+    """Parquet files that Spark, Dask or Arrow wrote as one table, in the order of their numbers."""
+    found: dict[str, dict[str, Any]] = {}
+    for entry in files.ls(path, detail=True):
+        name = PurePosixPath(entry["name"]).name
+        if entry["type"] == "directory" and "=" in name:  # a partition, such as lang=en
+            if inner := _find_parts(files, entry["name"]):
+                found |= {f"{name}/{part}": facts for part, facts in inner.entries.items()}
+        elif name.lower().endswith((".parquet", ".parq", ".pq")) and not name.startswith((".", "_")):
+            found[name] = entry
+    # Files with names of their own, such as glove50.parquet, are separate sources.
+    if not found or not all(_PART.search(name) for name in found):
+        return None
+    order = sorted(found, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
+    return SourceFolder("parquet", files, {name: found[name] for name in order})
+
+
+def read_parts(folder: SourceFolder, source: Source, notices: Notices) -> Iterator[Rows]:
+    position = Position()
+    for piece in split_parquet(folder.locations, source, notices, lambda dim: sys.maxsize):
+        yield from piece.read(source, notices, position)
 
 
 def read_result(folder: SourceFolder, source: Source, notices: Notices) -> Iterator[Rows]:

@@ -1,19 +1,34 @@
 """Works out from a text file's first lines how its rows are written, and where they start."""
 
+import base64
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.dialects import SEPARATORS, guess_dialect
-from llme_dask.formats.readers.columns import choose_value_columns, choose_word_column, names_a_word, note_left_out
+from llme_dask.formats.readers.columns import (
+    check_one_vector_column,
+    choose_value_columns,
+    choose_word_column,
+    dimension_columns,
+    find_column,
+    is_repeating,
+    names_a_word,
+    names_an_id,
+    note_left_out,
+)
 from llme_dask.formats.readers.fields import QUOTED, Delimited, Listed, Spaced, Style, is_number, is_whole, unpacked
 from llme_dask.formats.rows import Notices, check_dim, shown
 
 _COUNT_LINE = re.compile(r'[\s,;|"]*+(\d{1,30})[\s,;|"]++(\d{1,30})[\s,;|"]*', re.ASCII)
+_THREE_COUNTS = re.compile(r"(\d{1,30})[ \t](\d{1,30})[ \t](\d{1,30})\s*", re.ASCII)
+_BASE64 = re.compile(r"B64:((?:[A-Za-z\d+/]{4})*(?:[A-Za-z\d+/]{2}==|[A-Za-z\d+/]{3}=)?)", re.ASCII)
+_R_QUOTED = re.compile(r'"((?:[^"\\]|\\.)+)"')
 _FRACTION = re.compile(r"(?<![\w.])\d++[.,]\d++(?!\.\d)")
 _MAX_TITLE_LINES = 30
 _NO_WORDS = "the rows hold only numbers; give their words with --word-list"
@@ -24,6 +39,7 @@ class Layout:
     style: Style
     first_line: int
     count: int | None
+    spell: Callable[[str], str] | None = None  # undoes what the writer did to every word
 
 
 def find_layout(sample: list[tuple[int, str]], source: Source, name: str, has_list: bool, notices: Notices) -> Layout:
@@ -36,11 +52,14 @@ def find_layout(sample: list[tuple[int, str]], source: Source, name: str, has_li
         counts = _COUNT_LINE.fullmatch(line) if line not in (",0,1", ";0;1", "\t0\t1") else None  # pandas' header
         if counts and count is None and not has_list and _is_count_line(line, int(counts[2]), style, score):
             count, dim = int(counts[1]), int(counts[2])
+        elif start == 0 and score > 2 and (three := _THREE_COUNTS.fullmatch(line)) and str(score) in three.groups()[1:]:
+            # Deeplearning4j counts its documents last, and PyTorch-BigGraph its relations second.
+            count, dim = int(three[1]), score
         elif count is None and not names and _is_numbered_header(number, line, style, sample[start + 1 :], notices):
             names = _cells(style, line)
         elif _is_row(line, style, score) or (count is not None and not isinstance(style, Delimited)):
             break
-        elif _is_header(line, style, score):
+        elif _is_header(line, style, score, sample[start + 1 :]):
             names = _cells(style, line)
         elif start >= _MAX_TITLE_LINES:
             raise LlmeError(f"line {number}: the rows have not started after {_MAX_TITLE_LINES} lines of other text")
@@ -66,7 +85,28 @@ def find_layout(sample: list[tuple[int, str]], source: Source, name: str, has_li
     check_dim(style.dim if dim is None else dim)
     if dim is None and not names:
         _note_leading_count(style, rows, notices)
-    return Layout(style, sample[start][0] if start < len(sample) else sample[-1][0] + 1, count)
+    first_line = sample[start][0] if start < len(sample) else sample[-1][0] + 1
+    return Layout(style, first_line, count, _spelling(style, rows, count is not None))
+
+
+def _spelling(style: Style, rows: list[str], has_count: bool) -> Callable[[str], str] | None:
+    """How to undo Deeplearning4j's Base64 or the quotes of R's `write.table`, if every word in `rows` has them."""
+    with suppress(LlmeError):
+        words = [style.split(line)[0] for line in rows] if isinstance(style, Spaced) else []
+        if words and all(map(_BASE64.fullmatch, words)):
+            return _from_base64
+        if words and not has_count and all(map(_R_QUOTED.fullmatch, words)):
+            return _from_r_quotes
+    return None
+
+
+def _from_base64(word: str) -> str:
+    match = _BASE64.fullmatch(word)
+    return base64.b64decode(match[1]).decode(errors="replace") if match else word
+
+
+def _from_r_quotes(word: str) -> str:
+    return word[1:-1].replace('\\"', '"') if len(word) > 1 and word[0] == word[-1] == '"' else word
 
 
 def _note_leading_count(style: Style, rows: list[str], notices: Notices) -> None:
@@ -160,12 +200,16 @@ def _is_row(line: str, style: Style, score: int) -> bool:
     return any(_is_fraction(cell, style) for cell in cells[1:]) and numbers >= len(cells) - 2 + (len(cells) > score + 1)
 
 
-def _is_header(line: str, style: Style, score: int) -> bool:
+def _is_header(line: str, style: Style, score: int, below: list[tuple[int, str]]) -> bool:
     cells = [cell for cell in _cells(style, line) if cell.strip()]
     if any(re.match(r'[\s"\[+-]*\d*[.,]\d', cell) for cell in cells):
         return False
     if isinstance(style, Delimited):
-        return len(cells) >= 2 and (len(cells) >= score - 1 or any(map(names_a_word, cells)))
+        row = next((row for _, row in below if _score(style, row) >= score), "")
+        width = min(score, sum(bool(cell.strip()) for cell in _cells(style, row)) or score)
+        return len(cells) >= 2 and (len(cells) >= width - 1 or any(map(names_a_word, cells)))
+    if len(cells) in (score, score + 1) and all(map(QUOTED.fullmatch, cells)):
+        return True
     return len(cells) == score + 1 and names_a_word(cells[0])
 
 
@@ -209,28 +253,24 @@ def _with_columns(
     numeric = [n for n in filled if 2 * sum(is_number(cell, style.decimal) for cell in columns[n]) >= len(table)]
     # A spreadsheet's last column of remarks may be empty in these first rows.
     width, names = max(width, len(names)), names + [""] * (width - len(names))
-    packed = style.decimal == "." and _mostly([style.packed_count(cells) > 1 for cells in table])
-    texts = [n for n in filled[: -1 if packed else None] if n not in numeric or names_a_word(names[n])]
-    if not texts and has_list:
-        word = None
-    elif source.word_list:
-        raise LlmeError("--word-list is for files without words, and this one has a column of text")
-    elif not texts and _mostly([_is_fraction(cell, style) for cell in columns[filled[0]]]):
-        raise LlmeError(_NO_WORDS)
-    elif not any(names) and len(texts) > 1:
-        bad = columns[texts[1]][0]
-        raise LlmeError(f"column {texts[1] + 1} holds text, such as {shown(bad)}, where numbers are expected")
-    else:
-        word = choose_word_column(names, texts or filled[:1], source.word_column)
-    if packed:
-        values = filled[-1:]
-    else:
-        values = choose_value_columns(names, [column for column in numeric if column != word])
-        if word and values and min(values) < word < max(values):
-            values = [column for column in values if column > word or not all(map(is_whole, columns[column]))]
+    listing = Counter(column for cells in table if style.decimal == "." for column in style.list_columns(cells))
+    lists = sorted(column for column, rows_with_list in listing.items() if 2 * rows_with_list > len(table))
+    given = dimension_columns(names, source.vector_column) if source.vector_column else []
+    if given and not (set(given) <= set(numeric) or given in [[column] for column in lists]):
+        raise LlmeError(f"{source.vector_column!r} is neither one column of lists of numbers nor columns of numbers")
+    others = [column for column in filled if column not in (*lists, *given)]
+    word = _word_column(names, {n: columns[n] for n in others}, numeric, style, source, has_list)
+    if word is not None and (word in given or word not in filled):
+        raise LlmeError(f"column {word + 1} is empty or holds the vectors, so it cannot give the words")
+    values = given or lists or choose_value_columns(names, [column for column in numeric if column != word])
     if not values:
         raise LlmeError("no column holds numbers")
-    note_left_out(names, [column for column in sorted(set(filled) - set(values)) if column != word], notices)
+    if packed := values[0] in lists:
+        check_one_vector_column(names, values)
+    elif not given and word and min(values) < word < max(values):
+        values = [column for column in values if column > word or not all(map(is_whole, columns[column]))]
+    if not given:
+        note_left_out(names, [column for column in sorted(set(filled) - set(values)) if column != word], notices)
     return replace(
         style,
         dim=len(unpacked(columns[values[0]][0])) if packed else len(values),
@@ -241,3 +281,28 @@ def _with_columns(
         packed=packed,
         padded=all(cell != cell.strip(" ") for cell in columns[values[0]]),
     )
+
+
+def _word_column(
+    names: list[str], columns: dict[int, list[str]], numeric: list[int], style: Style, source: Source, has_list: bool
+) -> int | None:
+    """Choose among `columns`, given with their first cells. None means that a word list names the rows."""
+    texts = [column for column in columns if column not in numeric or names_a_word(names[column])]
+    if not texts and has_list:
+        return None
+    if source.word_list:
+        raise LlmeError("--word-list is for files without words, and this one has a column of text")
+    if source.word_column:
+        return find_column(names, source.word_column, "--word-column")
+    if not any(names) and len(texts) > 1:
+        raise LlmeError(
+            f"column {texts[1] + 1} holds text, such as {shown(columns[texts[1]][0])}, where numbers are expected; "
+            "to leave such columns out, give the words' own by its number with --word-column"
+        )
+    first = min(columns, default=None)
+    if not texts and (first is None or _mostly([_is_fraction(cell, style) for cell in columns[first]])):
+        raise LlmeError(_NO_WORDS)
+    whole = [n for n in columns if n not in texts and all(map(is_whole, columns[n]))]
+    integers = [n for n in whole if n == first or names_an_id(names[n])] or ([] if texts or first is None else [first])
+    repeating = len(texts) == 1 and is_repeating(columns[texts[0]])
+    return choose_word_column(names, texts, None, integers, repeating)

@@ -29,7 +29,7 @@ def without_spreadsheet_marks(blocks: Iterable[Rows], unquoted_already: bool, no
             elif word.strip(" ") not in (word, ""):
                 remark = "words that start or end with a space keep it"
             if remark:
-                notices.add(remark, f"{shown(rows.words[row])} at line {rows.places[row]}")
+                notices.add(remark, shown(rows.words[row]), ("line", rows.places[row]))
             words.append(word)
             kept.append(row)
         with np.errstate(invalid="ignore"):

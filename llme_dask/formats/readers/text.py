@@ -1,10 +1,13 @@
 """Text, CSV and TSV. pyarrow parses the clean chunks, on threads; the others are read line by line."""
 
 import codecs
+import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,45 +16,117 @@ from pyarrow import csv
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
-from llme_dask.formats.containers.lines import Chunk, count_lines, decode_word, not_text, text_chunks
-from llme_dask.formats.containers.opening import Opened
+from llme_dask.formats.containers.lines import (
+    Chunk,
+    count_lines,
+    decode_word,
+    is_utf8,
+    next_line,
+    not_text,
+    range_chunks,
+    text_chunks,
+    whole_lines,
+)
+from llme_dask.formats.containers.opening import Opened, open_plain
 from llme_dask.formats.readers.count_line import ACCEPT_TRUNCATED, CountLine
 from llme_dask.formats.readers.fields import (
     QUOTED,
     Delimited,
-    OpenQuoteError,
+    OpenCellError,
     Spaced,
     Style,
     is_number,
     unquoted,
+    with_arrays_joined,
     wrong_count,
 )
 from llme_dask.formats.readers.layout import Layout, find_layout
 from llme_dask.formats.readers.spreadsheets import without_spreadsheet_marks
-from llme_dask.formats.rows import MAX_LINE, MAX_WORD, Notices, Rows, shown
+from llme_dask.formats.rows import (
+    MAX_BLANK_LINES,
+    MAX_LINE,
+    MAX_WORD,
+    Notices,
+    Piece,
+    Position,
+    Rows,
+    check_filler,
+    shown,
+    weight_in_lines,
+)
 from llme_dask.formats.threads import map_ahead
 from llme_dask.formats.word_lists import find_word_list, named_rows, read_row_names
 
 _SAMPLE_LINES = 100
+_MAX_PIECE_BYTES = 256 << 20
 # Also a spreadsheet's empty row, DOS's end mark, and the fence around a pasted table.
 _BLANK = re.compile(r'(?:[ \t\r\x1a]|[,;|]{2,}|""[,;|]?|```[a-z]*)*+')
 
 
 def read_text(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
     chunks = text_chunks(file.stream, source.encoding)
-    head = _head(chunks)
     word_list = find_word_list(source)
-    layout = find_layout(_sample(head), source, file.name.lower(), bool(word_list), notices)
-    if layout.count is not None:
-        CountLine(layout.count, source).check_size(file.size, 2 * layout.style.dim)
-    body = b"".join(head.split(b"\n", layout.first_line - 1)[layout.first_line - 1 :])
-    blocks = _Parser(layout, source, notices).parse(itertools.chain([(layout.first_line, body)], chunks))
+    layout, body = _read_layout(_head(chunks), file, source, bool(word_list), notices)
+    parser = _Parser(layout, source, notices, Position())
+    body_blocks = (body[start : start + MAX_LINE] for start in range(0, len(body), MAX_LINE))
+    blocks = parser.parse(itertools.chain(whole_lines(body_blocks, layout.first_line), chunks), in_threads=True)
     if isinstance(layout.style, Delimited):
         if word_list and layout.style.word_column is None:
             blocks = named_rows((rows.vectors for rows in blocks), read_row_names(word_list, source))
         else:
             blocks = without_spreadsheet_marks(blocks, layout.style.quoted, notices)
     yield from blocks
+
+
+def split_text(file: Opened, source: Source, notices: Notices, most_rows: Callable[[int], int]) -> list[Piece]:
+    """Cut a plain file into byte ranges, or return none. CSV stays whole, since a row of it may span lines."""
+    if not (file.size and is_utf8(source.encoding) and b"\n" in file.head) or find_word_list(source):
+        return []
+    head = _head(text_chunks(file.stream, source.encoding))
+    layout, body = _read_layout(head, file, source, False, notices)
+    if isinstance(layout.style, Delimited) or not (lines := count_lines(body)):
+        return []
+    origin = len(head) - len(body) + len(codecs.BOM_UTF8) * file.head.startswith(codecs.BOM_UTF8)
+    # A little short of the most, so that a piece with shorter lines still fits.
+    rows = max(1, most_rows(layout.style.dim) * 19 // 20)
+    step = min(rows * len(body) // lines, _MAX_PIECE_BYTES)
+    if file.size - origin <= step:
+        return []
+    last_bytes = file.stream.seek(max(origin, file.size - MAX_LINE))
+    if (end := last_bytes + file.stream.read().rfind(b"\n") + 1) == last_bytes:
+        return []
+    count = -(-(end - origin) // step)
+    cuts = [origin + (end - origin) * number // count for number in range(count + 1)]
+    pieces = [Piece(partial(_read_range, layout, range(*ends), origin, file.size), rows) for ends in pairwise(cuts)]
+    # What follows the last line end may be a cut row, and only then can the count line be checked.
+    return [*pieces, Piece(partial(_read_range, layout, range(end, file.size), origin, file.size, last=True), 0, True)]
+
+
+def _read_range(
+    layout: Layout,
+    span: range,
+    origin: int,
+    size: int,
+    source: Source,
+    notices: Notices,
+    position: Position,
+    last: bool = False,
+) -> Iterator[Rows]:
+    with open_plain(source.path) as stream:
+        if stream.seek(0, io.SEEK_END) != size:
+            raise LlmeError("a worker finds a file of another size at this path")
+        start, stop = (offset if offset == origin else next_line(stream, offset) for offset in (span.start, span.stop))
+        parser = _Parser(layout, source, notices, position)
+        chunks = range_chunks(stream, start, stop, layout.first_line + position.lines)
+        yield from parser.parse(chunks, to_the_end=last)
+
+
+def _read_layout(head: bytes, file: Opened, source: Source, has_list: bool, notices: Notices) -> tuple[Layout, bytes]:
+    """Find the layout in a file's `head`. Returns it, and the part of the head from the first row on."""
+    layout = find_layout(_sample(head), source, file.name.lower(), has_list, notices)
+    if layout.count is not None:
+        CountLine(layout.count, source).check_size(file.size, 2 * layout.style.dim)
+    return layout, b"".join(head.split(b"\n", layout.first_line - 1)[layout.first_line - 1 :])
 
 
 def _head(chunks: Iterator[Chunk]) -> bytes:
@@ -71,13 +146,14 @@ def _sample(head: bytes) -> list[tuple[int, str]]:
         raise LlmeError("this is not UTF-8 text or a known binary format; for UTF-16, give --encoding utf-16")
     lines = enumerate(head.decode("utf-8", "surrogateescape").split("\n"), 1)
     filled = ((number, line.rstrip("\r")) for number, line in lines if not _BLANK.fullmatch(line))
-    if not (sample := list(itertools.islice(filled, _SAMPLE_LINES))):
+    if not (sample := list(itertools.islice(with_arrays_joined(filled), _SAMPLE_LINES))):
         raise LlmeError("the file holds no vectors")
     return sample
 
 
-def _parse_clean(chunk: bytes, style: Style) -> tuple[list[str], np.ndarray] | None:
+def _parse_clean(style: Style, numbered: Chunk) -> tuple[list[str], np.ndarray] | None:
     """Parse a chunk in which every line is a plain row, or return None."""
+    chunk = numbered[1]
     if isinstance(style, Spaced):
         style = Delimited(" ", style.decimal, style.dim, False, 0, tuple(range(1, style.dim + 1)), style.dim + 1)
     # pyarrow would drop a byte order mark that starts a word.
@@ -112,21 +188,30 @@ def _parse_clean(chunk: bytes, style: Style) -> tuple[list[str], np.ndarray] | N
 
 
 class _Parser:
-    def __init__(self, layout: Layout, source: Source, notices: Notices) -> None:
-        self.style, self.source, self.notices = layout.style, source, notices
+    def __init__(self, layout: Layout, source: Source, notices: Notices, position: Position) -> None:
+        self.style, self.spell, self.source, self.notices = layout.style, layout.spell, source, notices
         self.count_line = None if layout.count is None else CountLine(layout.count, source)
-        self.found = 0
+        self.position, self.found, self.blank = position, position.rows, 0
         self.open_row: tuple[int, str] | None = None
         self.cut_line: int | None = None
 
-    def parse(self, chunks: Iterator[Chunk]) -> Iterator[Rows]:
-        for (line, chunk), clean in map_ahead(lambda item: _parse_clean(item[1], self.style), _last_line_apart(chunks)):
+    def parse(self, chunks: Iterator[Chunk], *, in_threads: bool = False, to_the_end: bool = True) -> Iterator[Rows]:
+        """Yield the rows of `chunks`. If they run `to_the_end` of the file, check that the file is whole."""
+        parse_clean = partial(_parse_clean, self.style)
+        outcomes = map_ahead(parse_clean, chunks) if in_threads else ((chunk, parse_clean(chunk)) for chunk in chunks)
+        for (line, chunk), clean in outcomes:
+            self.position.lines += count_lines(chunk)
             if clean and not self.open_row:
-                yield self._rows(*clean, list(range(line, line + len(clean[0]))))
+                yield self._rows(*clean, range(line, line + len(clean[0])))
             else:
                 yield from self._parse_odd(line, chunk)
+        if to_the_end:
+            self._check_whole()
+
+    def _check_whole(self) -> None:
         if self.open_row:
-            raise LlmeError(f"line {self.open_row[0]}: a quote opens here and never closes")
+            mark = "quote" if '"' in self.open_row[1] else "bracket"
+            raise LlmeError(f"line {self.open_row[0]}: a {mark} opens here and never closes")
         if self.count_line:
             self.count_line.check_found(self.found, self.notices, f"line {self.cut_line}" if self.cut_line else None)
         elif self.cut_line:
@@ -134,7 +219,8 @@ class _Parser:
 
     def _parse_odd(self, first_line: int, chunk: bytes) -> Iterator[Rows]:
         """Yield the rows above a fault before raising it: `first` may not need the rest."""
-        words, vectors, places = [], [], []
+        words: list[str] = []
+        vectors, places = [], []
         unended = not chunk.endswith(b"\n")
         fault = None
         for number, line in enumerate(
@@ -143,7 +229,9 @@ class _Parser:
             if self.open_row:
                 number, line = self.open_row[0], f"{self.open_row[1]}\n{line}"
                 self.open_row = None
-            elif self._is_blank(line):
+            elif not line or self._is_blank(line):
+                self.blank += weight_in_lines(1, len(line))
+                check_filler(self.blank, self.found + len(words), MAX_BLANK_LINES, "blank lines")
                 continue
             if unended and self.count_line and self.found + 1 < self.count_line.count:
                 self.cut_line = number  # It may parse, with its last number cut short.
@@ -152,7 +240,7 @@ class _Parser:
                 word, values = self.style.split(line.rstrip("\r\x1a"))
                 word, vector = self._decoded(word, number), self._numbers(values, line)
             except LlmeError as error:
-                if isinstance(error, OpenQuoteError) and len(line) <= 2 * MAX_WORD:
+                if isinstance(error, OpenCellError) and len(line) <= 2 * MAX_WORD:
                     self.open_row = number, line
                     continue
                 if unended and self.source.allow_truncated:
@@ -199,21 +287,11 @@ class _Parser:
                 raise LlmeError(f"{shown(value)} is not a number{mark}" if value.strip() else "a value is missing")
         return _to_float32([value.strip().replace(",", ".").replace("\u2212", "-") for value in values])
 
-    def _rows(self, words: list[str], vectors: np.ndarray, places: list[int]) -> Rows:
+    def _rows(self, words: list[str], vectors: np.ndarray, places: Sequence[int]) -> Rows:
         self.found += len(words)
-        return Rows(words, vectors, places, "line")
+        return Rows(list(map(self.spell, words)) if self.spell else words, vectors, places, "line")
 
 
 def _to_float32(values: list[str]) -> np.ndarray:
     """The same conversion as in a clean chunk, so that a value never depends on its neighbours."""
     return pa.array(values, pa.string()).cast(pa.float32()).to_numpy()
-
-
-def _last_line_apart(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """A last line with no line end gets a chunk of its own, since it may have been cut short."""
-    for line, chunk in chunks:
-        end = chunk.rfind(b"\n") + 1
-        if end:
-            yield line, chunk[:end]
-        if end < len(chunk):
-            yield line + count_lines(chunk), chunk[end:]

@@ -1,0 +1,189 @@
+"""A loaded source on disk: how its shards are written, searched for repeated words, and read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, groupby, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from llme_dask.engine.executor import Stage
+from llme_dask.formats.rows import Rows, rows_per_block
+from llme_dask.store import Folder, Part, key_of
+
+SHARD_BYTES = 32 << 20
+SHARD_ROWS = 65_536
+BUCKET_WORDS = 2_000_000
+_AS_IT_IS = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+
+
+@dataclass(frozen=True)
+class Loaded(ABC):
+    """A source's `count` unique words and their vectors. A task reads one shard at a time."""
+
+    name: str
+    key: str
+    files: Folder
+    count: int
+    dim: int
+
+    @property
+    @abstractmethod
+    def shards(self) -> list[slice]:
+        """The source's rows in each shard: consecutive, and never empty."""
+
+    @abstractmethod
+    def words(self, shard: int) -> pa.ChunkedArray:
+        """A shard's words."""
+
+    @abstractmethod
+    def blocks(self, shard: int) -> Iterator[np.ndarray]:
+        """A shard's float32 vectors as they were read, in blocks of shape (rows, dim)."""
+
+    def all_words(self) -> pa.ChunkedArray:
+        """Every word, in row order."""
+        return pa.chunked_array([chunk for shard in range(len(self.shards)) for chunk in self.words(shard).chunks])
+
+
+class Shard(NamedTuple):
+    name: str
+    rows: int
+    repeated: int = 0  # how many of its rows have the word of an earlier row
+
+
+@dataclass(frozen=True)
+class Sharded(Loaded):
+    """Shards as they were `stored`, less the rows that the files `repeats` list by their place among all stored."""
+
+    stored: tuple[Shard, ...]
+    repeats: tuple[str, ...]
+
+    @property
+    def shards(self) -> list[slice]:
+        sizes = (shard.rows - shard.repeated for shard in self._filled)
+        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+    def words(self, shard: int) -> pa.ChunkedArray:
+        stored = self._filled[shard]
+        words = self._word_table(stored)["word"]
+        return words.filter(self._is_kept(stored)) if stored.repeated else words
+
+    def blocks(self, shard: int) -> Iterator[np.ndarray]:
+        stored, done = self._filled[shard], 0
+        is_kept = self._is_kept(stored)
+        with pq.ParquetFile(self.files.path(f"{stored.name}.vectors.parquet")) as file:
+            for group in range(file.num_row_groups):
+                for chunk in file.read_row_group(group, use_threads=False)["vector"].chunks:
+                    block = np.ndarray((len(chunk), self.dim), np.float32, chunk.buffers()[1])
+                    kept, done = is_kept[done : done + len(block)], done + len(block)
+                    if kept.any():
+                        yield block if kept.all() else block[kept]
+
+    def stored_row(self, row: int) -> int:
+        """The place among all stored rows of one of the source's rows."""
+        stored, span = next(pair for pair in zip(self._filled, self.shards, strict=True) if row < pair[1].stop)
+        return self._starts[stored.name] + int(np.flatnonzero(self._is_kept(stored))[row - span.start])
+
+    def first_repeat(self, name: str) -> tuple[str, int]:
+        """The first repeated word of the named shard, and its place in its piece of the file."""
+        stored = next(shard for shard in self.stored if shard.name == name)
+        (row,) = self._word_table(stored).slice(self._is_kept(stored).argmin(), 1).to_pylist()
+        return row["word"], row["place"]
+
+    @cached_property
+    def _filled(self) -> list[Shard]:
+        return [shard for shard in self.stored if shard.repeated < shard.rows]
+
+    @cached_property
+    def _starts(self) -> dict[str, int]:
+        starts = accumulate((shard.rows for shard in self.stored), initial=0)
+        return {shard.name: start for shard, start in zip(self.stored, starts, strict=False)}
+
+    def _word_table(self, shard: Shard) -> pa.Table:
+        with pq.ParquetFile(self.files.path(f"{shard.name}.words.parquet")) as file:
+            return file.read(use_threads=False)
+
+    def _is_kept(self, shard: Shard) -> np.ndarray:
+        is_kept, start = np.ones(shard.rows, bool), self._starts[shard.name]
+        for name in self.repeats if shard.repeated else ():
+            rows = self.files.array(name, shared=False)
+            low, high = np.searchsorted(rows, [start, start + shard.rows])
+            is_kept[rows[low:high] - start] = False
+        return is_kept
+
+
+def shard_rows(dim: int) -> int:
+    """The most rows that a shard holds. It depends on the data alone."""
+    return max(1, min(SHARD_ROWS, SHARD_BYTES // (4 * dim)))
+
+
+def write_shards(part: Part, blocks: Iterable[Rows]) -> list[Shard]:
+    """Stream rows into as many shards as they need. A shard is three files: vectors, words, and the words' hashes."""
+    shards = []
+    for number, numbered in groupby(_cut_at_shards(blocks), lambda pair: pair[0]):
+        name, writer = f"{part.name}-{number:05}", None
+        words: list[str] = []
+        places: list[int] = []
+        with part.writing(f"{name}.vectors.parquet") as path, ExitStack() as stack:
+            for _, rows in numbered:
+                # As one value of bytes, a vector is copied; as a list, each of its numbers would be encoded.
+                kind, values = pa.binary(4 * rows.vectors.shape[1]), pa.py_buffer(rows.vectors)
+                table = pa.table({"vector": pa.Array.from_buffers(kind, len(rows.words), [None, values])})
+                writer = writer or stack.enter_context(pq.ParquetWriter(path, table.schema, **_AS_IT_IS))
+                writer.write_table(table, rows_per_block(rows.vectors.shape[1]))
+                words += rows.words
+                places += rows.places
+        with part.writing(f"{name}.words.parquet") as path:
+            pq.write_table(pa.table({"word": pa.array(words, pa.string()), "place": places}), path, **_AS_IT_IS)
+        hashes = b"".join(map(xxhash.xxh3_128_digest, map(str.encode, words)))
+        part.save(f"{name}.hashes", np.frombuffer(hashes, "<u8").reshape(-1, 2))
+        shards.append(Shard(name, len(words)))
+    return shards
+
+
+def _cut_at_shards(blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
+    """Yield each block with the number of its shard, in two or more parts if it crosses a boundary."""
+    done = 0
+    for rows in blocks:
+        size, start = shard_rows(rows.vectors.shape[1]), 0
+        while start < len(rows.words):
+            span = slice(start, min(len(rows.words), start + size - done % size))
+            yield done // size, Rows(rows.words[span], rows.vectors[span], rows.places[span])
+            start, done = span.stop, done + span.stop - start
+
+
+def find_repeats(stage: Stage[Any], shards: tuple[Shard, ...]) -> tuple[tuple[Shard, ...], tuple[str, ...]]:
+    """Find the rows whose word an earlier row has, in one task per bucket of hashes.
+
+    Returns the shards with their counts of such rows, and the names of the arrays that list them.
+    """
+    buckets = -(-sum(shard.rows for shard in shards) // BUCKET_WORDS)
+    names = {f"repeats-{key_of(shards)}-{bucket}": bucket for bucket in range(buckets)}
+    found = stage.map(_list_repeats, names, buckets, shards, detail="repeated words")
+    counts = np.sum([each["by_shard"] for each in found], axis=0).tolist()
+    return tuple(shard._replace(repeated=count) for shard, count in zip(shards, counts, strict=True)), tuple(names)
+
+
+def _list_repeats(part: Part, bucket: int, buckets: int, shards: tuple[Shard, ...]) -> dict[str, list[int]]:
+    starts = np.cumsum([0, *(shard.rows for shard in shards)])
+    hash_parts, row_parts = [], []
+    for shard, start in zip(shards, starts, strict=False):
+        own = part.work.files.array(f"{shard.name}.hashes", shared=False)
+        here = np.flatnonzero(own[:, 1] % buckets == bucket)
+        hash_parts.append(own[here])
+        row_parts.append(here + start)
+    hashes, rows = np.concatenate(hash_parts), np.concatenate(row_parts)
+    del hash_parts, row_parts
+    # Half of a hash sorts fast and clears most rows. All 128 bits decide for the rest.
+    halves = np.sort(hashes[:, 0])
+    doubtful = np.flatnonzero(np.isin(hashes[:, 0], halves[1:][halves[1:] == halves[:-1]]))
+    firsts = np.unique(hashes[doubtful].view("V16"), return_index=True)[1]
+    repeats = rows[np.delete(doubtful, firsts)]
+    part.save(part.name, repeats)
+    return {"by_shard": np.diff(np.searchsorted(repeats, starts)).tolist()}
