@@ -45,7 +45,7 @@ def fit(
             with threadpool_limits(executor.cluster.resources.workers, "blas"):
                 for name, source, rows, ids in zip(names, sources, lookup.T, shared, strict=True):
                     ids = ids[split_words(target.draws[ids], settings.max_shared)]
-                    pairs = Pairs(ids, source.vectors()[rows[ids]], target.vectors_of(ids))
+                    pairs = Pairs(ids, source.take(rows[ids]), target.vectors_of(ids))
                     fits[name] = _fit_one(executor, name, pairs, settings)
                 mapper = combine(fits, target.sample(), spread=settings.spread)
             own = mapper.quality["sources"]
@@ -94,6 +94,6 @@ def predict(
 
 
 def _predict(part: Part, ids: np.ndarray, fitted: Fitted, union: Union, sources: Sequence[Prepared]) -> None:
-    vectors, shares = fitted.mapper().predict_rows([source.vectors() for source in sources], union.lookup()[ids])
+    vectors, shares = fitted.mapper().predict_rows(sources, union.lookup()[ids])
     part.save(part.name, vectors)
     part.save(f"{part.name}.shares", shares)

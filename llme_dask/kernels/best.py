@@ -95,13 +95,19 @@ def offer(
         floors[query] = floor
 
 
-@kernel
 def cosines_to(queries: np.ndarray, vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The product of each query with each of its `rows` of `vectors`."""
+    """The product of each query with each of its `rows` (n_queries, k) of `vectors`."""
     cosines = np.empty(rows.shape, np.float32)
-    for query in range(len(rows)):
-        for place in range(rows.shape[1]):
-            if place + 2 < rows.shape[1]:
-                prefetch_row(vectors, rows[query, place + 2])
-            cosines[query, place] = dot(queries[query], vectors[rows[query, place]])
+    fill_cosines(cosines, queries, vectors, np.arange(rows.size), rows.reshape(-1))
     return cosines
+
+
+@kernel
+def fill_cosines(
+    cosines: np.ndarray, queries: np.ndarray, vectors: np.ndarray, places: np.ndarray, rows: np.ndarray
+) -> None:
+    """Set `cosines.flat[places]`, of (n_queries, k), to the products of those places' queries with `vectors[rows]`."""
+    flat = cosines.reshape(-1)
+    for slot in range(len(places)):
+        prefetch_row(vectors, rows[min(slot + 4, len(rows) - 1)])
+        flat[places[slot]] = dot(queries[places[slot] // cosines.shape[1]], vectors[rows[slot]])

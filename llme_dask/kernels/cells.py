@@ -1,5 +1,7 @@
 """Groups a source's words into cells of similar words, stored as byte codes for fast matrix products."""
 
+from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +12,8 @@ from llme_dask.kernels.compiled import kernel
 from llme_dask.kernels.rows import row_ranges, unit_rows
 
 _BLOCK = 8192
-_TRAINING_WORDS_PER_CELL = 64
-_TRAINING_STEPS = 5
+_TRAINING_WORDS_PER_CELL = 32
+_TRAINING_STEPS = 4
 _FIRST_CELL_DISCOUNT = 0.5  # how much of its first cell's direction a word gives up before it picks a second
 
 
@@ -31,25 +33,33 @@ def cell_count(words: int) -> int:
     return max(1, min(words // 96, int(3 * words**0.5)))
 
 
-def assign_cells(vectors: np.ndarray, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Refine seed directions by spherical k-means, and give each word two cells. Similar cells get near numbers.
+def training_rows(words: int, cells: int, rng: np.random.Generator) -> np.ndarray:
+    """A random sample of the rows that is large enough for `fit_centres`, ascending."""
+    return np.sort(rng.choice(words, min(words, _TRAINING_WORDS_PER_CELL * cells), replace=False))
+
+
+def fit_centres(sample: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Refine (n_cells, dim) seed directions by spherical k-means on `sample`. Similar cells get near numbers."""
+    codes, centres = quantise(sample)[0], unit_rows(seeds)
+    ones, words = np.ones(len(sample), np.float32), np.arange(len(sample))
+    for _ in range(_TRAINING_STEPS):
+        sums = sparse.csr_array((ones, (_nearest(codes, centres), words)), (len(centres), len(sample))) @ sample
+        centres = np.where(sums.any(axis=1, keepdims=True), unit_rows(sums), centres)
+    return centres[_similar_adjacent(centres)]
+
+
+def nearest_cells(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Give each word two cells, as (n_words, 2) int32.
 
     The second is nearest to what the first leaves unexplained, so a word with two topics is found from either.
-    For a word that fits its first cell well, they are the same. Returns (n_words, 2) int32.
+    For a word that fits its first cell well, they are the same.
     """
-    size = min(len(vectors), _TRAINING_WORDS_PER_CELL * len(seeds))
-    sample = np.sort(rng.choice(len(vectors), size, replace=False))
-    codes = np.concatenate([quantise(vectors[sample[rows]])[0] for rows in row_ranges(size, _BLOCK)])
-    centres = unit_rows(seeds)
-    for _ in range(_TRAINING_STEPS):
-        sums = np.zeros_like(centres)
-        for rows in row_ranges(size, 8 * _BLOCK):
-            cells = _nearest(codes[rows], centres)
-            members = sparse.csr_array((np.ones(len(cells), np.float32), (cells, np.arange(len(cells)))))
-            sums[: members.shape[0]] += members @ vectors[sample[rows]]
-        centres = np.where(sums.any(axis=1, keepdims=True), unit_rows(sums), centres)
-    centres = centres[_similar_adjacent(centres)]
-    return np.concatenate([_two_cells(vectors[rows], centres) for rows in row_ranges(len(vectors), 2 * _BLOCK)])
+    return np.concatenate([_two_cells(vectors[rows], centres) for rows in row_ranges(len(vectors), _BLOCK)])
+
+
+def assign_cells(vectors: np.ndarray, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`fit_centres` and `nearest_cells`, for vectors that are all in memory."""
+    return nearest_cells(vectors, fit_centres(vectors[training_rows(len(vectors), len(seeds), rng)], seeds))
 
 
 def _two_cells(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -92,28 +102,52 @@ def _similar_adjacent(points: np.ndarray) -> np.ndarray:
     return np.concatenate([half[_similar_adjacent(points[half])] for half in halves])
 
 
-def build_cells(vectors: np.ndarray, rows: np.ndarray, cells_of_row: np.ndarray) -> Cells:
-    """Pack the given `rows` of `vectors` by cell. Cells that are the first of none of them are left out."""
-    first, second = cells_of_row[rows].T
-    numbers, own_counts = np.unique(first, return_counts=True)
-    again = (second != first) & np.isin(second, numbers)
-    rows, cell_of_slot = np.r_[rows, rows[again]], np.r_[first, second[again]]
-    order = np.argsort(cell_of_slot, kind="stable")
-    groups = np.split(rows[order], np.searchsorted(cell_of_slot[order], numbers[1:]))
-    starts = np.cumsum([0] + [-(-len(group) // PANEL) for group in groups])
-    dim = vectors.shape[1]
+class Membership(NamedTuple):
+    """Which words each cell holds."""
+
+    numbers: np.ndarray  # (n_cells,) ascending
+    rows: np.ndarray  # cell by cell: the words whose first cell it is, then those whose second
+    starts: np.ndarray  # (n_cells + 1,) into `rows`
+    own_counts: np.ndarray  # (n_cells,) how many have it as their first
+
+    @classmethod
+    def of(cls, rows: np.ndarray, cells_of_row: np.ndarray) -> "Membership":
+        """Group `rows` by their two cells. Cells that are the first of none of them are left out."""
+        first, second = cells_of_row[rows].T
+        numbers, own_counts = np.unique(first, return_counts=True)
+        again = (second != first) & np.isin(second, numbers)
+        rows, cell_of_slot = np.r_[rows, rows[again]], np.r_[first, second[again]]
+        order = np.argsort(cell_of_slot, kind="stable")
+        return cls(numbers, rows[order], np.r_[np.searchsorted(cell_of_slot[order], numbers), len(rows)], own_counts)
+
+    def part(self, cells: slice) -> "Membership":
+        starts = self.starts[cells.start : cells.stop + 1]
+        return Membership(
+            self.numbers[cells], self.rows[starts[0] : starts[-1]], starts - starts[0], self.own_counts[cells]
+        )
+
+
+def pack_cells(membership: Membership, vectors_at: Callable[[slice], np.ndarray], dim: int) -> Cells:
+    """Round each cell's words to bytes. `vectors_at(span)` gives the float32 vectors of `membership.rows[span]`."""
+    starts = np.r_[0, np.cumsum(-(-np.diff(membership.starts) // PANEL))]
     cells = Cells(
         panels=np.empty((starts[-1], -(-dim // 4), PANEL, 4), np.uint8),
         scales=np.zeros(starts[-1] * PANEL, np.float32),
         rows=np.full(starts[-1] * PANEL, -1, np.int32),
         starts=starts,
-        centres=np.empty((len(groups), dim), np.float32),
+        centres=np.empty((len(starts) - 1, dim), np.float32),
     )
-    for cell, group in enumerate(groups):
-        members = vectors[group]
-        slots = slice(starts[cell] * PANEL, starts[cell] * PANEL + len(group))
+    for cell, (first, last) in enumerate(pairwise(membership.starts)):
+        members = vectors_at(slice(first, last))
+        slots = slice(starts[cell] * PANEL, starts[cell] * PANEL + len(members))
         codes, cells.scales[slots] = quantise(members)
         cells.panels[starts[cell] : starts[cell + 1]] = pack(codes)
-        cells.rows[slots] = group
-        cells.centres[cell] = members[: own_counts[cell]].mean(axis=0)
+        cells.rows[slots] = membership.rows[first:last]
+        cells.centres[cell] = members[: membership.own_counts[cell]].mean(axis=0)
     return cells._replace(centres=unit_rows(cells.centres))
+
+
+def build_cells(vectors: np.ndarray, rows: np.ndarray, cells_of_row: np.ndarray) -> Cells:
+    """Pack the given `rows` of `vectors` by cell."""
+    membership = Membership.of(rows, cells_of_row)
+    return pack_cells(membership, lambda span: vectors[membership.rows[span]], vectors.shape[1])

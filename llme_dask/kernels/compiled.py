@@ -4,16 +4,21 @@ They are plain LLVM vectors, which compile for any processor.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import extending
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 
-_CHOSEN_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]  # set when numba is imported
-CPU_FEATURES = binding.get_host_cpu_features().flatten() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
+# What numba compiles for, which its settings may cut below what the processor has.
+CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 LANES = 16  # floats in a cache line
 _LONG, _WORD, _FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
 _FLOATS = ir.VectorType(_FLOAT, LANES)
@@ -22,7 +27,19 @@ _FUSED = ("contract",)
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile once per machine, without the GIL. Sums may be reordered, but infinities keep their meaning."""
-    return numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")(function)
+    compiled: Any = numba.njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")(function)
+    with suppress(RuntimeError):  # with no writable folder for the cache, each process compiles for itself
+        compiled.enable_caching()
+        # numba watches only the kernel's own file, but its callees from other files are compiled into it.
+        compiled._cache._cache_file._source_stamp = _compiled_sources()
+    return compiled
+
+
+@cache
+def _compiled_sources() -> str:
+    """A digest of every file here that holds compiled code."""
+    texts = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return sha256(b"".join(text for text in texts if b"@kernel" in text or b"@intrinsic" in text)).hexdigest()
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,10 +60,11 @@ def _at(builder: Any, address: Any, column: Any, element: Any) -> Any:
 
 @intrinsic
 def prefetch_row(_: Any, matrix: Any, row: Any) -> Any:
-    """Ask for a float32 row ahead of its use: random reads, not arithmetic, bound the sparse kernels."""
+    """Ask for a row ahead of its use: random reads, not arithmetic, bound the sparse kernels."""
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        address, width = _row(context, builder, matrix, *given)
+        address, length = _row(context, builder, matrix, *given)
+        width = builder.udiv(builder.mul(length, _LONG(matrix.dtype.bitwidth)), _LONG(32))
         kind = ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer(), _WORD, _WORD, _WORD])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         with cgutils.for_range_slice(builder, _LONG(0), width, _LONG(LANES)) as (column, _):
@@ -119,5 +137,5 @@ def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
 def dot(left: Any, right: Any) -> np.float32:
     total = np.float32(0)
     for column in range(len(left)):
-        total += left[column] * right[column]
+        total += left[column] * np.float32(right[column])
     return total

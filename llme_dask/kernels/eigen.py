@@ -10,7 +10,8 @@ from llme_dask.kernels.operator import Operator
 from llme_dask.kernels.sparse_product import blend_rows
 
 _LANCZOS_STEPS = 12
-_MAX_DEGREE = 100
+_MAX_DEGREE = 300
+_ROUNDING = 3e-7  # the residual that float32 leaves, relative to the operator's size
 
 
 class Ritz(NamedTuple):
@@ -28,16 +29,15 @@ class Filter(NamedTuple):
 
 
 def largest_eigenvalue(operator: Operator, seed: int) -> float:
-    """An upper estimate by Lanczos steps. Too low a figure would make the filter diverge."""
+    """Bound the operator's eigenvalues from above, by Lanczos steps. Too low a figure would make the filter diverge."""
     weights = operator.importance.astype(np.float64)
     vector = np.random.default_rng(seed).standard_normal(len(weights)) / np.sqrt(weights)
     vector /= np.sqrt(weights @ vector**2)
     before, diagonal, beside = np.zeros_like(vector), [], [0.0]
     for _ in range(min(_LANCZOS_STEPS, len(weights))):
-        image = np.zeros((len(weights), 1), np.float32)
-        operator.apply(vector[:, None].astype(np.float32), image)
-        diagonal.append(weights @ (image[:, 0] * vector))
-        rest = image[:, 0] - diagonal[-1] * vector - beside[-1] * before
+        image = operator.apply_unanchored(vector.astype(np.float32))
+        diagonal.append(weights @ (image * vector))
+        rest = image - diagonal[-1] * vector - beside[-1] * before
         beside.append(float(np.sqrt(weights @ rest**2)))
         if beside[-1] < 1e-6:
             break
@@ -85,3 +85,14 @@ def rayleigh_ritz(grams: np.ndarray) -> Ritz:
     rotation = basis @ axes
     squares = np.einsum("bc,bc->c", rotation, grams[2] @ rotation) - values**2
     return Ritz(values, rotation, np.sqrt(np.maximum(squares, 0)))
+
+
+def relative_error(ritz: Ritz, wanted: slice, scales: np.ndarray, top: float) -> float:
+    """Estimate the result's error as a share of its size, when the `wanted` eigenvectors are scaled by `scales`.
+
+    The sine of a vector's angle to the block's true span is at most its residual over its distance to the
+    eigenvalues outside (Davis and Kahan). The block's last value stands in for the lowest of those.
+    """
+    residuals = np.maximum(ritz.residuals[wanted] - _ROUNDING * top, 0)
+    sines = residuals / np.maximum(np.maximum(ritz.values[-1] - ritz.values[wanted], residuals), 1e-30)
+    return float(np.linalg.norm(scales * sines) / np.linalg.norm(scales))

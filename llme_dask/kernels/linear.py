@@ -32,17 +32,16 @@ def mapped(vectors: np.ndarray, linear_map: np.ndarray) -> np.ndarray:
     return rows
 
 
-def joint_gram(blocks: Sequence[np.ndarray], present: np.ndarray) -> np.ndarray:
-    """The Gram matrix of sources side by side. `blocks[i]` holds only the rows where `present[:, i]`."""
+def add_joint_gram(gram: np.ndarray, blocks: Sequence[np.ndarray], present: np.ndarray) -> None:
+    """Add the Gram matrix of sources side by side. `blocks[i]` holds only the rows where `present[:, i]`."""
     spans = spans_of([block.shape[1] for block in blocks])
-    gram = np.zeros((spans[-1].stop, spans[-1].stop))
-    for left, block in enumerate(blocks):
-        gram[spans[left], spans[left]] = block.T @ block
+    for left in np.flatnonzero(present.any(axis=0)):
+        gram[spans[left], spans[left]] += blocks[left].T @ blocks[left]
         for right in range(left):
-            both = present[:, left] & present[:, right]
-            cross = block[both[present[:, left]]].T @ blocks[right][both[present[:, right]]]
-            gram[spans[left], spans[right]], gram[spans[right], spans[left]] = cross, cross.T
-    return gram
+            if (both := present[:, left] & present[:, right]).any():
+                cross = blocks[left][both[present[:, left]]].T @ blocks[right][both[present[:, right]]]
+                gram[spans[left], spans[right]] += cross
+                gram[spans[right], spans[left]] += cross.T
 
 
 def whitener(gram: np.ndarray, ridge: float) -> np.ndarray:

@@ -3,40 +3,54 @@
 It acts on P, not on Y = Ω^½ P, so it is symmetric in the inner product that Ω weights.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from llme_dask.kernels.linear import mapped
-from llme_dask.kernels.rows import row_ranges
-from llme_dask.kernels.sparse_product import add_local_term, add_rows, blend_rows, take_rows
+from llme_dask.kernels.rows import blocks_of, row_ranges, step_of
+from llme_dask.kernels.sparse_product import (
+    add_local_term,
+    add_local_term_of_vector,
+    add_rows,
+    blend_rows,
+    copy_scaled,
+    take_rows,
+)
 
-_BLOCK = 2048
+_BLOCK = 512
 
 
 class Anchor(NamedTuple):
     """One source's pull on the words that it has."""
 
-    vectors: np.ndarray  # (n_source_words, dim)
+    shards: Callable[[], Iterable[tuple[slice, np.ndarray]]]  # each one's source rows, and their vectors
     rows: np.ndarray  # (n_source_words,) their union rows
-    pull: np.ndarray  # (n_words,) the diagonal of D, by union row
+    pull: np.ndarray  # (n_source_words,) the diagonal of D
     whitener: np.ndarray  # (dim + 1, dim)
 
     def fit(self, panel: np.ndarray) -> np.ndarray:
         """The (dim + 1, width) ridge map from this source to the panel."""
         moments = np.zeros((len(self.whitener), panel.shape[1]))
-        for span in row_ranges(len(self.rows), _BLOCK):
-            pulled = take_rows(panel, self.rows[span], self.pull)
-            moments[:-1] += self.vectors[span].T @ pulled
-            moments[-1] += np.ones(len(pulled), np.float32) @ pulled
+        for span, vectors in self._blocks():
+            moments += vectors.T @ take_rows(panel, self.rows[span], self.pull[span])
         return self.whitener @ (self.whitener.T @ moments)
 
     def add_image(self, total: np.ndarray, linear_map: np.ndarray) -> None:
+        """Add D times the source's image under a (dim + 1, width) map to `total`."""
         linear_map = linear_map.astype(np.float32)
-        for span in row_ranges(len(self.rows), _BLOCK):
-            add_rows(total, self.rows[span], self.pull, mapped(self.vectors[span], linear_map))
+        for span, vectors in self._blocks():
+            add_rows(total, self.rows[span], self.pull[span], vectors @ linear_map)
+
+    def _blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Float32 rows with a final 1, in one buffer that stays in the cache."""
+        buffer = np.ones((_BLOCK, len(self.whitener)), np.float32)
+        for rows, stored in self.shards():
+            for span in blocks_of(rows, _BLOCK):
+                block = stored[span.start - rows.start : span.stop - rows.start]
+                copy_scaled(block, step_of(stored), buffer)
+                yield span, buffer[: len(block)]
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,24 @@ class Operator:
         for anchor in self.anchors if mu else ():
             anchor.add_image(total, -mu * anchor.fit(panel))
         total *= (np.float32(scale / (1 + mu)) / weights)[:, None]
+
+    def apply_unanchored(self, vector: np.ndarray) -> np.ndarray:
+        """`H vector` less the anchors' term, for one (n_words,) column. That term only lowers eigenvalues."""
+        total = np.zeros(len(vector), np.float32)
+        for partition in self.partitions():
+            add_local_term_of_vector(*partition, self.importance, vector.astype(np.float32, copy=False), total)
+        return (total / self.importance + self.balance * vector) / (1 + self.balance)
+
+    def power_step(self, panel: np.ndarray, total: np.ndarray, agreements: np.ndarray) -> None:
+        """Set `total` to a multiple of `(I - H) panel`, for columns that are eigenvectors of the anchors' term.
+
+        `agreements` (width,) are their eigenvalues, which spare a pass over the sources.
+        """
+        np.multiply(panel, -(1 + self.balance * agreements).astype(np.float32), out=total)
+        total *= self.importance[:, None]
+        for partition in self.partitions():
+            add_local_term(*partition, self.importance, panel, total)
+        total *= (-1 / self.importance)[:, None]
 
     def deflate(self, panel: np.ndarray) -> None:
         """Project out the constant vector, which the anchored operator keeps but which says nothing."""

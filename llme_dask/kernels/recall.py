@@ -9,15 +9,9 @@ from llme_dask.kernels.best import cosines_to
 from llme_dask.kernels.cells import Cells
 from llme_dask.kernels.search import cell_neighbours, exact_neighbours
 
-RECALL_SAMPLE = 1000
+RECALL_SAMPLE = 600
 EXACT_UP_TO = 12_000
-_REACHES = (1.0, 1.25, 50.0)
-
-
-def recalls(queries: np.ndarray, vectors: np.ndarray, found: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Each query's share of true neighbours found. One that ties with the k-th true one counts as found."""
-    floor = cosines_to(queries, vectors, truth).min(axis=1, keepdims=True)
-    return (cosines_to(queries, vectors, found) >= floor - 1e-6).mean(axis=1)
+REACHES = (1.0, 1.25, 50.0)
 
 
 class Tuning(NamedTuple):
@@ -26,27 +20,28 @@ class Tuning(NamedTuple):
     history: list[float]
 
 
-def tune(
-    search: Callable[[np.ndarray, float], np.ndarray],
-    vectors: np.ndarray,
-    queries: np.ndarray,
-    among: np.ndarray | None,
-    k: int,
-    target: float,
-    efforts: tuple[float, float, float],
-    seed: int,
-) -> Tuning:
-    """Find the least effort at which `search(rows, effort)` meets the target, on an exactly searched sample.
-
-    `queries` and `among` are rows of `vectors`; `efforts` is the first effort, its growth and its limit.
-    """
+def recall_sample(queries: np.ndarray, seed: int) -> np.ndarray:
+    """The rows of `queries` on which recall is measured, ascending."""
     sample = np.random.default_rng(seed).choice(queries, min(len(queries), RECALL_SAMPLE), replace=False)
-    sample = np.sort(sample).astype(np.int32)
-    truth = exact_neighbours(vectors[sample], sample, vectors, k, among)
+    return np.sort(sample).astype(np.int32)
+
+
+def tune(
+    cosines_found: Callable[[float], np.ndarray],
+    true_cosines: np.ndarray,
+    target: float,
+    efforts: tuple[float, float, float] = REACHES,
+) -> Tuning:
+    """Find the least effort at which a search meets the target on a sample.
+
+    `cosines_found(effort)` and `true_cosines` are (n_sample, k): to the neighbours found, and to the true ones. One
+    that ties with the k-th true one counts. `efforts` is the first effort, its growth and its limit.
+    """
+    floors = true_cosines.min(axis=1, keepdims=True) - 1e-6
     history: list[float] = []
 
     def reaches(effort: float) -> tuple[bool, float]:
-        shares = recalls(vectors[sample], vectors, search(sample, effort), truth)
+        shares = (cosines_found(effort) >= floors).mean(axis=1)
         # Two standard errors of room, so that the words outside the sample meet the target too.
         return shares.mean() - 2 * shares.std() / len(shares) ** 0.5 >= target, float(shares.mean())
 
@@ -60,7 +55,7 @@ def tune(
         if high > limit:
             return Tuning(None, 1.0, history)
     low = high / growth
-    for _ in range(4):
+    for _ in range(3):
         middle = (low * high) ** 0.5
         reached, trimmed = reaches(middle)
         low, high, recall = (low, middle, trimmed) if reached else (middle, high, recall)
@@ -72,8 +67,11 @@ def tune_reach(vectors: np.ndarray, queries: np.ndarray, cells: Cells, k: int, t
     among = cells.members()
     if len(among) <= max(EXACT_UP_TO, 8 * k) or target == 1:
         return Tuning(None, 1.0, [])
+    sample = recall_sample(queries, seed)
+    own = vectors[sample]
+    truth = exact_neighbours(own, sample, vectors, k, None if len(among) == len(vectors) else among)
 
-    def search(rows: np.ndarray, reach: float) -> np.ndarray:
-        return cell_neighbours(vectors[rows], rows, vectors, k, cells, reach)
+    def cosines_found(reach: float) -> np.ndarray:
+        return cosines_to(own, vectors, cell_neighbours(own, sample, vectors, k, cells, reach))
 
-    return tune(search, vectors, queries, None if len(among) == len(vectors) else among, k, target, _REACHES, seed)
+    return tune(cosines_found, cosines_to(own, vectors, truth), target)

@@ -1,14 +1,17 @@
 """Nearest neighbours by blocked matrix products: over all words, or over the cells that may hold one."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from llme_dask.kernels.best import cosines_to, empty_heaps, offer, rows_of
 from llme_dask.kernels.byte_products import PANEL, QUERIES_AT_ONCE, pack, products, quantise, shifts_of
 from llme_dask.kernels.cells import Cells
 from llme_dask.kernels.compiled import kernel
-from llme_dask.kernels.rows import row_ranges
+from llme_dask.kernels.rows import row_ranges, to_float32
 
 QUERY_BLOCK = 2048
+_EXACT_BLOCK = 1024
 _MAX_PANELS = 16  # per product, so that its scores stay in cache
 # Near cells go first: they raise a word's floor, which rules most far cells out.
 _ROUNDS = (np.nan, 0.75, 1.0)
@@ -27,42 +30,73 @@ def exact_neighbours(
     among : (n_candidates,)
         The rows to choose from; all by default. There must be `k` besides a query's own.
     """
+    rows = np.arange(len(vectors)) if among is None else among
+    spans = row_ranges(len(rows), 8 * _EXACT_BLOCK)
+    return exact_among(queries, own, ((rows[s], vectors[s if among is None else rows[s]]) for s in spans), k)
+
+
+def exact_among(
+    queries: np.ndarray, own: np.ndarray, blocks: Iterable[tuple[np.ndarray, np.ndarray]], k: int
+) -> np.ndarray:
+    """As `exact_neighbours`, among candidates that arrive as blocks of (row numbers, vectors)."""
     heaps, floors = empty_heaps(len(queries), k)
-    candidates = np.arange(len(vectors), dtype=np.int32) if among is None else among.astype(np.int32)
-    for columns in row_ranges(len(candidates) if k else 0, 1024):
-        block = vectors[columns if among is None else candidates[columns]]
-        ones = np.ones(len(block), np.float32)
-        for rows in row_ranges(len(queries), 1024):
-            chosen = np.arange(rows.start, rows.stop)
-            offer(heaps, floors, chosen, own, queries[rows] @ block.T, ones, candidates[columns])
+    for rows, vectors in blocks if k else ():
+        for columns in row_ranges(len(rows), _EXACT_BLOCK):
+            block, numbers = to_float32(vectors[columns]), rows[columns].astype(np.int32)
+            ones = np.ones(len(block), np.float32)
+            for span in row_ranges(len(queries), _EXACT_BLOCK):
+                offer(heaps, floors, np.arange(span.start, span.stop), own, queries[span] @ block.T, ones, numbers)
     return rows_of(heaps)
+
+
+class CellSearch:
+    """Each query's best candidates so far, as shards of cells are visited one by one.
+
+    A query scans a cell only if the centre's score times `reach` beats its worst candidate. Its answer does not
+    depend on the other queries.
+    """
+
+    def __init__(self, queries: np.ndarray, own: np.ndarray, k: int, words: int, reach: float) -> None:
+        """`queries` and `own` are as for `exact_neighbours`; `words` is how many all the shards hold."""
+        self._codes, self._own, self._reach = quantise(queries)[0], own, reach
+        self._shifts = shifts_of(self._codes)
+        # Bytes may swap near-ties, so a few more are kept, to be ranked on the real vectors.
+        self._heaps, self._floors = empty_heaps(len(queries), min(k + 4 + k // 16, words - int((own >= 0).any())))
+
+    def visit(self, cells: Cells, chosen: np.ndarray, *, first: bool) -> None:
+        """Offer a shard's words to the `chosen` queries. A query's `first` shard should hold its nearest cells."""
+        centre_codes, centre_scales = quantise(cells.centres)
+        centre_shifts = shifts_of(centre_codes)
+        for span in row_ranges(len(chosen), QUERY_BLOCK):
+            some = chosen[span]
+            codes, shifts, heaps, floors = self._codes[some], self._shifts[some], self._heaps[some], self._floors[some]
+            promise = np.empty((len(centre_codes), len(some)), np.float32)
+            nearest = _score_centres(centre_codes, centre_shifts, centre_scales, pack(codes), promise)
+            if not first:
+                nearest[:] = -1
+            for share in _ROUNDS if first else _ROUNDS[-1:]:
+                reach = np.float32(share * self._reach)
+                _scan(codes, shifts, self._own[some], promise, nearest, reach, *cells[:4], heaps, floors)
+            self._heaps[some], self._floors[some] = heaps, floors
+
+    def candidates(self) -> np.ndarray:
+        """(n_queries, a little more than k) rows, best first by their byte codes."""
+        return rows_of(self._heaps)
+
+
+def best_by(cosines: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
+    """The `k` of each query's `candidates` with the highest `cosines`, nearest first."""
+    return np.take_along_axis(candidates, np.argsort(-cosines, axis=1, kind="stable")[:, :k], axis=1)
 
 
 def cell_neighbours(
     queries: np.ndarray, own: np.ndarray, vectors: np.ndarray, k: int, cells: Cells, reach: float
 ) -> np.ndarray:
-    """As `exact_neighbours`, but only in cells whose centre's score times `reach` beats the k-th best so far.
-
-    A query's answer does not depend on the other queries.
-    """
-    # Bytes may swap near-ties, so a few more are kept and then ranked on the real vectors.
-    kept = min(k + 4 + k // 16, len(cells.members()) - int((own >= 0).any()))
-    centre_codes, centre_scales = quantise(cells.centres)
-    centre_shifts = shifts_of(centre_codes)
-    scratch = np.empty(len(centre_codes) * min(len(queries), QUERY_BLOCK), np.float32)
-    found = np.empty((len(queries), k), np.int32)
-    for rows in row_ranges(len(queries), QUERY_BLOCK):
-        codes = quantise(queries[rows])[0]
-        shifts = shifts_of(codes)
-        heaps, floors = empty_heaps(len(codes), kept)
-        promise = scratch[: len(centre_codes) * len(codes)].reshape(len(centre_codes), len(codes))
-        nearest = _score_centres(centre_codes, centre_shifts, centre_scales, pack(codes), promise)
-        for share in _ROUNDS:
-            _scan(codes, shifts, own[rows], promise, nearest, np.float32(share * reach), *cells[:4], heaps, floors)
-        candidates = rows_of(heaps)
-        ranking = np.argsort(-cosines_to(queries[rows], vectors, candidates), axis=1, kind="stable")
-        found[rows] = np.take_along_axis(candidates, ranking[:, :k], axis=1)
-    return found
+    """As `exact_neighbours`, but by a `CellSearch` of one shard."""
+    search = CellSearch(queries, own, k, len(cells.members()), reach)
+    search.visit(cells, np.arange(len(queries)), first=True)
+    candidates = search.candidates()
+    return best_by(cosines_to(queries, vectors, candidates), candidates, k)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The local term's product, in one pass over W' and with no transpose."""
+"""Products of W' with tall dense arrays, a partition at a time and with no transpose."""
 
 import numpy as np
 
@@ -56,18 +56,75 @@ def blend_rows(target: np.ndarray, keep: np.ndarray, other: np.ndarray, add: np.
 
 
 @kernel
+def copy_scaled(rows: np.ndarray, step: float, target: np.ndarray) -> None:
+    """`target[: len(rows), : rows.shape[1]] = rows * step`."""
+    for row in range(len(rows)):
+        source, into = rows[row], target[row]
+        for column in range(len(source)):
+            into[column] = np.float32(source[column]) * step
+
+
+@kernel
 def take_rows(panel: np.ndarray, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """`panel[rows] * factors[rows, None]`."""
+    """`panel[rows] * factors[:, None]`."""
     taken = np.zeros((len(rows), panel.shape[1]), np.float32)
     for slot in range(len(rows)):
         prefetch_row(panel, rows[min(slot + _AHEAD, len(rows) - 1)])
-        add_scaled_row(taken, slot, panel, rows[slot], factors[rows[slot]], 0)
+        add_scaled_row(taken, slot, panel, rows[slot], factors[slot], 0)
     return taken
 
 
 @kernel
 def add_rows(panel: np.ndarray, rows: np.ndarray, factors: np.ndarray, values: np.ndarray) -> None:
-    """`panel[rows] += values * factors[rows, None]`."""
+    """`panel[rows] += values * factors[:, None]`."""
     for slot in range(len(rows)):
         prefetch_row(panel, rows[min(slot + _AHEAD, len(rows) - 1)])
-        add_scaled_row(panel, rows[slot], values, slot, factors[rows[slot]], 0)
+        add_scaled_row(panel, rows[slot], values, slot, factors[slot], 0)
+
+
+@kernel
+def add_block_product(
+    cursors: np.ndarray,
+    stops: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    first_column: int,
+    block: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    """`total += matrix[:, first_column : first_column + len(block)] @ block`, for a CSR matrix with sorted columns.
+
+    Blocks come in order, and `cursors` keeps each row's next entry between them.
+    """
+    end = first_column + len(block)
+    for word in range(len(stops)):
+        entry, into = cursors[word], total[word]
+        while entry < stops[word] and columns[entry] < end:
+            prefetch_row(block, min(columns[min(entry + 3, stops[word] - 1)], end - 1) - first_column)
+            row, value = block[np.uint64(columns[entry] - first_column)], values[entry]
+            for column in range(len(into)):
+                into[column] += value * np.float32(row[column])
+            entry += 1
+        cursors[word] = entry
+
+
+@kernel
+def add_local_term_of_vector(
+    first_row: int,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    importance: np.ndarray,
+    vector: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    """`add_local_term` for one column, (n_words,), where prefetching costs more than it saves."""
+    for word in range(len(starts) - 1):
+        row, entries = first_row + word, range(np.uint64(starts[word]), np.uint64(starts[word + 1]))
+        error = vector[row]
+        for entry in entries:
+            error -= values[entry] * vector[np.uint32(columns[entry])]
+        error *= importance[row]
+        total[row] += error
+        for entry in entries:
+            total[np.uint32(columns[entry])] -= values[entry] * error

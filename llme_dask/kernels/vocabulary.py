@@ -43,6 +43,6 @@ def shared_counts(present: np.ndarray) -> np.ndarray:
     return np.array([present[column].sum(axis=0) for column in present.T])
 
 
-def linked_groups(shared: np.ndarray) -> np.ndarray:
-    """Label the sources so that those joined by a chain of shared words have one label."""
-    return sparse.csgraph.connected_components(shared > 0)[1]
+def linked_groups(linked: np.ndarray) -> np.ndarray:
+    """Label the sources so that those joined by a chain of `linked` pairs have one label."""
+    return sparse.csgraph.connected_components(linked)[1]

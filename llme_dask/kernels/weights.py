@@ -7,6 +7,7 @@ import numba
 import numpy as np
 
 from llme_dask.kernels.compiled import LANES, add_scaled_row, dot, gram_tile, intrinsic, kernel, prefetch_row
+from llme_dask.kernels.rows import step_of
 
 RIDGE = 1.0
 _LEARNING_RATE = 0.01
@@ -21,8 +22,20 @@ class SparseWeights(NamedTuple):
     weights: np.ndarray
     votes: np.ndarray  # c: the summed weights of the sources that list each neighbour
 
+    @classmethod
+    def stacked(cls, blocks: Sequence["SparseWeights"]) -> "SparseWeights":
+        """One block's words after another's."""
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(block.starts) for block in blocks)]))
+        return cls(starts, *(np.concatenate(arrays) for arrays in list(zip(*blocks, strict=True))[1:]))
+
     def word_of_entry(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+
+class _Sources(NamedTuple):
+    places: np.ndarray  # (n_sources, 3): each one's address, rows and columns
+    kind: np.ndarray  # empty, and of their type
+    step: np.float32
 
 
 def reconstruction_weights(
@@ -35,9 +48,13 @@ def reconstruction_weights(
 ) -> SparseWeights:
     """Find one weight per distinct neighbour of each word, shared by all sources.
 
+    The weights minimise `Σ_i votes[i] ‖x_i - w @ X_i‖² + RIDGE ‖w‖²`, where `x_i` is the word's vector in source
+    `i` and `X_i` has the neighbours that this source lists, and zero rows for the others.
+
     Parameters
     ----------
-    sources : each (n_rows, dim) float32, C order
+    sources : each (n_rows, dim), C order
+        All float32, or all from `rows.to_int16`.
     votes : (n_sources,) float32
         The weight of each source's squared error.
     own : (n_words, n_sources) int32
@@ -47,10 +64,11 @@ def reconstruction_weights(
     seeds : (n_words,) or None
         None solves the ridge problem exactly. Otherwise AdaGrad runs, from a start that each word's seed fixes.
     """
-    if not all(source.dtype == np.float32 and source.flags.c_contiguous for source in sources):
-        raise TypeError("sources must be contiguous float32")
+    if not all(source.dtype == sources[0].dtype and source.flags.c_contiguous for source in sources):
+        raise TypeError("sources must be contiguous, and of one type")
     # By address, so that one compiled kernel serves any number of sources.
-    table = np.array([(source.ctypes.data, *source.shape) for source in sources], np.int64)
+    places = np.array([(source.ctypes.data, *source.shape) for source in sources], np.int64)
+    table = _Sources(places, np.empty(0, sources[0].dtype), step_of(sources[0]))
     most = np.count_nonzero(columns >= 0)
     out = SparseWeights(
         np.zeros(len(own) + 1, np.int64), *(np.empty(most, kind) for kind in (np.int32, np.float32, np.float32))
@@ -92,16 +110,11 @@ def _summing_to_one(rows: SparseWeights, factors: np.ndarray | np.float32, vanis
 
 
 @intrinsic
-def _floats_at(_: Any, address: Any) -> Any:
-    kind = numba.types.CPointer(numba.float32)
-    return kind(numba.int64), lambda context, builder, _, given: builder.inttoptr(
+def _pointer_to(_: Any, address: Any, like: Any) -> Any:
+    kind = numba.types.CPointer(like.dtype)
+    return kind(numba.int64, like), lambda context, builder, _, given: builder.inttoptr(
         given[0], context.get_value_type(kind)
     )
-
-
-@kernel
-def _source(table: np.ndarray, number: int) -> np.ndarray:
-    return numba.carray(_floats_at(table[number, 0]), (table[number, 1], table[number, 2]))
 
 
 @kernel
@@ -137,9 +150,10 @@ def _scratch(size: int) -> np.ndarray:
 
 
 @kernel
-def _gather(vectors: np.ndarray, own: int, neighbours: np.ndarray, scratch: np.ndarray) -> np.ndarray:
+def _gather(table: _Sources, source: int, own: int, neighbours: np.ndarray, scratch: np.ndarray) -> np.ndarray:
     """The neighbours' vectors and then the word's own, as a matrix in `scratch`, padded to whole cache lines."""
-    count, dim = np.count_nonzero(neighbours >= 0), vectors.shape[1]
+    address, rows, dim = table.places[source]
+    vectors, count = numba.carray(_pointer_to(address, table.kind), (rows, dim)), np.count_nonzero(neighbours >= 0)
     width = dim + -dim % LANES
     local = scratch[: (count + 1) * width].reshape(count + 1, width)
     for place in range(count + 1):
@@ -147,7 +161,7 @@ def _gather(vectors: np.ndarray, own: int, neighbours: np.ndarray, scratch: np.n
             prefetch_row(vectors, neighbours[place + 3])
         row = np.uint64(neighbours[place] if place < count else own)
         for column in range(dim):
-            local[place, column] = vectors[row, column]
+            local[place, column] = np.float32(vectors[row, column]) * table.step
         for column in range(dim, width):
             local[place, np.uint64(column)] = 0
     return local
@@ -155,7 +169,7 @@ def _gather(vectors: np.ndarray, own: int, neighbours: np.ndarray, scratch: np.n
 
 @kernel
 def _solve_exactly(
-    table: np.ndarray,
+    table: _Sources,
     votes: np.ndarray,
     own: np.ndarray,
     neighbours: np.ndarray,
@@ -164,7 +178,7 @@ def _solve_exactly(
     out: np.ndarray,
 ) -> None:
     most, widest = neighbours.shape[2] + 4, np.diff(starts).max() + LANES
-    rows, gram = _scratch(most * (table[:, 2].max() + LANES)), np.empty((most, most), np.float32)
+    rows, gram = _scratch(most * (table.places[:, 2].max() + LANES)), np.empty((most, most), np.float32)
     systems = _scratch(widest * widest)
     for word in range(len(own)):
         weights = out[starts[word] : starts[word + 1]]
@@ -172,11 +186,11 @@ def _solve_exactly(
         width = size + -size % LANES
         system = systems[: size * width].reshape(size, width)
         system[:] = weights[:] = 0
-        for source in range(len(table)):
+        for source in range(len(votes)):
             if own[word, source] < 0:
                 continue
             # Tiles may run up to three rows past `local`; they land in parts of `gram` that are not read.
-            local = _gather(_source(table, source), own[word, source], neighbours[word, source], rows)
+            local = _gather(table, source, own[word, source], neighbours[word, source], rows)
             count, places, vote = len(local) - 1, slots[word, source].view(np.uint32), votes[source]
             for left in range(0, count + 1, 4):
                 for right in range(0, left + 1, 4):
@@ -208,7 +222,7 @@ def _cholesky_solve(system: np.ndarray, values: np.ndarray) -> None:
 
 @kernel
 def _descend(
-    table: np.ndarray,
+    table: _Sources,
     votes: np.ndarray,
     own: np.ndarray,
     neighbours: np.ndarray,
@@ -217,14 +231,14 @@ def _descend(
     out: np.ndarray,
     seeds: np.ndarray,
 ) -> None:
-    scratch = np.empty((len(table), (neighbours.shape[2] + 1) * (table[:, 2].max() + LANES)), np.float32)
+    scratch = np.empty((len(votes), (neighbours.shape[2] + 1) * (table.places[:, 2].max() + LANES)), np.float32)
     for word in range(len(own)):
         weights = out[starts[word] : starts[word + 1]]
         np.random.seed(seeds[word])
         # Uniform, but scaled to sum to about one: 100 steps of 0.01 could not undo a sum of k / 2.
         weights[:] = np.random.random(len(weights)) * 2 / len(weights)
         sources = np.flatnonzero(own[word] >= 0)
-        gathered = [_gather(_source(table, s), own[word, s], neighbours[word, s], scratch[s]) for s in sources]
+        gathered = [_gather(table, s, own[word, s], neighbours[word, s], scratch[s]) for s in sources]
         squares, gradient = np.full(len(weights), 1e-12, np.float32), np.empty(len(weights), np.float32)
         for _ in range(_STEPS):
             gradient[:] = 0

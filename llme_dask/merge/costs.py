@@ -9,14 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from llme_dask.config.settings import Settings
-from llme_dask.engine.executor import part_rows
+from llme_dask.kernels.cells import cell_count
+from llme_dask.stages.blocks import BLOCK_VALUES
 from llme_dask.stages.neighbours import is_exact
+from llme_dask.stages.searches import CELL_SHARD_BYTES
+from llme_dask.stages.weights import HALO_BYTES
 
 MIB = 2**20
-IDLE_MEMORY = 750 * MIB  # the client and a worker, with their libraries
-REFERENCE_RATE = 90e9  # float32 operations per second of the core that the times were measured on
-_DISK_RATE = 1e9
-_DISTINCT_NEIGHBOURS = 0.85  # sources partly agree on a word's neighbours
+WORKER_MEMORY = 380 * MIB  # a worker's libraries and compiled kernels
+CLIENT_MEMORY = 300 * MIB  # counted when the client shares the machine
+REFERENCE_RATE = 70e9  # float32 operations per second of the core that the times were measured on
+_DISTINCT_NEIGHBOURS = 0.8  # sources partly agree on a word's neighbours
 
 
 @dataclass(frozen=True)
@@ -29,82 +32,124 @@ class Sizes:
 
 class Cost(NamedTuple):
     stage: str
-    shared: float  # bytes that a worker's tasks share
-    tasks: list[float]  # each task's own bytes
+    task_memory: float  # the most that one task needs, mapped pages included
+    tasks: int
     disk: float
     seconds: float  # of one reference core
     longest: float = 0  # the longest task that cannot be split
 
-    def memory(self, at_once: int) -> float:
-        return IDLE_MEMORY + self.shared + sum(sorted(self.tasks)[-at_once:])
-
 
 def stage_costs(sizes: Sizes, settings: Settings, block: int, panel: int) -> list[Cost]:
-    """`block` and `panel` are the solver's widths."""
+    """Each stage's cost, in order. `block` and `panel` are the solver's widths."""
     counts, dims, n = np.array(sizes.counts, float), np.array(sizes.dims, float), sizes.words
-    own = 4 * counts * dims
+    values, rows = counts @ dims, counts.sum()
     dim = {"conc": dims.sum(), "avg": dims.max()}.get(settings.method, settings.dim)
-    result, parts = 4.0 * n * dim, -(-n // part_rows(n))
+    result, shards, is_local = 4.0 * n * dim, _tasks(values, 1 << 23), settings.method in ("anchored", "lle")
     first = [
-        _by_source("load", 150 * MIB + 150 * counts, own.sum(), 2.4e-8 * own),
-        Cost("union", 0, [150 * counts.sum()], (16 + 8 * len(own)) * n, 1e-6 * counts.sum(), 1e-6 * counts.sum()),
-        _by_source("prepare", 0 * own + 150 * MIB, own.sum(), 8e-9 * own),
+        Cost("load", 250 * MIB, shards, 4 * values, 1e-7 * values),
+        Cost(
+            "union",
+            40 * MIB + 60 * rows + (90 + 9 * len(dims)) * n,
+            shards,
+            (30 + 4 * len(dims)) * n,
+            2.5e-6 * rows,
+            8e-7 * rows,
+        ),
+        Cost("prepare", 150 * MIB, shards, (2 if is_local else 4) * values, 3e-8 * values),
     ]
-    joint = 8 * (dims.sum() + len(dims)) ** 2
-    gram_seconds = 2.5 * (counts * dims).sum() * dims.mean() * 2 / REFERENCE_RATE + own.sum() / _DISK_RATE
-    gram = Cost("gram", own.sum(), [6 * joint + 4096 * 12 * dims.sum()] * 16, 16 * joint, gram_seconds + 1)
+    joint, summing = 8 * (dims.sum() + len(dims)) ** 2, 4 * (counts * dims) @ dims / REFERENCE_RATE + 2e-8 * values
+    eigensolve = (6 * dims.sum() ** 3 + 20 * (dims**3).sum()) / REFERENCE_RATE
+    linear = [
+        Cost("gram", 2 * joint + 16 * BLOCK_VALUES + 40 * MIB, min(24, _tasks(n, 8192)), 2 * joint, summing),
+        Cost("gcca", 4.5 * joint + 20 * MIB, 1, joint, eigensolve, eigensolve),
+    ]
     publish = Cost(
-        "publish", 0, [3.5 * 4 * min(n, 65536) * dim + 30 * n] * -(-n // 65536), 1.25 * result, 1e-8 * result
+        "publish", 3.5 * 4 * min(n, 65536) * dim + 40 * MIB, _tasks(n, 65536), 1.25 * result, 1.5e-8 * result
     )
-    if settings.method in ("anchored", "lle"):
-        return [*first, *_locally_linear(sizes, settings, block, panel, gram), publish]
-    project = Cost("project", own.sum(), [4096 * 12 * dims.sum()] * parts, result, 4e-9 * (result + own.sum()))
-    return [*first, *([] if settings.method in ("conc", "avg") else [gram]), project, publish]
+    if is_local:
+        return [*first, *_locally_linear(sizes, settings, block, panel, linear), publish]
+    project = Cost("project", 24 * BLOCK_VALUES + 40 * MIB, _tasks(n, 32768), result, 2e-8 * (values + n * dim))
+    return [*first, *([] if settings.method in ("conc", "avg") else linear), project, publish]
 
 
-def _by_source(stage: str, tasks: np.ndarray, disk: float, seconds: np.ndarray) -> Cost:
-    return Cost(stage, 0, tasks.tolist(), disk, seconds.sum(), seconds.max())
+def _tasks(amount: float, per_task: float) -> int:
+    return max(1, int(np.ceil(amount / per_task)))
 
 
-def _search_seconds(queries: float, among: float, dim: float, k: int, search: str) -> float:
-    """The words scanned per query grow about as the square root of the source's size."""
-    if search == "exact":
+def _search_seconds(queries: int, among: int, dim: int, settings: Settings) -> float:
+    """The words scanned per query grow about as the square root of the number of candidates."""
+    k = settings.neighbours
+    if is_exact(settings, queries, among):
         return queries * among * 2.4 * dim / REFERENCE_RATE
-    each = 0.4e-6 * k + 2e-10 * (dim + 50) * among**0.5 * (k / 50) ** 0.5
-    return queries * each * (50 if search == "annoy" else 1) + 2400 * among * dim / REFERENCE_RATE
+    each = 0.5e-6 * k + 2e-10 * (dim + 50) * among**0.5 * (k / 50) ** 0.5
+    return queries * each * (50 if settings.search == "annoy" else 1) + 4800 * among * dim / REFERENCE_RATE
 
 
-def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, gram: Cost) -> list[Cost]:
-    counts, dims, only = (np.array(each, float) for each in (sizes.counts, sizes.dims, sizes.only))
-    n, k, anchored, own = sizes.words, settings.neighbours, settings.method == "anchored", 4 * counts * dims
-    entries, listed = _DISTINCT_NEIGHBOURS * k * counts.sum(), k * len(counts)
-    rows = part_rows(n, listed // 2 + 1)
-    partitions, result = -(-n // rows), 4.0 * n * settings.dim
-    per_word = 2e-8 * k * dims if settings.weight_solver == "adagrad" else 3.3e-11 * k * k * (dims + listed)
-    passes = 3 if anchored else 40
-    one_pass = entries * block * (0.45e-9 + 60e-9 / panel) + anchored * 1.5 * own.sum() * block / REFERENCE_RATE
-    rounds_seconds = 3 * n * block * (10 * block / REFERENCE_RATE + 40 / _DISK_RATE / 4)
-    solver_task = 8.0 * n * panel + 16 * n * len(counts) + 8 * rows * listed + 40 * MIB
-    panels, solving = -(-block // panel), passes * one_pass + rounds_seconds
-    searching = sum(
-        _search_seconds(count, count, dim, k, "exact" if is_exact(settings.search, count) else settings.search)
-        for count, dim in zip(sizes.counts, sizes.dims, strict=True)
+def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, linear: list[Cost]) -> list[Cost]:
+    counts, dims = np.array(sizes.counts, float), np.array(sizes.dims, float)
+    n, k, anchored, dim = sizes.words, settings.neighbours, settings.method == "anchored", settings.dim
+    values, rows, sources = counts @ dims, counts.sum(), len(counts)
+    alone = sum(sizes.only) if anchored else 0
+    among = [count - only * anchored or count for count, only in zip(sizes.counts, sizes.only, strict=True)]
+    entries = k * (alone + _DISTINCT_NEIGHBOURS * (rows - alone))
+    listed = min(16384, max(256, (1 << 22) // (k * sources)), n) * k * sources  # in one partition, at most
+    partitions = _tasks(n - alone, 8192) + _tasks(alone, 16384)
+    cells = np.array([cell_count(count) for count in sizes.counts])
+    per_cell = 1.6e-11 * (dims + 50) * cells
+    training = (128 * per_cell + 8e-7 * dims) * cells
+    searching = [_search_seconds(*each, settings) for each in zip(sizes.counts, among, sizes.dims, strict=True)]
+    tuning = max(among * dims) * 2400 / REFERENCE_RATE
+    per_word = 2e-8 * k * dims if settings.weight_solver == "adagrad" else 4e-11 * k * k * (dims + k * sources)
+    passes = 2 if anchored else 300
+    one_pass = (
+        entries * block * (0.45e-9 + 10e-9 / panel) + anchored * (3 + 60 / panel) * values * block / REFERENCE_RATE
     )
+    solving = passes * one_pass + (1 if anchored else 6) * n * block * (6 * block / REFERENCE_RATE + 3e-8)
+    solver_task = (8.0 * panel + 24) * n + 8 * rows + 8 * listed + 60 * MIB
     costs = [
-        _by_source("index", 2.4 * own + 200 * MIB, 1.55 * own.sum(), 5.8e-8 * own),
-        Cost("neighbours", 1.5 * own.max(), [200 * MIB] * partitions, 4 * k * counts.sum(), searching),
-        Cost("weights", own.sum(), [30 * rows * listed + 4 * listed**2] * partitions, 12 * entries, counts @ per_word),
-        Cost("assemble", 0, [40 * rows * listed] * partitions, 4 * entries, 7e-8 * entries),
-        gram,
-        Cost("solve", own.sum(), [solver_task] * panels, 16.0 * n * block, solving, solving * min(1, panel / block)),
+        Cost(
+            "index",
+            80 * MIB + 400 * (cells * dims).max(),
+            _tasks(values, 1 << 23),
+            8 * rows,
+            2 * counts @ per_cell + training.sum(),
+            training.max(),
+        ),
+        Cost(
+            "layout",
+            (70 + 18 * sources) * n + 16 * rows,
+            1,
+            (13 + 4 * sources) * n + 20 * rows,
+            6e-7 * rows,
+            6e-7 * rows,
+        ),
+        Cost("shard", 90 * MIB, _tasks(values, 1 << 23), 2 * values, 8e-9 * values),
+        Cost(
+            "neighbours",
+            4 * CELL_SHARD_BYTES + 40 * MIB + 60 * max(among),
+            _tasks(rows, 16384),
+            4 * k * rows,
+            sum(searching),
+            tuning,
+        ),
+        Cost(
+            "weights",
+            HALO_BYTES + 40 * MIB + 36 * listed + 4 * (k * sources) ** 2 + 8 * rows,
+            partitions,
+            10 * entries,
+            counts @ per_word,
+        ),
+        *linear,
+        Cost(
+            "solve", solver_task, -(-block // panel), 2.0 * (n - alone) * dim, solving, solving * min(1, panel / block)
+        ),
     ]
     if anchored:
-        costs.append(Cost("sharpen", 0, [200 * MIB] * partitions, result, 1e-8 * result))
-        errors = 4 * (counts - only) * settings.dim
-        searching = sum(
-            _search_seconds(alone, count - alone, dim, k, "refined")
-            for alone, count, dim in zip(sizes.only, sizes.counts, sizes.dims, strict=True)
+        memory = 16384 * (16 * dim + 8 * dims.max()) + 10 * listed + 40 * MIB + (1 + 4 * sources) * (n - alone)
+        costs.append(
+            Cost(
+                "sharpen", memory, _tasks(n - alone, 8192), 2.0 * (n - alone) * dim, 6e-10 * (entries - k * alone) * dim
+            )
         )
-        seconds = searching + only @ per_word + 5e-9 * errors.sum()
-        costs.append(Cost("place", (own + errors).sum(), [250 * MIB] * partitions, result, seconds))
+        costs.append(Cost("place", memory, partitions, 2.0 * n * dim, alone * dim * (1e-9 * k + 4e-8)))
     return costs

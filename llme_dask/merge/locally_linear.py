@@ -1,54 +1,88 @@
 """The stages of the two locally linear methods, in order."""
 
-from threading import Semaphore
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
-from llme_dask.config.settings import SearchSettings
 from llme_dask.engine.context import JobContext
 from llme_dask.kernels.influence import Influence
-from llme_dask.merge.inputs import Inputs, prepare
+from llme_dask.merge.inputs import Inputs
 from llme_dask.merge.planning import Plan
 from llme_dask.stages.agreement import learn_influence
 from llme_dask.stages.gcca import fit_gcca, warn_if_short
-from llme_dask.stages.index import index_source
+from llme_dask.stages.index import Index, index_source
+from llme_dask.stages.layout import Layout, lay_out
 from llme_dask.stages.load import Loaded
 from llme_dask.stages.neighbours import Neighbours, find_neighbours
-from llme_dask.stages.place import PlacementInputs, place
+from llme_dask.stages.place import place
+from llme_dask.stages.prepare import Prepared, prepare_source
+from llme_dask.stages.shard import shard_source
 from llme_dask.stages.sharpen import sharpen
 from llme_dask.stages.solve import ANCHOR_RIDGE, BALANCE, Problem, block_width, solve
-from llme_dask.stages.union import lay_out
 from llme_dask.stages.vectors import Vectors
-from llme_dask.stages.weights import assemble, solve_weights
+from llme_dask.stages.weights import WeightMatrix, solve_weights
 
 
-def search_source(context: JobContext, source: Loaded, settings: SearchSettings) -> Neighbours:
-    index = context.run_stage(f"index {source.name}", index_source, prepare(context, source, settings.centre), settings)
-    return context.run_stage(f"neighbours {source.name}", find_neighbours, index, settings)
+def anchored(context: JobContext, inputs: Inputs, plan: Plan) -> Vectors:
+    settings, stage = context.job.settings, context.run_stage
+    prepared = prepare_all(context, inputs.sources)
+    learn = partial(stage, "agreement", learn_influence, inputs.union, prepared, inputs.source_weights)
+    indexes, influence = _both(context, partial(index_all, context, prepared), learn)
+    problem = _problem(context, inputs, indexes, influence)
+    warn_if_short(problem.gcca.rank, settings.dim)
+    solved = stage("solve", solve, problem, settings, plan.panel_width)
+    sharpened = stage("sharpen", sharpen, solved, problem.layout, problem.matrix)
+    return stage("place", place, sharpened, problem.layout, problem.matrix, problem.sources)
 
 
 def lle(context: JobContext, inputs: Inputs, plan: Plan) -> Vectors:
-    return anchored(context, inputs, plan, papers=True)
+    problem = _problem(context, inputs, index_all(context, prepare_all(context, inputs.sources)), None)
+    return context.run_stage("solve", solve, problem, context.job.settings, plan.panel_width)
 
 
-def anchored(context: JobContext, inputs: Inputs, plan: Plan, *, papers: bool = False) -> Vectors:
-    (loaded, union, weights), settings, stage = inputs, context.job.settings, context.run_stage
-    room = Semaphore(plan.limits().get("index", len(loaded)))
+def prepare_all(context: JobContext, sources: Sequence[Loaded]) -> list[Prepared]:
+    centre, stage = context.job.settings.centre, context.run_stage
+    return context.concurrently(lambda s: stage(f"prepare {s.name}", prepare_source, s, centre, compact=True), sources)
 
-    def search(source: Loaded) -> Neighbours:
-        with room:
-            return search_source(context, source, settings)
 
-    neighbours = context.concurrently(search, loaded)
-    indexes = [source.index for source in neighbours]
-    prepared = [index.prepared for index in indexes]
-    layout = stage("layout", lay_out, union, indexes)
-    influence = Influence.even(len(loaded)) if papers else stage("agreement", learn_influence, union, prepared, weights)
-    raw = stage("weights", solve_weights, layout, neighbours, influence.votes, settings)
-    matrix = stage("assemble", assemble, raw, layout, None if papers else influence)
-    gcca = stage("gcca", fit_gcca, union, prepared, influence, block_width(settings, union.count), ANCHOR_RIDGE)
-    problem = Problem(layout, matrix, prepared, gcca, influence, 0.0 if papers else BALANCE)
-    solved = stage("solve", solve, problem, settings, plan.panel_width)
-    if papers:
-        return solved
-    warn_if_short(gcca.rank, settings.dim)
-    sharpened = stage("sharpen", sharpen, solved, layout, matrix, influence)
-    return stage("place", place, PlacementInputs(sharpened, layout, indexes, influence), settings)
+def index_all(context: JobContext, sources: Sequence[Prepared]) -> list[Index]:
+    seed, stage = context.job.settings.seed, context.run_stage
+    return context.concurrently(
+        lambda source: stage(f"index {source.loaded.name}", index_source, source, seed), sources
+    )
+
+
+def shard_all(context: JobContext, indexes: Sequence[Index], layout: Layout) -> list[Prepared]:
+    def shard(number: int) -> Prepared:
+        source = indexes[number].prepared
+        return context.run_stage(f"shard {source.loaded.name}", shard_source, source, layout, number)
+
+    return context.concurrently(shard, range(len(indexes)))
+
+
+def search_all(context: JobContext, sources: Sequence[Prepared], layout: Layout) -> list[Neighbours]:
+    def search(number: int) -> Neighbours:
+        title = f"neighbours {sources[number].loaded.name}"
+        return context.run_stage(title, find_neighbours, sources[number], layout, number, context.job.settings)
+
+    return context.concurrently(search, range(len(sources)))
+
+
+def _problem(context: JobContext, inputs: Inputs, indexes: Sequence[Index], influence: Influence | None) -> Problem:
+    """Build the eigenproblem: the anchored one, or without `influence` the paper's."""
+    settings, stage = context.job.settings, context.run_stage
+    layout = stage("layout", lay_out, inputs.union, indexes, influence)
+    sources = shard_all(context, indexes, layout)
+
+    def build_matrix() -> WeightMatrix:
+        return stage("weights", solve_weights, layout, search_all(context, sources, layout), influence, settings)
+
+    voting, width = influence or Influence.even(len(sources)), block_width(settings, layout.count)
+    fit = partial(stage, "gcca", fit_gcca, layout, sources, voting, width, ANCHOR_RIDGE)
+    matrix, gcca = _both(context, build_matrix, fit)
+    return Problem(layout, matrix, sources, gcca, BALANCE if influence else 0.0)
+
+
+def _both(context: JobContext, *steps: Callable[[], Any]) -> list[Any]:
+    """Run independent steps at once, so that one's single tasks leave no worker idle."""
+    return context.concurrently(lambda step: step(), steps)

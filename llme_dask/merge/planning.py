@@ -15,7 +15,7 @@ from llme_dask.config.source import Source
 from llme_dask.engine.context import JobContext
 from llme_dask.engine.workers import worker_memory
 from llme_dask.errors import LlmeError
-from llme_dask.merge.costs import Cost, Sizes, stage_costs
+from llme_dask.merge.costs import CLIENT_MEMORY, WORKER_MEMORY, Cost, Sizes, stage_costs
 from llme_dask.merge.inputs import Inputs
 from llme_dask.result.summary import size_text
 from llme_dask.stages.solve import STRIP, block_width
@@ -27,6 +27,10 @@ class Capacity(NamedTuple):
     memory: float  # per worker process
     threads: int  # per worker process
     processes: int = 1
+    idle: float = WORKER_MEMORY + CLIENT_MEMORY  # in use before any task starts
+
+    def needs(self, cost: Cost, at_once: int) -> float:
+        return self.idle + at_once * cost.task_memory
 
 
 class Plan(NamedTuple):
@@ -36,12 +40,12 @@ class Plan(NamedTuple):
     panel_width: int
 
     def memory(self, cost: Cost) -> float:
-        return cost.memory(self.at_once[cost.stage])
+        return self.capacity.needs(cost, self.at_once[cost.stage])
 
     def seconds(self, cost: Cost) -> float:
         threads = self.at_once[cost.stage] * self.capacity.processes
         if cost.stage == "solve":
-            return cost.longest * -(-len(cost.tasks) // threads)
+            return cost.longest * -(-cost.tasks // threads)
         return max(cost.seconds / threads, cost.longest)
 
     def limits(self) -> dict[str, int]:
@@ -49,7 +53,7 @@ class Plan(NamedTuple):
         return {
             cost.stage: self.at_once[cost.stage]
             for cost in self.costs
-            if self.at_once[cost.stage] < min(self.capacity.threads, len(cost.tasks))
+            if self.at_once[cost.stage] < min(self.capacity.threads, cost.tasks)
         }
 
 
@@ -59,7 +63,7 @@ def capacity_of(resources: Resources, client: Client | None = None) -> Capacity:
     if not client or not workers:
         return Capacity(resources.memory or _DEFAULT_MEMORY_SHARE * MEMORY_LIMIT, resources.workers or CPU_COUNT)
     memory = resources.memory or _DEFAULT_MEMORY_SHARE * min(worker_memory(client), default=MEMORY_LIMIT)
-    return Capacity(memory, max(each["nthreads"] for each in workers), len(workers))
+    return Capacity(memory, max(each["nthreads"] for each in workers), len(workers), WORKER_MEMORY)
 
 
 def fit_to_memory(context: JobContext, inputs: Inputs) -> Plan:
@@ -82,20 +86,18 @@ def make_plan(sizes: Sizes, settings: Settings, capacity: Capacity) -> Plan:
         if all(at_once.values()):
             plans.append(Plan(capacity, costs, at_once, panel))
     if not plans:
-        worst = max(stage_costs(sizes, settings, block, STRIP), key=lambda cost: cost.memory(1))
-        smaller = (
-            "--neighbours" if worst.stage in ("weights", "assemble") and worst.shared < worst.tasks[0] else "--first"
-        )
+        worst = max(stage_costs(sizes, settings, block, STRIP), key=lambda cost: cost.task_memory)
+        smaller = "--neighbours" if worst.stage == "weights" else "--first"
         raise LlmeError(
-            f"the {worst.stage} stage needs {size_text(worst.memory(1))} of memory, and "
+            f"the {worst.stage} stage needs {size_text(capacity.needs(worst, 1))} of memory, and "
             f"{size_text(capacity.memory)} is allowed; raise --memory, or make the job smaller with {smaller}"
         )
     return min(plans, key=lambda plan: sum(map(plan.seconds, plan.costs)))
 
 
 def _most_at_once(cost: Cost, capacity: Capacity) -> int:
-    most = min(capacity.threads, len(cost.tasks))
-    return next((count for count in range(most, 0, -1) if cost.memory(count) <= capacity.memory), 0)
+    most = min(capacity.threads, cost.tasks)
+    return next((count for count in range(most, 0, -1) if capacity.needs(cost, count) <= capacity.memory), 0)
 
 
 def measure_sizes(sources: Sequence[Source]) -> Sizes:

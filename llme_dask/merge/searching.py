@@ -16,7 +16,9 @@ from llme_dask.engine.progress import Progress
 from llme_dask.errors import LlmeError
 from llme_dask.kernels.rows import row_ranges
 from llme_dask.merge.inputs import load_all
-from llme_dask.merge.locally_linear import search_source
+from llme_dask.merge.locally_linear import index_all, prepare_all, search_all, shard_all
+from llme_dask.stages.layout import lay_out
+from llme_dask.stages.union import unite
 from llme_dask.store import Folder
 
 _VALUES_PER_GROUP = 1 << 23
@@ -37,12 +39,17 @@ def write_neighbours(
             job = make_job([source], work or scratch, **options)
             with open_job(job, progress) as context:
                 (loaded,) = load_all(context, [formats.fingerprint(source)])
-                found = search_source(context, loaded, job.settings)
-                words = loaded.all_words()
+                indexes = index_all(context, prepare_all(context, [loaded]))
+                union = context.run_stage("union", unite, [loaded])
+                layout = context.run_stage("layout", lay_out, union, indexes, None)
+                (found,) = search_all(context, shard_all(context, indexes, layout), layout)
+                origin, position = layout.origin(0), layout.position()[union.rows_of(0)]
                 schema = pa.schema({"word": pa.string(), "neighbours": pa.list_(pa.int32())})
                 with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
-                    for span in row_ranges(loaded.count, _VALUES_PER_GROUP // (found.k + 1)):
-                        rows = found.of(np.arange(span.start, span.stop))
-                        lists = pa.ListArray.from_arrays(np.arange(len(rows) + 1) * found.k, rows.reshape(-1))
-                        writer.write_table(pa.table([words[span], lists], schema=schema))
+                    for shard, held in enumerate(loaded.shards):
+                        words = loaded.words(shard)
+                        for span in row_ranges(len(words), _VALUES_PER_GROUP // (found.k + 1)):
+                            rows = origin[found.parts.take(position[held][span])]
+                            lists = pa.ListArray.from_arrays(np.arange(len(rows) + 1) * found.k, rows.reshape(-1))
+                            writer.write_table(pa.table([words[span], lists], schema=schema))
                 return loaded.count, found.k, context.executor.records[-1]["recall"]

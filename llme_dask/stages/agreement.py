@@ -40,6 +40,6 @@ def _compare_sources(part: Part, union: Union, sources: Sequence[Prepared]) -> J
         shared = np.flatnonzero((lookup[:, left] >= 0) & (lookup[:, right] >= 0))
         if len(shared) >= _FEWEST_WORDS:
             rows = lookup[shared[:: -(-len(shared) // _SAMPLE)]]
-            pair = (sources[number].vectors()[rows[:, number]] for number in (left, right))
+            pair = (sources[number].take(rows[:, number]) for number in (left, right))
             table[left][right] = table[right][left] = round(agreement(*pair), 4)
     return {"agreement": table}

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from llme_dask.engine.executor import StageExecutor, part_rows
-from llme_dask.engine.tasks import JsonDict
 from llme_dask.kernels.influence import Influence
-from llme_dask.kernels.linear import joint_gram, leading_axes, mapped, ridge_map, spans_of
+from llme_dask.kernels.linear import add_joint_gram, leading_axes, mapped, ridge_map, spans_of
 from llme_dask.kernels.rows import unit_rows
 from llme_dask.stages.agreement import learn_influence
 from llme_dask.stages.blocks import gram_ranges, source_blocks, summed
-from llme_dask.stages.gcca import Gcca, fit_gcca, warn_if_short
+from llme_dask.stages.gcca import Gcca, GccaResult, fit_gcca, warn_if_short
 from llme_dask.stages.prepare import Prepared
 from llme_dask.stages.union import Union
 from llme_dask.stages.vectors import Vectors
@@ -81,7 +80,7 @@ def project_svd(
 ) -> Vectors:
     """The first `dim` left singular vectors, times their values to `power`. `complete` predicts missing vectors."""
     union = joined.union
-    with executor.stage("svd", joined.key, dim, power, complete) as stage:
+    with executor.stage("svd", joined.key, dim, power, complete, returns=GccaResult) as stage:
         joined = replace(joined, predictors=stage.files if complete else None)
         if not stage.done:
             if complete:
@@ -149,11 +148,13 @@ def _fit_predictors(part: Part, number: int, joined: Concatenation) -> None:
 
 
 def _sum_joint_gram(part: Part, span: slice, joined: Concatenation) -> None:
-    grams = (joint_gram(blocks, present) for present, blocks in joined.blocks(span))
-    part.save(part.name, sum(grams, next(grams)))
+    gram = np.zeros((joined.spans[-1].stop,) * 2)
+    for present, blocks in joined.blocks(span):
+        add_joint_gram(gram, blocks, present)
+    part.save(part.name, gram)
 
 
-def _fit_svd(part: Part, grams: list[str], dim: int, power: float) -> JsonDict:
+def _fit_svd(part: Part, grams: list[str], dim: int, power: float) -> GccaResult:
     squares, axes = leading_axes(summed(part.work.files, grams), dim)
     part.save("axes", (axes * squares ** ((power - 1) / 2)).astype(np.float32))
     return {"rank": len(squares)}

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
-from scipy import linalg
 
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.tasks import JsonDict
 from llme_dask.errors import log
 from llme_dask.kernels.influence import Influence
-from llme_dask.kernels.linear import extended, joint_gram, leading_axes, spans_of, whitener
+from llme_dask.kernels.linear import add_joint_gram, extended, leading_axes, spans_of, whitener
 from llme_dask.stages.blocks import gram_ranges, source_blocks, summed
 from llme_dask.stages.prepare import Prepared
 from llme_dask.stages.union import RowMaps
 from llme_dask.store import Folder, Part
+
+
+class GccaResult(TypedDict):
+    rank: int
 
 
 @dataclass(frozen=True)
@@ -38,16 +41,19 @@ class Gcca:
 def fit_gcca(
     executor: StageExecutor, rows: RowMaps, sources: Sequence[Prepared], influence: Influence, width: int, ridge: float
 ) -> Gcca:
-    """`ridge` is relative to each source's mean eigenvalue."""
-    keys, ranges = [source.key for source in sources], gram_ranges(rows.count)
-    with executor.stage("gram", rows.key, keys, repr(influence)) as grams:
+    """Find each source's map to the `width` axes on which they agree most.
+
+    `ridge` is relative to each source's mean eigenvalue.
+    """
+    with executor.stage("gram", rows.key, [source.key for source in sources], repr(influence)) as grams:
         if not grams.done:
+            ranges = gram_ranges(rows.count, 24)
             grams.map(_sum_grams, ranges, rows, sources, influence)
-    with executor.stage("gcca", grams.key, width, ridge) as stage:
+            grams.one(_add_grams, list(ranges), len(sources))
+            grams.discard("part-")
+    with executor.stage("gcca", grams.key, width, ridge, returns=GccaResult) as stage:
         if not stage.done:
-            stage.result = stage.one(
-                _fit_gcca, grams.files, list(ranges), [s.loaded.dim for s in sources], width, ridge
-            )
+            stage.result = stage.one(_fit_gcca, grams.files, [source.loaded.dim for source in sources], width, ridge)
     return Gcca(stage.key, stage.files, stage.result["rank"])
 
 
@@ -66,16 +72,23 @@ def _sum_grams(part: Part, span: slice, rows: RowMaps, sources: Sequence[Prepare
             blocks[number] = block = extended(blocks[number], roots[has] * root_shares)
             own[number] += block.T @ block
             block *= root_shares[:, None]
-        joint += joint_gram(blocks, present)
-    part.save(f"{part.name}.joint", joint)
+        add_joint_gram(joint, blocks, present)
+    part.save(f"{part.name}.joint", joint.astype(np.float32))
     for number, gram in enumerate(own):
         part.save(f"{part.name}.own-{number}", gram)
 
 
-def _fit_gcca(part: Part, grams: Folder, parts: list[str], dims: list[int], width: int, ridge: float) -> JsonDict:
-    whiteners = [whitener(summed(grams, parts, f".own-{number}"), ridge) for number in range(len(dims))]
-    whitening = linalg.block_diag(*whiteners)
-    values, axes = leading_axes(whitening.T @ summed(grams, parts, ".joint") @ whitening, width)
+def _add_grams(part: Part, parts: list[str], sources: int) -> None:
+    for name in ("joint", *(f"own-{number}" for number in range(sources))):
+        part.save(name, summed(part.work.files, parts, f".{name}"))
+
+
+def _fit_gcca(part: Part, grams: Folder, dims: list[int], width: int, ridge: float) -> GccaResult:
+    whiteners = [whitener(grams.array(f"own-{number}"), ridge) for number in range(len(dims))]
+    joint, blocks = grams.array("joint"), list(zip(whiteners, spans_of([dim + 1 for dim in dims]), strict=True))
+    for _ in range(2):  # from the left, and then from the right
+        joint = np.vstack([whitening.T @ joint[span] for whitening, span in blocks]).T
+    values, axes = leading_axes(joint, width)
     for number, span in enumerate(spans_of(dims)):
         part.save(f"whitener-{number}", whiteners[number])
         part.save(f"map-{number}", (whiteners[number] @ axes[span] / np.sqrt(values)).astype(np.float32))

@@ -1,101 +1,62 @@
-"""Index: a source's Annoy index, and the cells of similar words that grow from its seeds."""
+"""Index: an Annoy index of a sample of a source, and the cells of similar words that grow from it."""
 
-import errno
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Final
+from typing import TypedDict
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-from annoy import AnnoyIndex
 
-from llme_dask.config.settings import SearchSettings
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.tasks import JsonDict
-from llme_dask.kernels.cells import Cells, assign_cells, build_cells, cell_count
+from llme_dask.kernels.cells import cell_count, fit_centres, nearest_cells, training_rows
+from llme_dask.kernels.rows import blocks_of
+from llme_dask.stages.annoy_index import METRIC, build_annoy
 from llme_dask.stages.prepare import Prepared
-from llme_dask.store import Folder, Part
+from llme_dask.store import Part, RowParts
 
-_METRIC: Final = "angular"
-_TREES_FOR_QUERIES = 20
-_TREES_FOR_SEEDS = 1
-_WORDS_PER_SEED = 16
+_WORDS_PER_SEED = 8
+
+
+class IndexResult(TypedDict):
+    metric: str
+    dim: int
+    cells: int
 
 
 @dataclass(frozen=True)
 class Index:
     prepared: Prepared
     key: str
-    files: Folder
-
-    def annoy(self) -> AnnoyIndex:
-        index = AnnoyIndex(self.prepared.loaded.dim, _METRIC)
-        index.load(str(self.files.path("index.ann")))
-        return index
-
-    def cells(self) -> Cells:
-        return read_cells(self.files, "cells")
-
-    def cells_of_row(self) -> np.ndarray:
-        return self.files.array("cell")
-
-    def order(self) -> np.ndarray:
-        """The source's rows, with similar words adjacent."""
-        return self.files.array("order")
-
-    def position(self) -> np.ndarray:
-        """Each row's place in `order`."""
-        return self.files.array("position")
+    cells: int
+    cells_of_row: RowParts  # (n_source_words, 2)
 
 
-def index_source(executor: StageExecutor, prepared: Prepared, settings: SearchSettings) -> Index:
-    trees = _TREES_FOR_QUERIES if settings.search == "annoy" else _TREES_FOR_SEEDS
-    with executor.stage("index", prepared.key, trees, settings.seed, source=prepared.loaded.name) as stage:
+def index_source(executor: StageExecutor, prepared: Prepared, seed: int) -> Index:
+    """Learn a source's cells from a sample, then give each word its two, a shard per task."""
+    loaded = prepared.loaded
+    with executor.stage("index", prepared.key, seed, source=loaded.name, returns=IndexResult) as stage:
+        parts = RowParts.cut_as(stage.files, loaded.shards)
         if not stage.done:
-            stage.result = stage.one(_index, prepared, trees, settings.seed)
-    return Index(prepared, stage.key, stage.files)
+            stage.result = stage.one(_fit_centres, prepared, seed, name="centres")
+            stage.map(_assign_cells, parts.ranges, prepared)
+    return Index(prepared, stage.key, stage.result["cells"], parts)
 
 
-def save_cells(part: Part, prefix: str, cells: Cells) -> None:
-    for name, array in cells._asdict().items():
-        part.save(f"{prefix}.{name}", array)
+def _fit_centres(part: Part, prepared: Prepared, seed: int) -> IndexResult:
+    """Each seed of k-means is the mean of a random word's Annoy neighbours."""
+    count, rng = prepared.loaded.count, np.random.default_rng(seed)
+    cells = cell_count(count)
+    rows = rng.permutation(training_rows(count, cells, rng))
+    sample = prepared.take(rows)
+    indexed = slice(0, _WORDS_PER_SEED * cells)
+    with part.writing("sample.ann") as path:
+        annoy = build_annoy(sample[indexed], 1, seed, path)
+        near = [[word, *annoy.get_nns_by_item(word, _WORDS_PER_SEED)] for word in range(cells)]
+        annoy.unload()
+    part.save("sample.rows", rows[indexed])
+    part.save("centres", fit_centres(sample, np.stack([sample[words].mean(axis=0) for words in near])))
+    return {"metric": METRIC, "dim": prepared.loaded.dim, "cells": cells}
 
 
-def read_cells(files: Folder, prefix: str) -> Cells:
-    return Cells(*(files.array(f"{prefix}.{name}") for name in Cells._fields))
-
-
-def _index(part: Part, prepared: Prepared, trees: int, seed: int) -> JsonDict:
-    vectors, rng = prepared.vectors(), np.random.default_rng(seed)
-    with part.writing("index.ann") as path:
-        seeds = _annoy_seeds(vectors, trees, seed, rng, path)
-    with part.writing("words.parquet") as path:
-        pq.write_table(pa.table({"word": prepared.loaded.all_words()}), path)
-    cells_of_row = assign_cells(vectors, seeds, rng)
-    cells = build_cells(vectors, np.arange(len(vectors)), cells_of_row)
-    order = np.argsort(cells_of_row[:, 0], kind="stable").astype(np.int32)
-    save_cells(part, "cells", cells)
-    part.save("cell", cells_of_row)
-    part.save("order", order)
-    part.save("position", np.argsort(order).astype(np.int32))
-    return {"metric": _METRIC, "dim": vectors.shape[1], "trees": trees, "cells": len(cells.centres)}
-
-
-def _annoy_seeds(vectors: np.ndarray, trees: int, seed: int, rng: np.random.Generator, path: Path) -> np.ndarray:
-    """Build and save the index. Each seed is the mean of a random word's Annoy neighbours."""
-    index = AnnoyIndex(vectors.shape[1], _METRIC)
-    index.set_seed(seed + 1)  # Annoy's generator must not start at zero
-    # From the last row down, so that Annoy allocates once.
-    for row in reversed(range(len(vectors))):
-        index.add_item(row, vectors[row].tolist())
-    index.build(trees, n_jobs=1)  # more jobs give another index each time
-    words = rng.choice(len(vectors), cell_count(len(vectors)), replace=False).tolist()
-    seeds = np.stack([vectors[[word, *index.get_nns_by_item(word, _WORDS_PER_SEED)]].mean(axis=0) for word in words])
-    try:
-        index.save(str(path))
-    except OSError as error:
-        # Annoy keeps the system's message but drops its number.
-        raise OSError(errno.ENOSPC, str(error)) if "No space" in str(error) else error from None
-    index.unload()
-    return seeds
+def _assign_cells(part: Part, span: slice, prepared: Prepared) -> None:
+    centres = np.array(part.work.files.array("centres"))
+    blocks = (prepared.take(np.arange(rows.start, rows.stop)) for rows in blocks_of(span, 8192))
+    part.save(part.name, np.concatenate([nearest_cells(block, centres) for block in blocks]))

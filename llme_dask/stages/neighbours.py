@@ -1,78 +1,96 @@
-"""Neighbours: each word's nearest words in one source, as that source's own row numbers."""
+"""Neighbours: each word's nearest words in one source, as that source's rows in the layout's order."""
 
 from dataclasses import dataclass
-from functools import partial
+from typing import TypedDict
 
 import numpy as np
 
 from llme_dask.config.settings import SearchSettings
 from llme_dask.engine.executor import StageExecutor, part_rows
-from llme_dask.engine.tasks import JsonDict
-from llme_dask.kernels.recall import Tuning, tune, tune_reach
-from llme_dask.kernels.search import exact_neighbours, nearest_rows
-from llme_dask.stages.index import Index
+from llme_dask.kernels.recall import recall_sample, tune
+from llme_dask.kernels.rows import blocks_of
+from llme_dask.stages.layout import Layout
+from llme_dask.stages.prepare import Prepared
+from llme_dask.stages.searches import AnnoySearch, ExactSearch, RefinedSearch
 from llme_dask.store import Part, RowParts
 
 # A small source has mostly common words, whose missed neighbours cost the most; an exact search takes seconds.
 SMALL_SOURCE = 25_000
+_FEW_CANDIDATES = 2000
+QUERY_VALUES = 5 << 20  # of one task
+
+
+class NeighboursResult(TypedDict):
+    effort: float | None  # None: searched exactly
+    recall: float
+    recall_by_round: list[float]
 
 
 @dataclass(frozen=True)
 class Neighbours:
-    index: Index
+    source: Prepared
     key: str
     k: int
-    parts: RowParts  # in the index's order
-
-    def of(self, rows: np.ndarray) -> np.ndarray:
-        """(len(rows), k) source rows, nearest first."""
-        return self.parts.take(self.index.position()[rows])
+    parts: RowParts  # (n_source_words, k), nearest first
 
 
-def is_exact(search: str, words: int) -> bool:
-    return search == "exact" or (search == "refined" and words <= SMALL_SOURCE)
+def is_exact(settings: SearchSettings, words: int, candidates: int) -> bool:
+    """Whether a source is searched exactly, as asked for or because that is quicker."""
+    is_small = words <= SMALL_SOURCE or candidates <= max(_FEW_CANDIDATES, 8 * settings.neighbours)
+    is_quicker = is_small if settings.search == "refined" else candidates < 2
+    return settings.search == "exact" or settings.recall == 1 or is_quicker
 
 
-def find_neighbours(executor: StageExecutor, index: Index, settings: SearchSettings) -> Neighbours:
-    source = index.prepared.loaded
-    k, search = min(settings.neighbours, source.count - 1), settings.search
-    target = 1.0 if is_exact(search, source.count) else settings.recall
-    with executor.stage("neighbours", index.key, k, search, target, source=source.name) as stage:
-        parts = RowParts(stage.files, source.count, part_rows(source.count, k + 1))
+def find_neighbours(
+    executor: StageExecutor, source: Prepared, layout: Layout, number: int, settings: SearchSettings
+) -> Neighbours:
+    """Search source `number`, which is in the layout's order, among the rows that the layout allows."""
+    loaded, candidates = source.loaded, layout.candidates[number]
+    exact = ExactSearch(source, candidates, k := max(0, min(settings.neighbours, candidates - 1)))
+    how = None if is_exact(settings, loaded.count, candidates) else (settings.search, settings.recall, settings.seed)
+    # The candidates and the other words differ in how hard they are, so each group is tuned alone.
+    groups = [span for span in (slice(0, candidates), slice(candidates, loaded.count)) if span.start < span.stop]
+    size = min(part_rows(loaded.count, k + 1), max(256, min(16384, QUERY_VALUES // loaded.dim)))
+    with executor.stage("neighbours", source.key, k, how, source=loaded.name, returns=NeighboursResult) as stage:
+        parts = RowParts.cut_as(stage.files, [span for group in groups for span in blocks_of(group, size)])
         if not stage.done:
-            stage.result = stage.one(_measure_recall, index, k, search, target, settings.seed, name="recall")
-            stage.map(_search, parts.ranges, index, k, search, stage.result["effort"])
-    return Neighbours(index, stage.key, k, parts)
+            search: RefinedSearch | AnnoySearch | None = None
+            tunings = [NeighboursResult(effort=None, recall=1.0, recall_by_round=[])]
+            if how:
+                is_annoy, seed = settings.search == "annoy", settings.seed
+                search = (
+                    AnnoySearch.built(stage, exact, seed)
+                    if is_annoy
+                    else RefinedSearch.built(stage, exact, layout, number)
+                )
+                named = {f"recall-{n}": group for n, group in enumerate(groups)}
+                tunings = stage.map(_tune_search, named, search, settings.recall, seed)
+            efforts = (candidates, tunings[0]["effort"], tunings[-1]["effort"])
+            stage.map(_search, parts.ranges, exact, search, *efforts)
+            stage.result = min(tunings, key=lambda tuning: tuning["recall"])
+            stage.discard("shard-")
+    return Neighbours(source, stage.key, k, parts)
 
 
-def _measure_recall(part: Part, index: Index, k: int, search: str, target: float, seed: int) -> JsonDict:
-    vectors = index.prepared.vectors()
-    rows = np.arange(len(vectors))
-    if search != "annoy":
-        tuning = tune_reach(vectors, rows, index.cells(), k, target, seed)
-    elif k == 0:
-        tuning = Tuning(None, 1.0, [])
-    else:
-        efforts = (20.0 * (k + 1), 2.0, 80.0 * len(vectors))
-        tuning = tune(partial(_ask_annoy, index, k), vectors, rows, None, k, target, efforts, seed)
+def _tune_search(
+    part: Part, group: slice, search: RefinedSearch | AnnoySearch, target: float, seed: int
+) -> NeighboursResult:
+    sample, exact = recall_sample(np.arange(group.start, group.stop), seed), search.exact
+    queries = exact.source.take(sample)
+    truth = exact.cosines(queries, exact.find(sample))
+    tuning = tune(lambda effort: exact.cosines(queries, search.find(sample, effort)), truth, target, search.efforts)
     return {"effort": tuning.effort, "recall": tuning.recall, "recall_by_round": tuning.history}
 
 
-def _search(part: Part, span: slice, index: Index, k: int, search: str, effort: float | None) -> None:
-    rows = index.order()[span]
-    if search == "annoy" and effort is not None:
-        part.save(part.name, _ask_annoy(index, k, rows, effort))
-    else:
-        part.save(part.name, nearest_rows(index.prepared.vectors(), rows, index.cells(), k, effort))
-
-
-def _ask_annoy(index: Index, k: int, rows: np.ndarray, effort: float) -> np.ndarray:
-    annoy, vectors = index.annoy(), index.prepared.vectors()
-    found = np.empty((len(rows), k), np.int32)
-    for slot, row in enumerate(rows.tolist()):
-        # Among identical vectors a word may be missing from its own answer, and an answer may come short.
-        others = [other for other in annoy.get_nns_by_item(row, k + 1, int(effort)) if other != row][:k]
-        if len(others) < k:
-            others = exact_neighbours(vectors[[row]], np.array([row], np.int32), vectors, k)[0].tolist()
-        found[slot] = others
-    return found
+def _search(
+    part: Part,
+    span: slice,
+    exact: ExactSearch,
+    search: RefinedSearch | AnnoySearch | None,
+    boundary: int,
+    effort_before: float | None,
+    effort_after: float | None,
+) -> None:
+    rows = np.arange(span.start, span.stop, dtype=np.int32)
+    effort = effort_before if span.start < boundary else effort_after
+    part.save(part.name, search.find(rows, effort) if search and effort else exact.find(rows))

@@ -1,135 +1,118 @@
-"""Place: words that only one source knows are placed again, from that source's shared words."""
+"""Place: a word that only one source knows gets its row from that source's shared words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import TypedDict
 
 import numpy as np
+from scipy import sparse
 
-from llme_dask.config.settings import Settings
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.tasks import JsonDict
-from llme_dask.kernels.cells import build_cells
-from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.linear import extended, mapped, ridge_map
-from llme_dask.kernels.placement import PLACEMENT_RIDGE, correction
-from llme_dask.kernels.recall import tune_reach
-from llme_dask.kernels.rows import row_ranges, unit_rows
-from llme_dask.kernels.search import nearest_rows
-from llme_dask.stages.index import Index, read_cells, save_cells
-from llme_dask.stages.union import Layout
-from llme_dask.stages.vectors import Vectors
-from llme_dask.store import Folder, Part, RowParts
+from llme_dask.kernels.placement import PLACEMENT_RIDGE
+from llme_dask.kernels.rows import blocks_of, to_float32, to_int16, unit_rows
+from llme_dask.stages.blocks import gram_ranges, summed
+from llme_dask.stages.layout import Layout
+from llme_dask.stages.prepare import Prepared
+from llme_dask.stages.vectors import Vectors, add_product
+from llme_dask.stages.weights import WeightMatrix
+from llme_dask.store import Part, RowParts
 
-_FEWEST_SHARED = 50
-_BLOCK = 32768
-# The largest source stays where it is if it shares less than both of these: a map from so few would blur it.
-_HOST_SHARE = 0.1
-_HOST_WORDS_PER_DIM = 20
+_HOST_SAMPLE = 32768
 _HOST_RIDGE = 1e-4
 
 
-@dataclass(frozen=True)
-class PlacementInputs:
-    merged: Vectors
-    layout: Layout
-    indexes: Sequence[Index]
-    influence: Influence
-
-    def vectors(self, source: int) -> np.ndarray:
-        return self.indexes[source].prepared.vectors()
-
-    def sole_source(self, rows: slice | np.ndarray) -> np.ndarray:
-        return self.influence.sole_source(self.layout.lookup()[rows] >= 0)
-
-    def by_size(self) -> list[int]:
-        """The sources, largest first. Those that are not trusted come last."""
-        counts = [index.prepared.loaded.count for index in self.indexes]
-        return sorted(range(len(counts)), key=lambda number: -counts[number] * self.influence.trust[number])
+class PlaceResult(TypedDict):
+    placed: int
+    host: int | None
 
 
-def place(executor: StageExecutor, inputs: PlacementInputs, settings: Settings) -> Vectors:
-    k, seed, merged = settings.neighbours, settings.seed, inputs.merged
-    target = 1.0 if settings.search == "exact" else settings.recall
-    with executor.stage("place", merged.key, k, target, seed) as stage:
-        parts = RowParts(stage.files, merged.parts.count, merged.parts.size)
+def place(
+    executor: StageExecutor, merged: Vectors, layout: Layout, matrix: WeightMatrix, sources: Sequence[Prepared]
+) -> Vectors:
+    """All the union's rows: those of `merged`, then the placed ones. `sources` are in the layout's order."""
+    if not layout.placed_sources:
+        return merged
+    landmarks = merged.parts if layout.host is None else _host_images(executor, merged, layout, sources, layout.host)
+    with executor.stage("place", merged.key, matrix.key, returns=PlaceResult) as stage:
+        parts = replace(matrix.parts, files=stage.files)
         if not stage.done:
-            host = (stage.one(_fit_host, inputs, name="source-host") or {}).get("host")
-            sources = {f"source-{number}": number for number in inputs.by_size() if number != host}
-            fits = stage.map(_fit_placement, sources, inputs, host, k, target, seed)
-            placed = {number: fit for number, fit in zip(sources.values(), fits, strict=True) if fit}
-            stage.map(_place, parts.ranges, inputs, stage.files, placed)
-            stage.discard("source-")
-            stage.result = {"placed": sum(fit["alone"] for fit in placed.values()), "host": host}
-            stage.result["recall"] = min((fit["recall"] for fit in placed.values()), default=None)
-    return Vectors(stage.key, parts, merged.dim, inputs.layout)
+            ranges = {f"fit-{name}": span for name, span in gram_ranges(layout.shared).items()}
+            stage.map(_sum_moments, ranges, landmarks, layout, sources)
+            stage.one(_fit_maps, list(ranges), layout, name="fit-maps")
+            stage.map(_place, parts.ranges, merged.parts, landmarks, layout, matrix, sources)
+            stage.discard("fit-")
+            stage.result = {"placed": layout.count - layout.solved, "host": layout.host}
+    return replace(merged, key=stage.key, parts=parts)
 
 
-def _fit_host(part: Part, inputs: PlacementInputs) -> JsonDict | None:
-    """If the largest source stays put, store the map that gives its own words their rows."""
-    number = inputs.by_size()[0]
-    vectors, rows = inputs.vectors(number), inputs.layout.rows_of(number)
-    is_shared = inputs.sole_source(rows) < 0
-    if is_shared.sum() >= min(_HOST_SHARE * len(rows), _HOST_WORDS_PER_DIM * vectors.shape[1]):
-        return None
-    alone = np.flatnonzero(~is_shared)
-    sample = alone[:: -(-len(alone) // _BLOCK)]
-    own = extended(vectors[sample], np.ones(len(sample)))
-    gram, cross = ((own.T @ other).astype(np.float64) for other in (own, inputs.merged.parts.take(rows[sample])))
-    part.save(f"{part.name}.map", ridge_map(gram, cross, _HOST_RIDGE))
-    return {"host": number}
+def _host_images(
+    executor: StageExecutor, merged: Vectors, layout: Layout, sources: Sequence[Prepared], host: int
+) -> RowParts:
+    """The shared words' rows, moved to where they would lie among the host's own words."""
+    with executor.stage("landmarks", merged.key) as stage:
+        parts = RowParts(stage.files, layout.shared, merged.parts.size)
+        if not stage.done:
+            stage.one(_fit_host, merged.parts, layout, sources[host], host, name="host")
+            stage.map(_write_host_images, parts.ranges, merged.parts, layout, sources[host], host)
+    return parts
 
 
-def _landmarks(inputs: PlacementInputs, rows: np.ndarray, host: int | None, fits: Folder) -> np.ndarray:
-    """The rows to place words against. With a host, where they would lie among its own words."""
-    landmarks = inputs.merged.parts.take(rows)
-    if host is not None:
-        own = inputs.layout.lookup()[rows, host]
-        landmarks[own >= 0] = unit_rows(mapped(inputs.vectors(host)[own[own >= 0]], fits.array("source-host.map")))
-    return landmarks
+def _fit_host(part: Part, merged: RowParts, layout: Layout, source: Prepared, host: int) -> None:
+    alone = np.flatnonzero(layout.sole_source() == host)
+    sample = alone[:: -(-len(alone) // _HOST_SAMPLE)]
+    own = extended(source.take(layout.lookup()[sample, host]), np.ones(len(sample)))
+    gram, cross = ((own.T @ other).astype(np.float64) for other in (own, to_float32(merged.take(sample))))
+    part.save(part.name, ridge_map(gram, cross, _HOST_RIDGE))
 
 
-def _fit_placement(
-    part: Part, number: int, inputs: PlacementInputs, host: int | None, k: int, target: float, seed: int
-) -> JsonDict | None:
-    """Store one source's map, its errors on the shared words, and those words' cells."""
-    vectors, rows, dim = inputs.vectors(number), inputs.layout.rows_of(number), inputs.merged.dim
-    sole = inputs.sole_source(rows)
-    shared, alone = np.flatnonzero(sole < 0), np.flatnonzero(sole == number)
-    if len(shared) < max(_FEWEST_SHARED, vectors.shape[1] // 4) or not len(alone):
-        return None
-    # In the layout's order, so that each block reads few partitions.
-    shared = shared[np.argsort(rows[shared])]
-    blocks = [shared[span] for span in row_ranges(len(shared), _BLOCK)]
-    gram, cross = np.zeros((vectors.shape[1],) * 2), np.zeros((vectors.shape[1], dim))
-    for block in blocks:
-        own = vectors[block]
-        gram += own.T @ own
-        cross += own.T @ _landmarks(inputs, rows[block], host, part.work.files)
-    linear_map = ridge_map(gram, cross, PLACEMENT_RIDGE)
-    errors = (_landmarks(inputs, rows[block], host, part.work.files) - vectors[block] @ linear_map for block in blocks)
-    part.save_blocks(f"{part.name}.errors", (len(shared), dim), np.float32, errors)
-    error_row = np.full(len(vectors), -1, np.int32)
-    error_row[shared] = np.arange(len(shared))
-    part.save(f"{part.name}.error_row", error_row)
-    part.save(f"{part.name}.map", linear_map)
-    cells = build_cells(vectors, shared, inputs.indexes[number].cells_of_row())
-    save_cells(part, part.name, cells)
-    k = min(k, len(shared) - 1)
-    tuning = tune_reach(vectors, alone, cells, k, target, seed)
-    return {"k": k, "reach": tuning.effort, "recall": tuning.recall, "alone": len(alone)}
+def _write_host_images(part: Part, span: slice, merged: RowParts, layout: Layout, source: Prepared, host: int) -> None:
+    rows, own = merged.read(span), layout.lookup()[span, host]
+    rows[own >= 0] = to_int16(unit_rows(mapped(source.take(own[own >= 0]), part.work.files.array("host"))))
+    part.save(part.name, rows)
 
 
-def _place(part: Part, span: slice, inputs: PlacementInputs, fits: Folder, placed: dict[int, JsonDict]) -> None:
-    out, sole = inputs.merged.parts.files.array(part.name).copy(), inputs.sole_source(span)
-    for number, fit in placed.items():
-        words = np.flatnonzero(sole == number)
-        if len(words):
-            vectors, rows, prefix = (
-                inputs.vectors(number),
-                inputs.layout.lookup()[span][words, number],
-                f"source-{number}",
-            )
-            near = nearest_rows(vectors, rows, read_cells(fits, prefix), fit["k"], fit["reach"])
-            fixes = correction(vectors, rows, near, fits.array(f"{prefix}.error_row"), fits.array(f"{prefix}.errors"))
-            out[words] = unit_rows(vectors[rows] @ fits.array(f"{prefix}.map") + fixes)
-    part.save(part.name, out)
+def _sum_moments(part: Part, span: slice, landmarks: RowParts, layout: Layout, sources: Sequence[Prepared]) -> None:
+    """For each placed source, `Xᵀ [X P]` over its shared words in this range."""
+    moments = dict.fromkeys(layout.placed_sources, np.zeros(()))
+    for block in blocks_of(span):
+        targets = to_float32(landmarks.read(block))
+        for number in moments:
+            rows = layout.lookup()[block, number]
+            own = sources[number].take(rows[rows >= 0])
+            moments[number] = moments[number] + np.hstack([own.T @ own, own.T @ targets[rows >= 0]], dtype=np.float64)
+    for number, moment in moments.items():
+        part.save(f"{part.name}.{number}", moment)
+
+
+def _fit_maps(part: Part, names: list[str], layout: Layout) -> None:
+    for number in layout.placed_sources:
+        moments = summed(part.work.files, names, f".{number}")
+        gram, cross = np.hsplit(moments, [len(moments)])
+        part.save(f"{part.name}.{number}", ridge_map(gram, cross, PLACEMENT_RIDGE))
+
+
+def _place(
+    part: Part,
+    span: slice,
+    merged: RowParts,
+    landmarks: RowParts,
+    layout: Layout,
+    matrix: WeightMatrix,
+    sources: Sequence[Prepared],
+) -> None:
+    """Write `(x - w X) T + w P` for each word of a partition, where `X` and `P` have its neighbours' rows."""
+    if span.start < layout.solved:
+        return part.save(part.name, merged.read(span))
+    starts, columns, values = matrix.moves(part.name)
+    weights = sparse.csr_array((values, columns, starts), (span.stop - span.start, layout.count))
+    lookup, sole, blocks = layout.lookup(), layout.sole_source()[span], []
+    # Each source's words are adjacent.
+    for words in np.split(np.arange(len(sole)), np.flatnonzero(np.diff(sole)) + 1):
+        number, own = int(sole[words[0]]), weights[words[0] : words[-1] + 1]
+        unexplained = sources[number].take(lookup[span.start + words, number])
+        add_product(unexplained, own.indptr, lookup[own.indices, number], -own.data, sources[number].parts)
+        rows = unexplained @ part.work.files.array(f"fit-maps.{number}")
+        add_product(rows, own.indptr, own.indices, own.data, landmarks)
+        blocks.append(to_int16(unit_rows(rows)))
+    return part.save(part.name, np.concatenate(blocks))

@@ -1,36 +1,50 @@
-"""Prepare: a source's rows at unit length, centred if asked, in one mappable array."""
+"""Prepare: a source's rows at unit length, centred if asked, in shards that can be mapped."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.kernels.rows import centred_rows, unit_rows
+from llme_dask.kernels.rows import centred_rows, to_float32, to_int16, unit_rows
 from llme_dask.stages.load import Loaded
-from llme_dask.store import Folder, Part
+from llme_dask.store import Part, RowParts
 
 
 @dataclass(frozen=True)
 class Prepared:
     loaded: Loaded
     key: str
-    files: Folder
+    parts: RowParts
 
-    def vectors(self) -> np.ndarray:
-        return self.files.array("vectors")
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The float32 vectors of these rows."""
+        return to_float32(self.parts.take(rows))
+
+    __getitem__ = take
 
 
-def prepare_source(executor: StageExecutor, loaded: Loaded, centre: bool) -> Prepared:
-    with executor.stage("prepare", loaded.key, centre, source=loaded.name) as stage:
+def prepare_source(executor: StageExecutor, loaded: Loaded, centre: bool, *, compact: bool = False) -> Prepared:
+    """Scale and centre a source, a shard per task. `compact` rows are stored in 16 bits."""
+    with executor.stage("prepare", loaded.key, centre, compact, source=loaded.name) as stage:
+        parts = RowParts.cut_as(stage.files, loaded.shards)
         if not stage.done:
-            stage.one(_prepare, loaded, centre)
-    return Prepared(loaded, stage.key, stage.files)
+            shards, mean = {name: number for number, name in enumerate(parts.ranges)}, None
+            if centre:
+                sums = stage.map(_sum_rows, {f"sum-{name}": number for name, number in shards.items()}, loaded)
+                mean = np.sum([each["sum"] for each in sums], axis=0) / loaded.count
+            stage.map(_prepare, shards, loaded, mean, compact)
+    return Prepared(loaded, stage.key, parts)
 
 
-def _prepare(part: Part, loaded: Loaded, centre: bool) -> None:
-    shards = range(len(loaded.shards))
-    blocks = (unit_rows(block) for shard in shards for block in loaded.blocks(shard))
-    if centre:
-        mean = np.sum([block.sum(axis=0, dtype=np.float64) for block in blocks], axis=0) / loaded.count
-        blocks = (centred_rows(unit_rows(block), mean) for shard in shards for block in loaded.blocks(shard))
-    part.save_blocks("vectors", (loaded.count, loaded.dim), np.float32, blocks)
+def _sum_rows(part: Part, shard: int, loaded: Loaded) -> dict[str, list[float]]:
+    sums = [unit_rows(block).sum(axis=0, dtype=np.float64) for block in loaded.blocks(shard)]
+    return {"sum": np.sum(sums, axis=0).tolist()}
+
+
+def _prepare(part: Part, shard: int, loaded: Loaded, mean: np.ndarray | None, compact: bool) -> None:
+    def prepared(block: np.ndarray) -> np.ndarray:
+        rows = unit_rows(block) if mean is None else centred_rows(unit_rows(block), mean)
+        return to_int16(rows) if compact else rows
+
+    span, kind = loaded.shards[shard], np.int16 if compact else np.float32
+    part.save_blocks(part.name, (span.stop - span.start, loaded.dim), kind, map(prepared, loaded.blocks(shard)))

@@ -2,22 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 
 from llme_dask.config.settings import Settings
 from llme_dask.engine.executor import Stage, StageExecutor, part_rows
-from llme_dask.engine.tasks import JsonDict
 from llme_dask.errors import LlmeError, log
 from llme_dask.kernels import eigen
-from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.operator import Anchor, Operator
-from llme_dask.kernels.rows import unit_rows
+from llme_dask.kernels.rows import blocks_of, to_int16, unit_rows
 from llme_dask.kernels.sparse_product import aligned_panel
-from llme_dask.stages.blocks import blocks_of, gram_ranges, summed
+from llme_dask.stages.blocks import gram_ranges, summed
 from llme_dask.stages.gcca import Gcca
+from llme_dask.stages.layout import Layout
 from llme_dask.stages.prepare import Prepared
-from llme_dask.stages.union import Layout
 from llme_dask.stages.vectors import Vectors
 from llme_dask.stages.weights import WeightMatrix
 from llme_dask.store import Folder, Part, RowParts
@@ -26,7 +25,19 @@ BALANCE = 12.0
 ANCHOR_RIDGE = 0.3
 _COLUMN_POWER = 0.85
 STRIP = 16  # panels are whole strips, so that rows fill cache lines
-_FLOAT32_RESIDUAL = 0.01  # a smaller residual is lost in float32 Gram matrices
+_FLOAT32_TOLERANCE = 0.03  # a smaller error is lost in float32 Gram matrices
+HELD_BYTES = 32 << 20
+_MOST_GAIN = 300
+
+
+class SolveResult(TypedDict):
+    error: float
+    residual: float
+    converged: bool
+    error_by_round: list[float]
+    residual_by_round: list[float]
+    degrees: list[int]
+    largest_eigenvalue: float | None
 
 
 @dataclass(frozen=True)
@@ -35,24 +46,22 @@ class Problem:
 
     layout: Layout
     matrix: WeightMatrix
-    sources: Sequence[Prepared]
+    sources: Sequence[Prepared]  # in the layout's order
     gcca: Gcca
-    influence: Influence
     balance: float
 
     def importance(self, span: slice = slice(None)) -> np.ndarray:
-        present = self.layout.lookup()[span] >= 0
-        return self.influence.importance(present) if self.balance else np.ones(len(present), np.float32)
+        stored = self.layout.importance()[span]
+        return np.array(stored) if self.balance else np.ones_like(stored)
 
-    def operator(self, *, anchored: bool = True) -> Operator:
-        importance, anchors = self.importance(), []
-        if anchored:
-            shares = self.influence.shares(self.layout.lookup() >= 0)
-            anchors = [
-                Anchor(source.vectors(), self.layout.rows_of(n), importance * shares[:, n], self.gcca.whitener(n))
-                for n, source in enumerate(self.sources)
-            ]
-        return Operator(self.matrix.partitions, importance, anchors, self.balance)
+    def operator(self) -> Operator:
+        anchors = [
+            Anchor(source.parts.each, self.layout.rows_of(n), self.layout.pull(n), self.gcca.whitener(n))
+            for n, source in enumerate(self.sources)
+        ]
+        # Mapping small files again for every pass would cost more than the pass.
+        held = list(self.matrix.partitions()) if 8 * self.matrix.entries <= HELD_BYTES else None
+        return Operator(held.copy if held else self.matrix.partitions, self.importance(), anchors, self.balance)
 
 
 @dataclass(frozen=True)
@@ -83,48 +92,54 @@ class Round:
 
 
 def block_width(settings: Settings, words: int) -> int:
-    """The wanted columns and about twenty spare ones, which speed the last wanted ones up."""
-    spare = settings.dim + 20
+    """The wanted columns and some spare ones, which speed the last wanted ones up."""
+    # The paper's eigenvalues crowd together, so its problem needs more.
+    spare = settings.dim + (20 if settings.method == "anchored" else max(20, settings.dim // 4))
     return min(spare + -spare % STRIP, words - (settings.method == "anchored"))
 
 
 def solve(executor: StageExecutor, problem: Problem, settings: Settings, panel_width: int) -> Vectors:
-    """Returns unit rows in the layout's order. `panel_width` changes only speed and memory."""
+    """Find the lowest eigenvectors over the whole union, and write the unit rows of the layout's solved words.
+
+    `panel_width` changes only speed and memory.
+    """
     own = (problem.balance, settings.dim, settings.tolerance, settings.max_rounds, settings.seed)
-    with executor.stage("solve", problem.matrix.key, problem.gcca.key, *own) as stage:
-        parts = RowParts(stage.files, problem.layout.count, part_rows(problem.layout.count))
+    with executor.stage("solve", problem.matrix.key, problem.gcca.key, *own, returns=SolveResult) as stage:
+        parts = RowParts(stage.files, problem.layout.solved, min(16384, part_rows(problem.layout.solved)))
         if not stage.done:
             last, ritz = _iterate(stage, problem, settings, panel_width)
-            wanted = _wanted(problem, settings)
-            scales = np.maximum(1 - ritz.values[wanted], 1e-6) ** _COLUMN_POWER if problem.balance else 1
-            rotation = ritz.rotation[:, wanted] * scales
-            stage.map(_write_rows, parts.ranges, last, rotation.astype(np.float32), detail="writing rows")
+            wanted, scales = _wanted(problem, settings, ritz)
+            rotation = (ritz.rotation[:, wanted] * scales).astype(np.float32)
+            stage.map(_write_rows, parts.ranges, last, rotation, detail="writing rows")
             stage.discard("round-")
     if not stage.result["converged"]:
         log.warning(
-            f"the eigensolver stopped after {settings.max_rounds} rounds at residual {stage.result['residual']:.3g}, "
+            f"the eigensolver stopped after {settings.max_rounds} rounds at an error of {stage.result['error']:.3g}, "
             f"short of the tolerance {settings.tolerance:g}; raise --max-rounds to go further"
         )
     return Vectors(stage.key, parts, settings.dim, problem.layout)
 
 
-def _wanted(problem: Problem, settings: Settings) -> slice:
-    """The paper drops the first eigenvector; the anchored problem has projected it out."""
-    return slice(0, settings.dim) if problem.balance else slice(1, settings.dim + 1)
+def _wanted(problem: Problem, settings: Settings, ritz: eigen.Ritz) -> tuple[slice, np.ndarray]:
+    """The result's eigenvectors and their scales. The paper drops the first; the anchored problem has no such one."""
+    if not problem.balance:
+        return slice(1, settings.dim + 1), np.ones(settings.dim)
+    return slice(0, settings.dim), np.maximum(1 - ritz.values[: settings.dim], 1e-6) ** _COLUMN_POWER
 
 
-def _iterate(stage: Stage, problem: Problem, settings: Settings, panel_width: int) -> tuple[Round, eigen.Ritz]:
-    width, precise = block_width(settings, problem.layout.count), settings.tolerance < _FLOAT32_RESIDUAL
+def _iterate(
+    stage: Stage[SolveResult], problem: Problem, settings: Settings, panel_width: int
+) -> tuple[Round, eigen.Ritz]:
+    count = problem.layout.count
+    width, precise = block_width(settings, count), settings.tolerance < _FLOAT32_TOLERANCE or not problem.balance
     panels = [(start, min(start + panel_width, width)) for start in range(0, width, panel_width)]
     state = stage.checkpoint()
     if state is None:
-        first = Round(stage.files, 0, panels)
-        calls = {name: (_start_panel, columns, problem, settings.seed) for name, columns in first.parts.items()}
-        top = stage.tasks({"bound": (_bound_spectrum, problem, settings.seed)} | calls, "start")[0]["top"]
-        state = {"number": 0, "panels": panels, "top": top, "residuals": [], "degrees": []}
+        stage.map(_start_panel, Round(stage.files, 0, panels).parts, problem, settings.seed, detail="start")
+        state = {"number": 0, "panels": panels, "top": None, "errors": [], "residuals": [], "degrees": []}
     while True:
         current = Round(stage.files, state["number"], state["panels"])
-        ranges = {f"{current.prefix}.gram-{name}": span for name, span in gram_ranges(problem.layout.count).items()}
+        ranges = {f"{current.prefix}.gram-{name}": span for name, span in gram_ranges(count, 32).items()}
         stage.map(_sum_panel_grams, ranges, current, problem, precise)
         stage.save_checkpoint(state, current.prefix)
         if current.number:
@@ -133,40 +148,55 @@ def _iterate(stage: Stage, problem: Problem, settings: Settings, panel_width: in
         if not np.isfinite(grams).all():
             raise LlmeError("the eigensolver diverged; try another --seed")
         ritz = eigen.rayleigh_ritz(grams)
-        residual = float(ritz.residuals[: _wanted(problem, settings).stop].max())
-        residuals = [*state["residuals"], residual]
-        # The start knows nothing of the neighbours, so it is always filtered once.
-        converged = residual <= settings.tolerance and current.number > 0
-        if converged or current.number == settings.max_rounds:
-            stage.result = {"residual": residual, "converged": converged, "residual_by_round": residuals}
-            stage.result |= {"degrees": state["degrees"], "largest_eigenvalue": state["top"]}
+        wanted, scales = _wanted(problem, settings, ritz)
+        error, residual = eigen.relative_error(ritz, wanted, scales, state["top"] or 1), ritz.residuals[wanted].max()
+        errors, residuals = [*state["errors"], error], [*state["residuals"], float(residual)]
+        if error <= settings.tolerance or current.number == settings.max_rounds:
+            stage.result = SolveResult(
+                error=error,
+                residual=residuals[-1],
+                converged=error <= settings.tolerance,
+                error_by_round=errors,
+                residual_by_round=residuals,
+                degrees=state["degrees"],
+                largest_eigenvalue=state["top"],
+            )
             return current, ritz
-        chosen = eigen.choose_filter(ritz, state["top"], gain=min(max(1.5 * residual / settings.tolerance, 3), 30))
+        top = state["top"] or stage.one(_bound_spectrum, problem, settings.seed, name="bound")["top"]
+        chosen = eigen.choose_filter(ritz, top, gain=min(max((error / settings.tolerance) ** 2, 5), _MOST_GAIN))
         following = Round(stage.files, current.number + 1, panels)
         rotations = {name: ritz.rotation[:, columns].astype(np.float32) for name, columns in following.parts.items()}
-        detail = f"round {following.number}, from residual {residual:.3g}"
+        detail = f"round {following.number}, from error {error:.3g}"
         stage.map(_filter_panel, rotations, current, problem, chosen, detail=detail)
-        state = state | {"number": following.number, "panels": panels, "residuals": residuals}
-        state["degrees"] = [*state["degrees"], chosen.degree]
+        state = {
+            "number": following.number,
+            "panels": panels,
+            "top": top,
+            "degrees": [*state["degrees"], chosen.degree],
+        }
+        state |= {"errors": errors, "residuals": residuals}
 
 
-def _bound_spectrum(part: Part, problem: Problem, seed: int) -> JsonDict:
-    # The anchors only lower eigenvalues, so a bound without them holds, and is cheaper.
-    return {"top": eigen.largest_eigenvalue(problem.operator(anchored=False), seed)}
+def _bound_spectrum(part: Part, problem: Problem, seed: int) -> dict[str, float]:
+    return {"top": eigen.largest_eigenvalue(problem.operator(), seed)}
 
 
 def _start_panel(part: Part, columns: slice, problem: Problem, seed: int) -> None:
-    """The gcca solution, filled up with random columns."""
-    operator, count = problem.operator(), problem.layout.count
-    panel, image = (aligned_panel(count, columns.stop - columns.start) for _ in range(2))
+    """Start from the gcca solution, filled up with random columns. The anchored problem takes one step from there."""
+    operator, count, width = problem.operator(), problem.layout.count, columns.stop - columns.start
+    panel, image = (aligned_panel(count, width) for _ in range(2))
     panel[:] = image[:] = 0
+    missing = (0, width - len(agreements := problem.gcca.values()[columns]))
     for anchor, linear_map in zip(operator.anchors, problem.gcca.maps(len(problem.sources)), strict=True):
-        known = linear_map[:, columns]
-        anchor.add_image(panel, np.pad(known, ((0, 0), (0, panel.shape[1] - known.shape[1]))))
-    panel /= operator.importance[:, None]
+        anchor.add_image(panel, np.pad(linear_map[:, columns], ((0, 0), missing)))
+    panel /= problem.layout.importance()[:, None]
     for column in range(max(columns.start, problem.gcca.rank), columns.stop):
         panel[:, column - columns.start] = np.random.default_rng([seed, column]).standard_normal(count, np.float32)
-    if not problem.balance and columns.start == 0:
+    if problem.balance:
+        # Random columns are given an agreement that keeps them from shrinking to nothing.
+        operator.power_step(panel, image, np.pad(agreements, missing, constant_values=1))
+        panel, image = image, panel
+    elif columns.start == 0:
         panel[:, 0] += panel[:, 0].std()  # gcca is centred, but the paper's first eigenvector is nearly constant
     operator.deflate(panel)
     operator.apply(panel, image)
@@ -193,5 +223,5 @@ def _write_rows(part: Part, span: slice, last: Round, rotation: np.ndarray) -> N
     # An eigenvector's sign is arbitrary; the same few rows settle it for every partition.
     sample = (last.rows("block", slice(0, 64)) @ rotation).astype(np.float64)
     rotation = rotation * np.where((sample**3).sum(axis=0) < 0, -1, 1).astype(np.float32)
-    blocks = (unit_rows(last.rows("block", rows) @ rotation) for rows in blocks_of(span))
-    part.save_blocks(part.name, (span.stop - span.start, rotation.shape[1]), np.float32, blocks)
+    blocks = (to_int16(unit_rows(last.rows("block", rows) @ rotation)) for rows in blocks_of(span))
+    part.save_blocks(part.name, (span.stop - span.start, rotation.shape[1]), np.int16, blocks)

@@ -1,20 +1,32 @@
 """Union: one row per word of any source, common words first, with the maps to each source's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
+import xxhash
 
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.engine.tasks import JsonDict
-from llme_dask.errors import LlmeError
+from llme_dask.errors import LlmeError, log
+from llme_dask.kernels.rows import row_ranges
 from llme_dask.kernels.vocabulary import common_first, in_frequency_order, linked_groups, shared_counts
-from llme_dask.stages.index import Index
 from llme_dask.stages.load import Loaded
 from llme_dask.store import Folder, Part
+
+_WORDS_PER_PART = 1 << 18
+_FEW_SHARED = 100
+_DESCRIPTION = np.dtype(
+    [("written", "V16"), ("lower", "V16"), ("written_ascends", "?"), ("lower_ascends", "?"), ("length", "u1")]
+)
+
+
+class UnionResult(TypedDict):
+    words: int
+    overlap: JsonDict
 
 
 @dataclass(frozen=True)
@@ -42,22 +54,30 @@ class Union(RowMaps):
     spellings: Folder
 
     def words(self, span: slice = slice(None)) -> pa.ChunkedArray:
-        return pq.read_table(self.spellings.path("words.parquet"), use_threads=False)["word"][span]
-
-
-@dataclass(frozen=True)
-class Layout(RowMaps):
-    """The order for computing: similar words adjacent, which keeps the sparse product's reads close."""
-
-    def position(self) -> np.ndarray:
-        """The row here of each published row."""
-        return self.files.array("position")
+        """The spellings of a range of rows. They are mapped, and only the parts that hold them are opened."""
+        start, stop, _ = span.indices(self.count)
+        chunks = []
+        for name, rows in _word_ranges(self.count).items():
+            if rows.start < stop and start < rows.stop:
+                stored = pa.ipc.open_file(pa.memory_map(str(self.spellings.path(f"{name}.arrow")))).read_all()
+                chunks += stored["word"][max(start - rows.start, 0) : stop - rows.start].chunks
+        return pa.chunked_array(chunks, pa.large_string())
 
 
 def unite(executor: StageExecutor, sources: Sequence[Loaded], *, shared_only: bool = False) -> Union:
-    with executor.stage("union", [source.key for source in sources], shared_only) as stage:
+    """Match the sources' words by 128-bit hashes, so that no task holds all the spellings."""
+    with executor.stage("union", [source.key for source in sources], shared_only, returns=UnionResult) as stage:
         if not stage.done:
+            calls = {
+                f"hashes-{number}-{shard}": (_hash_words, source, shard)
+                for number, source in enumerate(sources)
+                for shard in range(len(source.shards))
+            }
+            stage.tasks(calls)
             stage.result = stage.one(_unite, sources, shared_only)
+            if stage.result["words"]:
+                stage.map(_gather_words, _word_ranges(stage.result["words"]), sources)
+            stage.discard("hashes-")
     return Union(stage.key, stage.files, stage.result["words"], stage.result["overlap"], stage.files)
 
 
@@ -74,7 +94,7 @@ def with_leading(executor: StageExecutor, union: Union, counts: Sequence[int]) -
 def _add_leading(part: Part, union: Union, counts: Sequence[int]) -> JsonDict:
     rows = np.arange(union.count, dtype=np.int32)
     lookup = np.column_stack([union.lookup(), *(np.where(rows < count, rows, -1) for count in counts)])
-    _save_maps(part, lookup, (lookup.max(axis=0) + 1).tolist())
+    save_maps(part, lookup, (lookup.max(axis=0) + 1).tolist())
     return {"overlap": _overlap(lookup >= 0)}
 
 
@@ -88,62 +108,90 @@ def _overlap(present: np.ndarray) -> JsonDict:
 
 
 def require_linked(union: Union, sources: Sequence[Loaded]) -> None:
-    """Only shared words tie one source's space to another's."""
-    groups = linked_groups(np.array(union.overlap["shared"]))
-    if groups.any():
-        sides = [", ".join(s.name for s, g in zip(sources, groups, strict=True) if (g == 0) == side) for side in (1, 0)]
-        raise LlmeError(
-            f"{sides[0]} and {sides[1]} share no words, so nothing ties their spaces together; "
-            "if they only spell words differently, see --lowercase and --strip-prefix"
+    """Refuse sources that no chain of shared words ties to the others, and warn where the tie is too thin."""
+    shared, advice = (
+        np.array(union.overlap["shared"]),
+        "if they only spell words differently, see --lowercase and --strip-prefix",
+    )
+    if sides := _two_sides(shared > 0, sources):
+        raise LlmeError(f"no word of {sides[0]} is in {sides[1]}, so nothing ties their spaces together; {advice}")
+    if sides := _two_sides(shared >= np.minimum(_FEW_SHARED, shared.diagonal()[:, None]), sources):
+        log.warning(
+            f"{sides[0]} shares fewer than {_FEW_SHARED} words with {sides[1]}, which is too few to tie their spaces "
+            f"together well; {advice}"
         )
 
 
-def lay_out(executor: StageExecutor, union: Union, indexes: Sequence[Index]) -> Layout:
-    with executor.stage("layout", union.key, [index.key for index in indexes]) as stage:
-        if not stage.done:
-            stage.one(_lay_out, union, indexes)
-    return Layout(stage.key, stage.files, union.count)
+def _two_sides(linked: np.ndarray, sources: Sequence[Loaded]) -> tuple[str, str] | None:
+    """The names of the smallest group of sources that is apart from the others, and those others' names."""
+    groups = linked_groups(linked)
+    if not groups.any():
+        return None
+    apart = min(np.unique(groups)[::-1], key=lambda group: (groups == group).sum())
+    inside, outside = (
+        [s.name for s, g in zip(sources, groups, strict=True) if (g == apart) == side] for side in (1, 0)
+    )
+    return " or ".join(inside), " or ".join(outside)
 
 
-def _unite(part: Part, sources: Sequence[Loaded], shared_only: bool) -> JsonDict:
-    vocabularies = [source.all_words().cast(pa.large_string()).combine_chunks() for source in sources]
-    encoded = pa.concat_arrays(vocabularies).dictionary_encode()
-    words, starts = encoded.dictionary, np.cumsum([source.count for source in sources])
-    lookup = np.full((len(words), len(sources)), -1, np.int32)
-    for number, rows in enumerate(np.split(encoded.indices.to_numpy(), starts[:-1])):
+def _word_ranges(count: int) -> dict[str, slice]:
+    return {f"words-{number:05}": span for number, span in enumerate(row_ranges(count, _WORDS_PER_PART))}
+
+
+def _hash_words(part: Part, source: Loaded, shard: int) -> None:
+    words = source.words(shard)
+    described = np.zeros(len(words), _DESCRIPTION)
+    for name, spellings in {"written": words, "lower": pc.utf8_lower(words)}.items():
+        digests = map(xxhash.xxh3_128_digest, spellings.cast(pa.large_binary()).to_pylist())
+        described[name] = np.frombuffer(b"".join(digests), "V16")
+        described[f"{name}_ascends"][1:] = pc.less_equal(spellings[:-1], spellings[1:]).to_numpy()
+    described["length"] = np.minimum(pc.utf8_length(words).to_numpy(), 255)
+    part.save(part.name, described)
+
+
+def _unite(part: Part, sources: Sequence[Loaded], shared_only: bool) -> UnionResult:
+    def field(name: str, numbers: Iterable[int] = range(len(sources))) -> np.ndarray:
+        parts = (f"hashes-{number}-{shard}" for number in numbers for shard in range(len(sources[number].shards)))
+        return np.concatenate([part.work.files.array(each)[name].copy() for each in parts])
+
+    def hashes(values: np.ndarray) -> pa.Array:
+        return pa.Array.from_buffers(pa.binary(16), len(values), [None, pa.py_buffer(values.view(np.uint8))])
+
+    encoded, counts = hashes(field("written")).dictionary_encode(), [source.count for source in sources]
+    word_of_row, lower = encoded.indices.to_numpy(), np.empty(len(encoded.dictionary), "V16")
+    lower[word_of_row] = field("lower")
+    lower_case = pc.index_in(hashes(lower), encoded.dictionary).fill_null(-1).to_numpy()
+    lookup = np.full((len(lower), len(sources)), -1, np.int32)
+    for number, rows in enumerate(np.split(word_of_row, np.cumsum(counts)[:-1])):
         lookup[rows, number] = np.arange(len(rows))
-    ranked = np.array([_is_ranked(vocabulary) for vocabulary in vocabularies])
-    order = common_first(lookup, pc.index_in(pc.utf8_lower(words), words).fill_null(-1).to_numpy(), ranked)
-    present = lookup >= 0
-    counts = present.sum(axis=1)
+    ascending = [max(field(f"{name}_ascends", [n]).mean() for name in ("written", "lower")) for n in range(len(counts))]
+    ranked = np.array([in_frequency_order(field("length", [n]), share) for n, share in enumerate(ascending)])
+    order = common_first(lookup, lower_case, ranked)
     if shared_only:
-        order = order[counts[order] == len(sources)]
-    with part.writing("words.parquet") as path:
-        pq.write_table(pa.table({"word": words.take(order)}), path, use_dictionary=False)
-    _save_maps(part, lookup[order], [source.count for source in sources])
-    overlap = _overlap(present) | {"frequency_order": ranked.tolist()}
-    return {"words": len(order), "overlap": overlap}
+        order = order[(lookup >= 0).all(axis=1)[order]]
+    save_maps(part, lookup[order], counts)
+    return {"words": len(order), "overlap": _overlap(lookup >= 0) | {"frequency_order": ranked.tolist()}}
 
 
-def _is_ranked(words: pa.Array) -> bool:
-    spellings = (words, pc.utf8_lower(words))
-    ascending = max(pc.mean(pc.less_equal(each[:-1], each[1:])).as_py() or 0.0 for each in spellings)
-    return in_frequency_order(pc.utf8_length(words).to_numpy(), ascending)
+def _gather_words(part: Part, span: slice, sources: Sequence[Loaded]) -> None:
+    """Take each word's spelling from the first source that has it."""
+    lookup = part.work.files.array("lookup")[span]
+    first, chunks, places = (lookup >= 0).argmax(axis=1), [], []
+    for number, source in enumerate(sources):
+        words = np.flatnonzero(first == number)
+        words = words[np.argsort(lookup[words, number])]
+        rows = lookup[words, number]
+        for shard, held in enumerate(source.shards):
+            if len(own := rows[slice(*np.searchsorted(rows, [held.start, held.stop]))]):
+                chunks += source.words(shard).take(own - held.start).cast(pa.large_string()).chunks
+        places.append(words)
+    table = pa.table({"word": pa.concat_arrays(chunks).take(np.argsort(np.concatenate(places)))})
+    with part.writing(f"{part.name}.arrow") as path, pa.ipc.new_file(str(path), table.schema) as writer:
+        writer.write_table(table)
 
 
-def _lay_out(part: Part, union: Union, indexes: Sequence[Index]) -> None:
-    sources, lookup = [index.prepared.loaded for index in indexes], union.lookup()
-    position, placed = np.full(union.count, -1, np.int32), 0
-    for number in sorted(range(len(sources)), key=lambda number: (-sources[number].count, sources[number].key)):
-        rows = union.rows_of(number)[indexes[number].order()]
-        rows = rows[position[rows] < 0]
-        position[rows] = np.arange(placed, placed + len(rows))
-        placed += len(rows)
-    part.save("position", position)
-    _save_maps(part, lookup[np.argsort(position)], [source.count for source in sources])
-
-
-def _save_maps(part: Part, lookup: np.ndarray, counts: Sequence[int]) -> None:
+def save_maps(part: Part, lookup: np.ndarray, counts: Sequence[int]) -> None:
+    """Store what `RowMaps` reads. `counts` are the sources' sizes."""
     part.save("lookup", lookup)
     for number, count in enumerate(counts):
         rows, present = np.full(count, -1, np.int32), np.flatnonzero(lookup[:, number] >= 0)

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -103,25 +105,54 @@ class Part:
 
 @dataclass(frozen=True)
 class RowParts:
-    """One tall array, stored as `part-NNNNN.npy` files of at most `size` rows."""
+    """One tall array, stored as `part-NNNNN.npy` files of at most `size` rows, or cut at the given `starts`.
+
+    Readers map one file at a time, since the touched pages of a mapped file count as memory.
+    """
 
     files: Folder
     count: int
     size: int
+    starts: tuple[int, ...] = ()
 
-    @property
+    @classmethod
+    def cut_as(cls, files: Folder, spans: Sequence[slice]) -> "RowParts":
+        """With these consecutive spans as its parts."""
+        return cls(files, spans[-1].stop, max(s.stop - s.start for s in spans), tuple(s.start for s in spans))
+
+    @cached_property
     def ranges(self) -> dict[str, slice]:
-        return {f"part-{number:05}": rows for number, rows in enumerate(row_ranges(self.count, self.size))}
+        cut = [slice(*ends) for ends in pairwise([*self.starts, self.count])]
+        return {f"part-{number:05}": rows for number, rows in enumerate(cut or row_ranges(self.count, self.size))}
+
+    def each(self, rows: slice | None = None) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each part's share of a range of rows, or of all: its span, and its values."""
+        rows = rows or slice(0, self.count)
+        for name, span in self.ranges.items():
+            if (start := max(span.start, rows.start)) < (stop := min(span.stop, rows.stop)):
+                yield slice(start, stop), self.files.array(name)[start - span.start : stop - span.start]
+
+    def read(self, rows: slice | None = None) -> np.ndarray:
+        """A copy of a range of rows, or of all."""
+        return self.take(np.arange(rows.start, rows.stop) if rows else np.arange(self.count))
+
+    def holding(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each part that holds some of `rows`: its values, their places in `rows`, and their rows in it."""
+        names, starts = list(self.ranges), np.array([span.start for span in self.ranges.values()])
+        parts = (np.searchsorted(starts, rows, side="right") - 1).astype(np.min_scalar_type(len(starts)))
+        order, ends = np.argsort(parts, kind="stable"), np.cumsum(np.bincount(parts))
+        for number, places in enumerate(np.split(order, ends[:-1])):
+            if len(places):
+                yield self.files.array(names[number]), places, rows[places] - starts[number]
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """Gather rows, with one file mapped at a time."""
+        """Gather rows."""
         taken = None
-        for name, span in self.ranges.items():
-            here = np.flatnonzero((rows >= span.start) & (rows < span.stop))
-            if len(here) or taken is None:
-                stored = self.files.array(name)
-                if taken is None:
-                    taken = np.empty((len(rows), *stored.shape[1:]), stored.dtype)
-                taken[here] = stored[rows[here] - span.start]
-        assert taken is not None
-        return taken
+        for stored, places, own in self.holding(rows):
+            if taken is None:
+                taken = np.empty((len(rows), *stored.shape[1:]), stored.dtype)
+            if places[-1] - places[0] + 1 == len(places):
+                np.take(stored, own, axis=0, out=taken[places[0] : places[-1] + 1], mode="clip")
+            else:
+                taken[places] = stored[own]
+        return self.files.array("part-00000")[:0].copy() if taken is None else taken

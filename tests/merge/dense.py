@@ -23,24 +23,25 @@ class Dense:
         others = [other for other in np.flatnonzero(among) if other != word]
         return sorted(others, key=lambda other: -self.sources[source][other] @ self.sources[source][word])[:k]
 
-    def raw_weights(self, k, votes):
-        """Dense matrices of w and c."""
+    def raw_weights(self, k, votes, among):
+        """Dense matrices of w and c, with neighbours chosen `among` these words."""
         n = len(self.words)
         w, c = np.zeros((n, n)), np.zeros((n, n))
         for word in range(n):
             designs, targets = [], []
             for source in np.flatnonzero(self.has[:, word]):
-                listed = np.isin(np.arange(n), self.nearest(source, word, self.has[source], k))
-                c[word] += votes[source] * listed
-                designs.append(votes[source] ** 0.5 * self.sources[source].T * listed)
-                targets.append(votes[source] ** 0.5 * self.sources[source][word])
+                vote = votes[source] if among[word] else 1
+                listed = np.isin(np.arange(n), self.nearest(source, word, self.has[source] & among, k))
+                c[word] += vote * listed
+                designs.append(vote**0.5 * self.sources[source].T * listed)
+                targets.append(vote**0.5 * self.sources[source][word])
             used = c[word] > 0
             design = np.vstack(designs)[:, used]
             w[word, used] = np.linalg.solve(design.T @ design + np.eye(used.sum()), design.T @ np.concatenate(targets))
         return w, c
 
     def lle(self, dim, k):
-        w, c = self.raw_weights(k, np.ones(len(self.sources)))
+        w, c = self.raw_weights(k, np.ones(len(self.sources)), self.has.any(axis=0))
         local = np.eye(len(w)) - c * w / w.sum(axis=1, keepdims=True)
         return unit(np.linalg.eigh(local.T @ local)[1][:, 1 : dim + 1])
 
@@ -69,7 +70,7 @@ class Dense:
 
     def anchored(self, dim, k):
         votes = self.weights / self.weights.max()
-        (m, omega, linear), (w, c) = self.anchors(0.3), self.raw_weights(k, votes)
+        (m, omega, linear), (w, c) = self.anchors(0.3), self.raw_weights(k, votes, self.has.sum(axis=0) > 1)
         near, identity, root = c * w * m**2, np.eye(len(w)), omega**0.5
         cancelling = abs(near.sum(axis=1)) <= 0.1 * abs(near).sum(axis=1)
         near[cancelling] = (c * m**2)[cancelling]
