@@ -33,9 +33,14 @@ def cell_count(words: int) -> int:
     return max(1, min(words // 96, int(3 * words**0.5)))
 
 
+def training_count(words: int, cells: int) -> int:
+    """How many words `fit_centres` needs. One task fits them, so very many cells get fewer each."""
+    return min(words, _TRAINING_WORDS_PER_CELL * cells, max(1 << 17, 8 * cells))
+
+
 def training_rows(words: int, cells: int, rng: np.random.Generator) -> np.ndarray:
-    """A random sample of the rows that is large enough for `fit_centres`, ascending."""
-    return np.sort(rng.choice(words, min(words, _TRAINING_WORDS_PER_CELL * cells), replace=False))
+    """A random sample of the rows for `fit_centres`, ascending."""
+    return np.sort(rng.choice(words, training_count(words, cells), replace=False))
 
 
 def fit_centres(sample: np.ndarray, seeds: np.ndarray) -> np.ndarray:

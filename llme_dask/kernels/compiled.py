@@ -58,6 +58,11 @@ def _at(builder: Any, address: Any, column: Any, element: Any) -> Any:
     return builder.inttoptr(builder.add(address, builder.mul(column, _LONG(4))), element.as_pointer())
 
 
+def _repeated(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_FLOATS(None), value, _WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_WORD, LANES)(None))
+
+
 @intrinsic
 def prefetch_row(_: Any, matrix: Any, row: Any) -> Any:
     """Ask for a row ahead of its use: random reads, not arithmetic, bound the sparse kernels."""
@@ -86,8 +91,7 @@ def add_scaled_row(_: Any, target: Any, target_row: Any, source: Any, source_row
         into, width = _row(context, builder, target, *given[:2])
         read, _ = _row(context, builder, source, *given[2:4])
         whole = builder.and_(width, _LONG(-LANES))
-        first = builder.insert_element(_FLOATS(None), given[4], _WORD(0))
-        factors = builder.shuffle_vector(first, first, ir.VectorType(_WORD, LANES)(None))
+        factors = _repeated(builder, given[4])
         for start, stop, step, scale in ((given[5], whole, LANES, factors), (whole, width, 1, given[4])):
             with cgutils.for_range_slice(builder, start, stop, _LONG(step)) as (column, _):
                 place = _at(builder, into, column, scale.type)
@@ -95,6 +99,24 @@ def add_scaled_row(_: Any, target: Any, target_row: Any, source: Any, source_row
                 builder.store(builder.fadd(builder.load(place, align=4), term, flags=_FUSED), place, align=4)
 
     return numba.void(target, numba.int64, source, numba.int64, numba.float32, numba.int64), generate
+
+
+@intrinsic
+def add_four_rows(_: Any, matrix: Any, row: Any, first: Any, factors: Any, skip: Any) -> Any:
+    """`matrix[row, skip:] += factors @ matrix[first : first + 4, skip:]`: float32, in whole LANES."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        into, width = _row(context, builder, matrix, *given[:2])
+        reads = [_row(context, builder, matrix, given[0], builder.add(given[2], _LONG(n)))[0] for n in range(4)]
+        scales = [_repeated(builder, builder.extract_value(given[3], n)) for n in range(4)]
+        with cgutils.for_range_slice(builder, given[4], width, _LONG(LANES)) as (column, _):
+            total = builder.load(place := _at(builder, into, column, _FLOATS), align=4)
+            for scale, read in zip(scales, reads, strict=True):
+                term = builder.fmul(scale, builder.load(_at(builder, read, column, _FLOATS), align=4), flags=_FUSED)
+                total = builder.fadd(total, term, flags=_FUSED)
+            builder.store(total, place, align=4)
+
+    return numba.void(matrix, numba.int64, numba.int64, factors, numba.int64), generate
 
 
 @intrinsic

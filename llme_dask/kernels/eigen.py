@@ -91,8 +91,9 @@ def relative_error(ritz: Ritz, wanted: slice, scales: np.ndarray, top: float) ->
     """Estimate the result's error as a share of its size, when the `wanted` eigenvectors are scaled by `scales`.
 
     The sine of a vector's angle to the block's true span is at most its residual over its distance to the
-    eigenvalues outside (Davis and Kahan). The block's last value stands in for the lowest of those.
+    eigenvalues outside (Davis and Kahan). The block's last value, less its residual, stands in for the lowest of those.
     """
     residuals = np.maximum(ritz.residuals[wanted] - _ROUNDING * top, 0)
-    sines = residuals / np.maximum(np.maximum(ritz.values[-1] - ritz.values[wanted], residuals), 1e-30)
+    edge = ritz.values[-1] - ritz.residuals[-1]
+    sines = residuals / np.maximum(np.maximum(edge - ritz.values[wanted], residuals), 1e-30)
     return float(np.linalg.norm(scales * sines) / np.linalg.norm(scales))

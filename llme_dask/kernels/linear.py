@@ -35,7 +35,7 @@ def mapped(vectors: np.ndarray, linear_map: np.ndarray) -> np.ndarray:
 def add_joint_gram(gram: np.ndarray, blocks: Sequence[np.ndarray], present: np.ndarray) -> None:
     """Add the Gram matrix of sources side by side. `blocks[i]` holds only the rows where `present[:, i]`."""
     spans = spans_of([block.shape[1] for block in blocks])
-    for left in np.flatnonzero(present.any(axis=0)):
+    for left in np.flatnonzero(present.any(axis=0)).tolist():
         gram[spans[left], spans[left]] += blocks[left].T @ blocks[left]
         for right in range(left):
             if (both := present[:, left] & present[:, right]).any():

@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from llme_dask.kernels.compiled import LANES, add_scaled_row, dot, gram_tile, intrinsic, kernel, prefetch_row
+from llme_dask.kernels.compiled import (
+    LANES,
+    add_four_rows,
+    add_scaled_row,
+    dot,
+    gram_tile,
+    intrinsic,
+    kernel,
+    prefetch_row,
+)
 from llme_dask.kernels.rows import step_of
 
 RIDGE = 1.0
@@ -210,12 +219,21 @@ def _cholesky_solve(system: np.ndarray, values: np.ndarray) -> None:
     """Solve in place from the upper triangle of `system`, whose rows are padded to whole cache lines."""
     size = len(system)
     # Without square roots: UᵀD⁻¹U, with D the diagonal of U. The ridge keeps that at 1 or more.
-    for pivot in range(size):
-        inverse = np.float32(1) / system[pivot, pivot]
-        for row in range(pivot + 1, size):
-            factor = -system[pivot, np.uint64(row)] * inverse
-            values[np.uint64(row)] += factor * values[pivot]
-            add_scaled_row(system, row, system, pivot, factor, row & -LANES)
+    factors = np.empty(4, np.float32)
+    for first in range(0, size, 4):
+        last = min(first + 4, size)
+        for pivot in range(first, last):
+            for row in range(pivot + 1, last):
+                factor = -system[pivot, row] / system[pivot, pivot]
+                values[row] += factor * values[pivot]
+                add_scaled_row(system, row, system, pivot, factor, row & -LANES)
+            factors[pivot - first] = np.float32(-1) / system[pivot, pivot]
+        # Later rows take four pivots at once, so each is loaded and stored a quarter as often.
+        for row in range(np.uint64(last), np.uint64(size)):
+            a, b = system[first, row] * factors[0], system[first + 1, row] * factors[1]
+            c, d = system[first + 2, row] * factors[2], system[first + 3, row] * factors[3]
+            values[row] += a * values[first] + b * values[first + 1] + c * values[first + 2] + d * values[first + 3]
+            add_four_rows(system, row, first, (a, b, c, d), np.int64(row) & -LANES)
     for row in range(size - 1, -1, -1):
         values[row] = (values[row] - dot(values[row + 1 :], system[row, row + 1 :])) / system[row, row]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from llme_dask.config.settings import Settings
-from llme_dask.kernels.cells import cell_count
+from llme_dask.kernels.cells import cell_count, training_count
 from llme_dask.stages.blocks import BLOCK_VALUES
 from llme_dask.stages.neighbours import is_exact
 from llme_dask.stages.searches import CELL_SHARD_BYTES
@@ -96,7 +96,8 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, li
     partitions = _tasks(n - alone, 8192) + _tasks(alone, 16384)
     cells = np.array([cell_count(count) for count in sizes.counts])
     per_cell = 1.6e-11 * (dims + 50) * cells
-    training = (128 * per_cell + 8e-7 * dims) * cells
+    sampled = np.array(list(map(training_count, sizes.counts, cells)))
+    training = 4 * per_cell * sampled + 8e-7 * dims * cells
     searching = [_search_seconds(*each, settings) for each in zip(sizes.counts, among, sizes.dims, strict=True)]
     tuning = max(among * dims) * 2400 / REFERENCE_RATE
     per_word = 2e-8 * k * dims if settings.weight_solver == "adagrad" else 4e-11 * k * k * (dims + k * sources)
@@ -109,7 +110,7 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, li
     costs = [
         Cost(
             "index",
-            80 * MIB + 400 * (cells * dims).max(),
+            80 * MIB + 9 * (sampled * dims).max() + 80 * (cells * dims).max(),
             _tasks(values, 1 << 23),
             8 * rows,
             2 * counts @ per_cell + training.sum(),

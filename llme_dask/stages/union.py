@@ -168,7 +168,7 @@ def _unite(part: Part, sources: Sequence[Loaded], shared_only: bool) -> UnionRes
     ranked = np.array([in_frequency_order(field("length", [n]), share) for n, share in enumerate(ascending)])
     order = common_first(lookup, lower_case, ranked)
     if shared_only:
-        order = order[(lookup >= 0).all(axis=1)[order]]
+        order = order[lookup.min(axis=1)[order] >= 0]
     save_maps(part, lookup[order], counts)
     return {"words": len(order), "overlap": _overlap(lookup >= 0) | {"frequency_order": ranked.tolist()}}
 

@@ -76,7 +76,7 @@ def _solve_weights(
     seeds = None if seed is None else np.random.default_rng([seed, span.start]).integers(2**31, size=len(own))
     if is_placed:
         own[layout.sole_source()[span, None] != np.arange(len(neighbours))] = -1
-    used = np.flatnonzero((own >= 0).any(axis=0))
+    used = np.flatnonzero((own >= 0).any(axis=0)).tolist()
     own, sources = own[:, used], [neighbours[number] for number in used]
     listed = np.full((*own.shape, max(source.k for source in sources)), -1, np.int32)
     columns = listed.copy()

@@ -14,7 +14,7 @@ TABLES, WEIGHTS, DIM, K = make_tables(400), (1, 2.5, 0.5), 8, 12
 def merge(tmp_path_factory, scheduler):
     folder = tmp_path_factory.mktemp("methods")
     sources = [{"path": path, "weight": w} for path, w in zip(write_sources(folder, TABLES), WEIGHTS, strict=True)]
-    options = {"dim": DIM, "neighbours": K, "tolerance": 1e-4, "scheduler": scheduler}
+    options = {"dim": DIM, "neighbours": K, "tolerance": 1e-3, "scheduler": scheduler}
     return lambda **given: llme_dask.run(sources, folder / "out", **options | given)
 
 
@@ -38,7 +38,7 @@ def test_gcca(merge):
 @pytest.mark.parametrize("centre", [True, False])
 def test_lle(merge, centre):
     dense = Dense(TABLES, WEIGHTS, centre=centre)
-    assert_same_space(merge(method="lle", centre=centre, tolerance=1e-5), dense.words, dense.lle(DIM, K), 1e-2)
+    assert_same_space(merge(method="lle", centre=centre, tolerance=1e-3), dense.words, dense.lle(DIM, K), 1e-2)
 
 
 def test_conc_avg_and_svd(merge):

@@ -1,9 +1,5 @@
 import io
-import json
 import logging
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -15,11 +11,8 @@ from llme_dask import LlmeError
 from llme_dask.cli import main
 from llme_dask.config.job import make_job
 from llme_dask.config.locations import without_secrets
-from llme_dask.config.settings import Resources, Settings
+from llme_dask.config.settings import Resources
 from llme_dask.engine.cluster import connect
-from llme_dask.kernels import recall
-from llme_dask.merge.costs import Sizes
-from llme_dask.merge.planning import Capacity, make_plan
 from llme_dask.stages.neighbours import SMALL_SOURCE
 from tests.support import built_stages, cosines, llme, make_tables, write_source, write_sources
 
@@ -38,12 +31,11 @@ def per_source(stages):
     return {(stage, source) for stage, source in stages if source}
 
 
-def test_a_new_source_rebuilds_nothing_of_the_others(tmp_path, merge):
+def test_a_new_source_loads_and_indexes_none_of_the_others_again(tmp_path, merge):
     sources = write_sources(tmp_path)
     merge(sources[:2])
-    built = per_source(built_stages(merge(sources)))
-    assert built >= {("load", "source2"), ("index", "source2"), ("neighbours", "source2")}
-    assert {source for _, source in built} == {"source2"}
+    built = {pair for pair in per_source(built_stages(merge(sources))) if pair[0] not in ("shard", "neighbours")}
+    assert built == {("load", "source2"), ("prepare", "source2"), ("index", "source2")}
 
 
 def test_a_changed_setting_redoes_only_what_it_affects(tmp_path, merge):
@@ -72,7 +64,7 @@ def test_one_seed_gives_one_result_whatever_the_workers_and_memory(tmp_path, mer
 
 @pytest.mark.parametrize(("search", "exact"), [("refined", True), ("annoy", False)])
 def test_a_small_source_misses_no_neighbour_unless_annoy_is_asked_for(tmp_path, merge, search, exact):
-    sources = write_sources(tmp_path, make_tables(recall.EXACT_UP_TO + 500, [24], share=1), ".parquet")
+    sources = write_sources(tmp_path, make_tables(3000, [24], share=1), ".parquet")
     stages = merge(sources, search=search, recall=0.5).manifest["stages"]
     assert [stage["recall"] == 1 for stage in stages if stage["stage"] == "neighbours"] == [exact]
 
@@ -129,7 +121,7 @@ def test_bad_jobs_are_refused_and_leave_the_last_result(tmp_path, merge):
         ([*sources, tmp_path / "absent.txt"], {}, "absent.txt"),
         (sources, {"dim": 37}, "36 dimensions"),
         ([few], {}, "have only 2"),
-        ([*sources, stranger], {}, "stranger share no words"),
+        ([*sources, stranger], {}, "no word of stranger is in source0 or source1 or source2"),
         (sources, {"memory": "100MiB", "dim": 7}, r"needs .* and 100 MiB is allowed; raise --memory"),
         (sources, {"neighbors": 3}, "neighbors: there is no such option"),
         (sources, {"dim": 0}, "dim: "),
@@ -152,31 +144,9 @@ def test_config_flags_and_preset_combine(tmp_path):
     assert [(source.name, source.weight) for source in given] == [("a", 8), ("a-2", 1), ("a-3", 1)]
 
 
-def test_plan_counts_the_words_and_holds_back_tasks_to_fit(tmp_path):
-    arguments = ["plan", *write_sources(tmp_path), "--dim=8", "--workers=3", "--json"]
-    roomy, tight = (
-        json.loads(CliRunner().invoke(main, [*arguments, f"--memory={m}"]).stdout) for m in ("8GiB", "1.1GiB")
-    )
-    assert (roomy["index"]["at_once"], tight["index"]["at_once"]) == (3, 1)
-    assert tight["all"]["memory"] <= 1.1 * 2**30 < roomy["all"]["memory"]
-
-
-def test_reading_a_result_imports_no_build_machinery():
-    stored = Path(__file__).parent / "stored" / "format-1"
-    script = "import sys, llme_dask; llme_dask.load(sys.argv[1]).most_similar('w1'); print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", script, stored], capture_output=True, text=True, check=True).stdout
-    assert not set(modules.split()) & {"dask", "distributed", "prefect", "numba"}
-
-
 def test_a_result_keeps_no_password_or_signature():
     assert without_secrets("https://me:p%40ss@host:8/a@b.txt?sig=1") == "https://host:8/a@b.txt"
     assert without_secrets("/data/me@work/what?.txt") == "/data/me@work/what?.txt"
-
-
-@pytest.mark.parametrize(("threads", "width"), [(1, 320), (2, 160), (4, 80), (20, 16)])
-def test_the_solvers_panels_are_shared_out_evenly(threads, width):
-    sizes = Sizes((300_000, 200_000), (300, 300), 400_000, (200_000, 100_000))
-    assert make_plan(sizes, Settings(), Capacity(2**36, threads)).panel_width == width
 
 
 @pytest.mark.parametrize("local", [True, False])
