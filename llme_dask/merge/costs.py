@@ -10,6 +10,7 @@ import numpy as np
 
 from llme_dask.config.settings import Settings
 from llme_dask.kernels.cells import cell_count, training_count
+from llme_dask.kernels.recall import RECALL_SAMPLE
 from llme_dask.stages.blocks import BLOCK_VALUES
 from llme_dask.stages.neighbours import is_exact
 from llme_dask.stages.searches import CELL_SHARD_BYTES
@@ -82,7 +83,7 @@ def _search_seconds(queries: int, among: int, dim: int, settings: Settings) -> f
     if is_exact(settings, queries, among):
         return queries * among * 2.4 * dim / REFERENCE_RATE
     each = 0.5e-6 * k + 2e-10 * (dim + 50) * among**0.5 * (k / 50) ** 0.5
-    return queries * each * (50 if settings.search == "annoy" else 1) + 4800 * among * dim / REFERENCE_RATE
+    return queries * each * (50 if settings.search == "annoy" else 1) + 5 * RECALL_SAMPLE * among * dim / REFERENCE_RATE
 
 
 def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, linear: list[Cost]) -> list[Cost]:
@@ -99,7 +100,7 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, li
     sampled = np.array(list(map(training_count, sizes.counts, cells)))
     training = 4 * per_cell * sampled + 8e-7 * dims * cells
     searching = [_search_seconds(*each, settings) for each in zip(sizes.counts, among, sizes.dims, strict=True)]
-    tuning = max(among * dims) * 2400 / REFERENCE_RATE
+    tuning = max(among * dims) * 2.5 * RECALL_SAMPLE / REFERENCE_RATE
     per_word = 2e-8 * k * dims if settings.weight_solver == "adagrad" else 4e-11 * k * k * (dims + k * sources)
     passes = 2 if anchored else 300
     one_pass = (
