@@ -9,7 +9,9 @@ from scipy import sparse
 Vectors: TypeAlias = np.ndarray | sparse.csr_array
 FOLDS = 5
 TRAINING_ONLY = -1
-_INVERSE_PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0)
+# Rows this long balance the weights against the intercepts, which saves the solver two thirds of its steps.
+_ROW_LENGTH = 10
+_INVERSE_PENALTIES = tuple(plain / _ROW_LENGTH**2 for plain in (0.01, 0.1, 1, 10, 100))
 # Above this many texts times labels, one fold is enough to choose the penalty.
 _SMALL_TASK = 50_000
 
@@ -33,7 +35,7 @@ def classified_right(vectors: Vectors, labels: Sequence[str], folds: Sequence[in
             continue
         scaled = _standardised(vectors, train)
         inverse_penalty = inverse_penalty or _best_inverse_penalty(scaled[train], classes[train])
-        model = _model(C=inverse_penalty).fit(scaled[train], classes[train])
+        model = _model(C=inverse_penalty, tol=2e-4).fit(scaled[train], classes[train])
         right[test] = model.predict(scaled[test]) == classes[test]
     return right[tested]
 
@@ -47,8 +49,9 @@ def _model(**options: Any) -> Any:
 def _standardised(vectors: Vectors, train: np.ndarray) -> Vectors:
     """Apply one shift and one scale to all columns, so that the penalties suit any embedding, however rotated."""
     if not isinstance(vectors, np.ndarray):
-        return vectors  # sparse unit rows are nearly orthogonal, and so have about that mean and scale
-    return (vectors - vectors[train].mean(axis=0)) / (np.sqrt(vectors[train].var(axis=0).sum()) or 1)
+        return _ROW_LENGTH * vectors  # sparse unit rows are nearly orthogonal, and so have about that mean and scale
+    spread = np.sqrt(vectors[train].var(axis=0).sum()) or 1
+    return (vectors - vectors[train].mean(axis=0)) * (_ROW_LENGTH / spread)
 
 
 def _best_inverse_penalty(vectors: Vectors, classes: np.ndarray) -> float:
@@ -57,11 +60,11 @@ def _best_inverse_penalty(vectors: Vectors, classes: np.ndarray) -> float:
 
     sizes = np.unique(classes, return_counts=True)[1]
     if sizes.min() < 2:
-        return 1.0
+        return 1 / _ROW_LENGTH**2
     splits = list(StratifiedKFold(min(FOLDS, sizes.min())).split(classes, classes))
     accuracy = np.zeros(len(_INVERSE_PENALTIES))
     for train, held in splits if len(classes) * len(sizes) <= _SMALL_TASK else splits[:1]:
-        model, features = _model(warm_start=True), vectors[train]
+        model, features = _model(warm_start=True, tol=1e-3), vectors[train]
         for place, inverse_penalty in enumerate(_INVERSE_PENALTIES):
             model.set_params(C=inverse_penalty).fit(features, classes[train])
             accuracy[place] += model.score(vectors[held], classes[held])

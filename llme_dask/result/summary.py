@@ -70,7 +70,7 @@ def next_commands(folder: str) -> str:
     folder = shlex.quote(folder)
     commands = {
         f"llme similar {folder} WORD": "list a word's neighbours",
-        f"llme evaluate {folder} --pairs pairs.csv": "score it and its sources on your own rated pairs",
+        f"llme evaluate {folder} --with-sources": "see whether it beats its sources",
         f"llme encode {folder} texts.txt -o texts.npy": "turn texts into vectors",
         f"llme export {folder} vectors.vec": "write it for gensim or spaCy",
         f"llme export {folder} model --as model2vec": "write a model for sentence-transformers",

@@ -73,7 +73,7 @@ def test_text_and_word_tasks_share_a_table_and_a_report(own, good, partial_sourc
     assert shared["part"]["topics_retrieval"]["coverage"] == 1
     assert llme("report", own.folder / "merged", *tasks).exit_code == 0
     page = (own.folder / "merged/report.html").read_text()
-    said = llme("evaluate", own.folder / "merged", good, partial_source, *tasks).stdout.splitlines()[-2:]
+    said = llme("evaluate", own.folder / "merged", "--with-sources", *tasks).stdout.splitlines()[-2:]
     assert page.index(" ".join(said)) < page.index("<table") and "TF-IDF on" in said[1]
     assert "The share of 60 queries whose nearest of 90 documents" in page
 
