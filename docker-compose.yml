@@ -81,10 +81,9 @@ services:
 
   dask-worker:
     <<: *llme
-    # Dask's own memory limit would count mapped files, and kill workers that have room to spare.
     command: >-
-      dask worker tcp://dask-scheduler:8786 --nthreads=${LLME_WORKER_THREADS:-2} --memory-limit=0
-      --no-dashboard --dashboard-address=127.0.0.1:8790
+      dask worker tcp://dask-scheduler:8786 --nthreads=${LLME_WORKER_THREADS:-2}
+      --memory-limit=${LLME_WORKER_MEMORY:-auto} --no-dashboard --dashboard-address=127.0.0.1:8790
     volumes: [*sources, "out:/out"]
     depends_on:
       dask-scheduler: { condition: service_healthy }

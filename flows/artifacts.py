@@ -52,29 +52,29 @@ class ProgressArtifacts(Progress):
     @contextmanager
     def shown(self) -> Iterator[None]:
         ended = threading.Event()
-        teller = threading.Thread(target=contextvars.copy_context().run, args=(self._tell, ended), daemon=True)
-        teller.start()
+        sender = threading.Thread(target=contextvars.copy_context().run, args=(self._send_progress, ended), daemon=True)
+        sender.start()
         try:
             yield
             self._now = (100.0, "Finished")
             ended.set()
-            teller.join()  # If the server is down, the run must wait for it anyway.
+            sender.join()  # If the server is down, the run must wait for it anyway.
         finally:
             ended.set()
-            teller.join(5)
+            sender.join(5)
 
-    def _tell(self, ended: threading.Event) -> None:
+    def _send_progress(self, ended: threading.Event) -> None:
         bar: UUID | None = None
-        told, last = None, False
+        sent, last = None, False
         while not last:
             last = ended.wait(_REFRESH_SECONDS)
             percent, text = now = self._now
             with _optional():
                 if bar is None:
                     bar = artifacts.create_progress_artifact(percent, "progress", as_text(text))  # type: ignore[assignment]
-                elif now != told:
+                elif now != sent:
                     artifacts.update_progress_artifact(bar, percent, as_text(text))
-                told = now
+                sent = now
                 if self._dashboard:
                     artifacts.create_link_artifact(self._dashboard, "Dask dashboard", "dask-dashboard")
                     self._dashboard = None

@@ -20,8 +20,11 @@ class RunCancelledError(Exception):
 
 
 @contextmanager
-def heeding_cancellation() -> Iterator[None]:
-    """The runner listens for cancellations on a connection that a restart of the server can end for good."""
+def polling_for_cancellation() -> Iterator[None]:
+    """Raise `RunCancelledError` in the block if the flow run is cancelled and its runner does not stop it.
+
+    The runner listens for cancellations on a connection that a restart of the server can end for good.
+    """
     ended, signalled = threading.Event(), threading.Event()
     if deployment.id:  # only then is the process the run's own
         arguments = (_poll, UUID(flow_run.id), ended, signalled)

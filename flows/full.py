@@ -20,7 +20,7 @@ from llme_dask.store.locks import BusyError
 from llme_dask.store.manifest import read_manifest
 
 from .artifacts import ProgressArtifacts, leave_tables
-from .cancelling import RunCancelledError, heeding_cancellation
+from .cancelling import RunCancelledError, polling_for_cancellation
 from .outcomes import failure, logging_to_prefect
 from .parameters import parameters_of
 from .watching import find_sources, refuse_vanished
@@ -52,7 +52,7 @@ def full(
         try:
             job = _job(sources, out, config, include, options)
             progress = ProgressArtifacts(len(job.sources))
-            with heeding_cancellation(), progress.shown():
+            with polling_for_cancellation(), progress.shown():
                 version = _run_in_turn(job, progress, allow_removed)
             manifest = read_manifest(version)
         except RunCancelledError:
@@ -117,7 +117,7 @@ def _as_task(title: str, stage: Callable[[], Any]) -> Any:
             values.append(stage())
         except Exception as error:
             errors.append(error)
-            return Failed(message=str(error))
+            return Failed(message="The flow run has the cause.")
         return None
 
     state = call(return_state=True)

@@ -16,11 +16,14 @@ INTERRUPTED = "Interrupted"
 
 def failure(error: Exception) -> State:
     """The state to end in, whose message Prefect logs. Only a bug's traceback is logged as well."""
-    expected, transient = isinstance(error, LlmeError), is_transient(error)
-    message = str(error) if expected else f"{type(error).__name__}: {error}"
-    if is_debugging() or not (expected or transient):
+    message = str(error) if isinstance(error, LlmeError) else f"{type(error).__name__}: {error}"
+    if needs_traceback(error):
         get_run_logger().error("%s", message, exc_info=error)
-    return Failed(name=INTERRUPTED if transient else "Failed", message=message)
+    return Failed(name=INTERRUPTED if is_transient(error) else "Failed", message=message)
+
+
+def needs_traceback(error: Exception) -> bool:
+    return is_debugging() or not (isinstance(error, LlmeError) or is_transient(error))
 
 
 class _ToRunLog(logging.Handler):

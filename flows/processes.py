@@ -49,7 +49,7 @@ class Service:
     def _start(self) -> None:
         command = [sys.executable, "-P", "-m", *self.arguments]
         output = self.log_file.open("ab") if self.log_file else None
-        with _deaf_to_ctrl_c():
+        with _ctrl_c_blocked():
             self._process = psutil.Popen(
                 command, env=self.environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
@@ -73,7 +73,7 @@ class Service:
 
 
 @contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
+def _ctrl_c_blocked() -> Iterator[None]:
     """A child inherits the blocked signal, so the server is still there when the runs report that they stop."""
     if sys.platform == "win32":
         yield

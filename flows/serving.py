@@ -1,22 +1,25 @@
 """The processes of `llme serve`: a Prefect server, a Dask cluster and the deployments."""
 
 import json
+import logging
 import os
 import socket
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
-from llme_dask.errors import LlmeError, log
+from llme_dask.engine.cluster import dask_silenced
+from llme_dask.engine.local import DASHBOARD_PORT, LOOPBACK, LocalCluster
+from llme_dask.errors import LlmeError, TransientError, log
 
 from .processes import Service
 
-LOOPBACK = "127.0.0.1"
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -25,6 +28,8 @@ NO_TELEMETRY = {
 }
 # Pauses double from 2 s, so a run waits about eight minutes for a server that is down.
 _PATIENCE = {"PREFECT_CLIENT_MAX_RETRIES": "8"}
+# A deployment counts as served for this long after its runner last asked for work.
+_SERVED_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ def serve(
     parameters: dict[str, Any],
     watcher: dict[str, Any],
     *,
+    name: str | None,
     api_url: str | None,
     port: int,
     dashboard_port: int | None,
@@ -45,15 +51,18 @@ def serve(
     threads: int | None,
     announce: Callable[[Addresses], None],
 ) -> None:
-    """Serve until interrupted, starting again any process that ends."""
+    """Serve until interrupted, starting again any process that ends.
+
+    `parameters` are those of the flow `full`, and `watcher` holds `every`, `cron` and `settle`.
+    """
     environment = _PATIENCE | dict(os.environ) | NO_TELEMETRY
     home = Path(environment.get("PREFECT_HOME", "~/.prefect"), f"llme-{port}").expanduser().absolute()
     home.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        services, server, dashboard = [], None, None
+        services, server, cluster, dashboard = [], None, None, None
         if api_url:
             api_url = api_url.rstrip("/")
-            _check_server(api_url)
+            _check_server(api_url, deployment_name("full", name), parameters["out"])
         else:
             api_url = f"http://{LOOPBACK}:{_free_port(port, '--port')}/api"
             environment |= _own_server_settings(home, port, environment)
@@ -62,19 +71,16 @@ def serve(
             server = stack.enter_context(Service("the Prefect server", arguments, environment, home / "server.log"))
             services.append(server)
         if own_cluster:
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-", ignore_cleanup_errors=True))
-            scheduler_port, dashboard_port = _free_port(0), _dashboard_port(dashboard_port)
-            scheduler, worker = _cluster(scheduler_port, dashboard_port, threads, scratch, home / "dask.log")
-            services.append(stack.enter_context(scheduler))
-            scheduler.wait_until(lambda: _answers(f"http://{LOOPBACK}:{dashboard_port}/health"))
-            # Only now: a worker takes any free ports, which could be those chosen for the scheduler.
-            services.append(stack.enter_context(worker))
-            parameters = parameters | {"scheduler": f"tcp://{LOOPBACK}:{scheduler_port}"}
-            dashboard = f"http://{LOOPBACK}:{dashboard_port}/status"
+            wanted = DASHBOARD_PORT if dashboard_port is None else _free_port(dashboard_port, "--dashboard-port")
+            stack.enter_context(_dask_logging_to(home / "dask.log"))
+            cluster = stack.enter_context(LocalCluster(threads, wanted, supervised=True, log_file=home / "dask.log"))
+            parameters = parameters | {"scheduler": cluster.dask.scheduler_address}
+            dashboard = cluster.dask.dashboard_link
         if server:
             server.wait_until(lambda: _answers(f"{api_url}/health"))
         ready = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-")), "ready")
-        request = json.dumps({"parameters": parameters, "ready_file": str(ready), **watcher})
+        names = {flow: deployment_name(flow, name) for flow in ("full", "watch")}
+        request = json.dumps({"names": names, "parameters": parameters, "ready_file": str(ready), **watcher})
         environment = environment | {"PREFECT_API_URL": api_url}
         runner = Service("the deployments' runner", [f"{__package__}.deployments", request], environment, None, 45)
         services.append(stack.enter_context(runner))
@@ -84,6 +90,13 @@ def serve(
             time.sleep(0.5)
             for service in services:
                 service.revive()
+            if cluster and cluster.worker.has_ended:
+                log.warning(f"the Dask worker ended, and is being started again; see {home / 'dask.log'}")
+                cluster.restart_worker()
+
+
+def deployment_name(flow: str, name: str | None) -> str:
+    return f"{flow}-{name}" if name else flow
 
 
 def _own_server_settings(home: Path, port: int, environment: dict[str, str]) -> dict[str, str]:
@@ -104,27 +117,20 @@ def _own_server_settings(home: Path, port: int, environment: dict[str, str]) -> 
     return settings
 
 
-def _cluster(port: int, dashboard_port: int, threads: int | None, scratch: str, log_file: Path) -> list[Service]:
-    """One worker process with several threads, which share the mapped sources. Its nanny replaces it if it dies."""
-    from dask.system import CPU_COUNT
-
-    environment = dict(os.environ) | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    environment |= {
-        "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
-        "DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "None",
-        "DASK_TEMPORARY_DIRECTORY": scratch,
-    }
-    scheduler = ["distributed.cli.dask_scheduler", f"--host={LOOPBACK}", f"--port={port}"]
-    scheduler += [f"--dashboard-address={LOOPBACK}:{dashboard_port}"]
-    worker = ["distributed.cli.dask_worker", f"tcp://{LOOPBACK}:{port}", f"--host={LOOPBACK}", "--no-dashboard"]
-    worker += [f"--dashboard-address={LOOPBACK}:0", f"--nthreads={threads or CPU_COUNT}", "--memory-limit=0"]
-    return [
-        Service("the Dask scheduler", scheduler, environment, log_file, 3),
-        Service("the Dask worker", worker, environment, log_file, 3),
-    ]
+@contextmanager
+def _dask_logging_to(log_file: Path) -> Iterator[None]:
+    logger, handler = logging.getLogger("distributed"), logging.FileHandler(log_file, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s - %(name)s - %(levelname)s - %(message)s"))
+    with dask_silenced():
+        logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+            handler.close()
 
 
-def _free_port(port: int, flag: str = "") -> int:
+def _free_port(port: int, flag: str) -> int:
     try:
         with socket.create_server((LOOPBACK, port)) as listener:
             return listener.getsockname()[1]
@@ -132,15 +138,6 @@ def _free_port(port: int, flag: str = "") -> int:
         raise LlmeError(
             f"cannot use port {port}: {os.strerror(error.errno or 0)}; choose another with {flag}"
         ) from None
-
-
-def _dashboard_port(wanted: int | None) -> int:
-    if wanted is not None:
-        return _free_port(wanted, "--dashboard-port")
-    try:
-        return _free_port(8787)
-    except LlmeError:
-        return _free_port(0)
 
 
 def _answers(url: str) -> bool:
@@ -151,19 +148,32 @@ def _answers(url: str) -> bool:
         return False
 
 
-def _check_server(api_url: str) -> None:
-    """Ask through Prefect's own client, which knows the user's password, key and certificates."""
+def _check_server(api_url: str, deployment: str, out: str) -> None:
+    """Raise unless the server answers, and nothing serves `deployment` there for another output than `out`.
+
+    It asks through Prefect's own client, which knows the user's password, key and certificates.
+    """
     os.environ.update(NO_TELEMETRY)
     import httpx
     from prefect.client.orchestration import get_client
+    from prefect.exceptions import ObjectNotFound
     from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
     try:
         with temporary_settings({PREFECT_API_URL: api_url, PREFECT_CLIENT_MAX_RETRIES: 0}):
-            get_client(sync_client=True).read_flows(limit=1)
+            client = get_client(sync_client=True)
+            client.read_flows(limit=1)
+            other = client.read_deployment_by_name(f"meta-embed/{deployment}")
+    except ObjectNotFound:
+        return
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
         advice = "set PREFECT_API_AUTH_STRING or PREFECT_API_KEY" if status in (401, 403) else "does it end in /api?"
         raise LlmeError(f"the Prefect server at {api_url} answered {status}; {advice}") from None
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        raise LlmeError(f"cannot reach the Prefect server at {api_url}: {error}") from None
+        kind = TransientError if isinstance(error, httpx.NetworkError | httpx.TimeoutException) else LlmeError
+        raise kind(f"cannot reach the Prefect server at {api_url}: {error}") from error
+    last_seen = max(filter(None, (other.last_polled, other.updated)))
+    is_served = not other.paused and (datetime.now(UTC) - last_seen).total_seconds() < _SERVED_SECONDS
+    if is_served and (theirs := other.parameters.get("out")) != out:
+        raise LlmeError(f"meta-embed/{deployment} is already being served for {theirs}; give this one its own --name")

@@ -17,7 +17,7 @@ from llme_dask.errors import LlmeError, log
 from llme_dask.store import Folder, Output, key_of
 from llme_dask.store.locks import BusyError
 
-from .outcomes import INTERRUPTED, failure, logging_to_prefect
+from .outcomes import INTERRUPTED, failure, logging_to_prefect, needs_traceback
 from .watching import Stamps, find_sources, published_sources, settled
 
 _STATE = "state.json"
@@ -42,6 +42,24 @@ def watch(deployment: str = "meta-embed/full", settle: float = 10) -> State:
         return Completed(message=message)
 
 
+def watch_every(seconds: float, deployment: str, settle: float) -> None:
+    """Look for ever, in this process, and log each new decision.
+
+    A flow run for each look would cost a process, and bury the merges in Prefect's list.
+    """
+    before = None
+    with get_client(sync_client=True) as client:
+        while True:
+            try:
+                decision, fault = Watcher(client, deployment, settle).look(), None
+            except Exception as error:
+                decision, fault = f"The watcher could not look: {error}", error
+            if decision != before:
+                log.info(decision, exc_info=fault if fault and needs_traceback(fault) else None)
+            before = decision
+            time.sleep(seconds)
+
+
 class Watcher:
     """Keeps one record in OUT/watch: what the last run was started for, and how that run ended."""
 
@@ -64,14 +82,14 @@ class Watcher:
         if self._last and not self._last["ended"] and (reason := self._follow_last_run()):
             return reason
         first = self._scan()
-        if reason := self._reason_to_rest(first):
+        if reason := self._reason_not_to_start(first):
             return reason
         time.sleep(self._settle)
         known = {source["path"] for source in published_sources(self._output)} | self._last.get("sources", {}).keys()
         sources = settled(first, self._scan(), known)
         if sources is None:
             return "Waiting for a source that is being replaced."
-        return self._reason_to_rest(sources) or self._start(sources)
+        return self._reason_not_to_start(sources) or self._start(sources)
 
     def _scan(self) -> Stamps:
         folder, include, config = (self._given.get(name) for name in ("sources", "include", "config"))
@@ -80,7 +98,7 @@ class Watcher:
     def _is_as_before(self, sources: Stamps) -> bool:
         return (sources, self._settings) == (self._last.get("sources"), self._last.get("settings"))
 
-    def _reason_to_rest(self, sources: Stamps) -> str | None:
+    def _reason_not_to_start(self, sources: Stamps) -> str | None:
         if not sources:
             if published_sources(self._output):
                 raise LlmeError("all the sources are missing; the latest version stays")
@@ -93,8 +111,8 @@ class Watcher:
         if not ended["retry"]:
             return f"Nothing has changed since run {name} ended as {ended['state']}: {ended['message']}"
         pause = min(60 * (2 ** (self._last["tries"] - 1) - 1), _LONGEST_PAUSE_SECONDS)
-        if (left := ended["time"] + pause - time.time()) > 0:
-            return f"Run {name} was interrupted, and will be tried again in {left:.0f} s: {ended['message']}"
+        if (due := datetime.fromtimestamp(ended["time"] + pause, UTC)) > datetime.now(UTC):
+            return f"Run {name} was interrupted, and will be tried again after {due:%H:%M} UTC: {ended['message']}"
         return None
 
     def _start(self, sources: Stamps) -> str:

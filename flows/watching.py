@@ -137,5 +137,5 @@ def refuse_vanished(output: Output, sources: Sequence[Source]) -> None:
     if gone:
         raise LlmeError(
             f"the latest version has sources that are now missing: {', '.join(old['path'] for old in gone)}. "
-            "Put them back, or publish without them: prefect deployment run meta-embed/full -p allow_removed=true"
+            "Put them back, or publish without them by a run with the parameter allow_removed=true"
         )

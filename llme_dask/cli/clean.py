@@ -10,16 +10,18 @@ import click
     type=click.IntRange(1),
     default=2,
     show_default=True,
-    help="How many versions to keep, from the top of `llme versions`. The latest is always one.",
+    help="How many published or held-back versions to keep, from the top of `llme versions`.",
 )
+@click.option("--unpublished", is_flag=True, help="Also remove the versions that `llme compare` made.")
 @click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
-def command(folder: str, keep: int, dry_run: bool) -> None:
+def command(folder: str, keep: int, unpublished: bool, dry_run: bool) -> None:
     """Remove old versions and unused work."""
     from llme_dask.result.summary import size_text
     from llme_dask.store.versions import existing_output, find_leftovers
 
     with existing_output(folder).locked() as output:
-        leftovers, verb = find_leftovers(output, keep), "Would remove" if dry_run else "Removed"
+        leftovers = find_leftovers(output, keep, unpublished=unpublished)
+        verb = "Would remove" if dry_run else "Removed"
         for leftover in leftovers:
             if not dry_run:
                 output.check_permit()

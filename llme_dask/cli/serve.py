@@ -1,9 +1,10 @@
 """llme serve"""
 
+import re
 import shlex
 import shutil
+import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ _EVERY_SECONDS = 60
 @click.option("--port", type=click.IntRange(1, 65535), default=4200, show_default=True, help="Prefect's port.")
 @click.option("--dashboard-port", type=click.IntRange(0, 65535), help="Dask's; by default 8787, or else a free one.")
 @click.option("--api-url", metavar="URL", help="The API of a Prefect server to use instead of starting one.")
+@click.option("--name", help="Call the deployments full-NAME and watch-NAME, to share a Prefect server.")
 @click.option("--align/--no-align", default=None, help=f"{Release.model_fields['align'].description}  [default: on]")
 @flags_of(Settings, Release, Resources, skip=["align"])
 def command(
@@ -55,17 +57,20 @@ def command(
     port: int,
     dashboard_port: int | None,
     api_url: str | None,
+    name: str | None,
     **options: Any,
 ) -> None:
     """Merge under Prefect, on demand and when sources change."""
     watcher = _schedule(every, cron) | {"settle": settle}
+    if name is not None and not re.fullmatch(r"[\w.-]+", name):
+        raise LlmeError(f"--name {name!r} may hold only letters, digits, dots, dashes and underscores")
     if not sources and not read_config(config).get("sources"):
         raise LlmeError("no sources: give --sources DIR, or [[sources]] in the config file")
     # The folder may still be empty, so it stands in for its sources while the options are checked.
     job = make_job([sources] if sources else [], out, config=config, **options)
 
     from llme_dask.engine.cluster import connect
-    from llme_dask.flows.serving import Addresses, serve
+    from llme_dask.flows.serving import Addresses, deployment_name, serve
     from llme_dask.flows.watching import find_sources
     from llme_dask.store import Folder, Output
 
@@ -77,27 +82,32 @@ def command(
         with connect(job.resources):
             pass
     places = {"sources": sources, "out": job.out, "config": config, "gate_benchmarks": options["gate_benchmarks"]}
-    parameters = {name: value for name, value in options.items() if value is not None}
-    parameters |= {name: absolute(place) for name, place in places.items() if place}
+    parameters = {option: value for option, value in options.items() if value is not None}
+    parameters |= {option: absolute(place) for option, place in places.items() if place}
     parameters |= {"include": list(include) or None, "allow_removed": allow_removed}
 
     def announce(addresses: Addresses) -> None:
-        when = (
-            f"every {watcher['every']:g} s" if watcher["every"] else f"at '{cron}' (UTC)" if cron else "only when run"
-        )
-        click.echo(f"Serving meta-embed/full over {len(found)} source{'s' * (len(found) != 1)}.")
-        click.echo(f"meta-embed/watch looks for changes {when}.")
+        full, watch = (f"meta-embed/{deployment_name(flow, name)}" for flow in ("full", "watch"))
+        click.echo(f"Serving {full} over {len(found)} source{'s' * (len(found) != 1)}.")
+        if watcher["every"]:
+            click.echo(f"Looking for changes every {watcher['every']:g} s, and whenever {watch} is run.")
+        else:
+            click.echo(f"{watch} looks for changes " + (f"at '{cron}' (UTC)." if cron else "only when run."))
         click.echo(f"Prefect: {addresses.api_url.removesuffix('/api')}")
         if addresses.dashboard:
             click.echo(f"Dask dashboard: {addresses.dashboard}")
         if addresses.dashboard or not api_url:
             click.echo(f"Server logs: {addresses.logs}")
-        click.echo(f"Ctrl-C stops it all. To merge now, in another terminal:\n\n  {_next_command(addresses.api_url)}\n")
+        merge_now = _next_command(addresses.api_url, full)
+        click.echo(f"Ctrl-C stops it all. To merge now, in another terminal:\n\n  {merge_now}\n")
 
-    with suppress(KeyboardInterrupt):
+    # A service manager stops a service by SIGTERM, and takes any other status than 0 for a fault.
+    before = signal.signal(signal.SIGTERM, lambda *arguments: sys.exit(0))
+    try:
         serve(
             parameters,
             watcher,
+            name=name,
             api_url=api_url,
             port=port,
             dashboard_port=dashboard_port,
@@ -105,6 +115,8 @@ def command(
             threads=job.resources.workers,
             announce=announce,
         )
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _schedule(every: float | None, cron: str | None) -> dict[str, Any]:
@@ -121,7 +133,7 @@ def _schedule(every: float | None, cron: str | None) -> dict[str, Any]:
     return {"every": None, "cron": cron}
 
 
-def _next_command(api_url: str) -> str:
-    """Tools such as pipx put only `llme` on the PATH."""
+def _next_command(api_url: str, deployment: str) -> str:
+    """The shell command that runs `deployment`. Tools such as pipx put only `llme` on the PATH."""
     prefect = "prefect" if shutil.which("prefect") else shlex.quote(str(Path(sys.executable).with_name("prefect")))
-    return f"DO_NOT_TRACK=1 PREFECT_API_URL={shlex.quote(api_url)} {prefect} deployment run meta-embed/full --watch"
+    return f"DO_NOT_TRACK=1 PREFECT_API_URL={shlex.quote(api_url)} {prefect} deployment run {deployment} --watch"

@@ -19,13 +19,14 @@ from llme_dask.engine.context import JobContext, open_job
 from llme_dask.engine.progress import Progress
 from llme_dask.errors import LlmeError, log
 from llme_dask.extension import stages
-from llme_dask.extension.mapper import Mapper, writing
+from llme_dask.extension.mapper import Mapper
 from llme_dask.extension.settings import MapperSettings
 from llme_dask.extension.target import TargetNotes
 from llme_dask.formats.rows import shown
 from llme_dask.formats.word_lists import read_word_list
 from llme_dask.merge.inputs import load_all, prepare
 from llme_dask.stages.union import unite
+from llme_dask.store.files import writing_file
 
 RECORD_SUFFIX = ".sources.jsonl"
 
@@ -76,7 +77,7 @@ def extend_with(
         work = absolute(work or stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-extend-")))
         context = stack.enter_context(open_job(Job(chosen, work, Settings(), Release(), resources), progress))
         # The record takes its name after the vectors have, so a failed run leaves neither.
-        record = stack.enter_context(stack.enter_context(writing(out + RECORD_SUFFIX)).open("w", encoding="utf-8"))
+        record = stack.enter_context(stack.enter_context(writing_file(out + RECORD_SUFFIX)).open("w", encoding="utf-8"))
         extender = _Extender(context, settings, stack.enter_context(tempfile.TemporaryFile()))
         formats.write_vectors(out, extender.batches(own, wanted, record))
     if save_mapper:

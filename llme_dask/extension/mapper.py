@@ -4,9 +4,7 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +17,7 @@ from llme_dask.kernels.blend import source_shares
 from llme_dask.kernels.rows import row_ranges, unit_rows
 from llme_dask.kernels.spread import Axes, spread_out
 from llme_dask.store import Folder
+from llme_dask.store.files import writing_file
 
 _FORMAT = 1
 _BLOCK = 4096
@@ -95,7 +94,7 @@ class Mapper:
 
     def save(self, path: Location) -> None:
         """Write one NumPy .npz file of plain arrays, for `load_mapper`."""
-        with writing(path) as partial, partial.open("wb") as file:
+        with writing_file(path) as partial, partial.open("wb") as file:
             np.savez(file, allow_pickle=False, **self.to_arrays())
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -131,9 +130,3 @@ def load_mapper(path: Location) -> Mapper:
         raise LlmeError(f"cannot read {path}: {error.strerror or error}") from None
     except (zipfile.BadZipFile, KeyError, ValueError, EOFError):
         raise LlmeError(f"{path} is not a saved mapper, or is damaged") from None
-
-
-def writing(path: Location) -> AbstractContextManager[Path]:
-    """A local file that takes the place of `path` only if the block ends well."""
-    folder, name = os.path.split(absolute(path))
-    return Folder(folder).writing(name)

@@ -28,6 +28,11 @@ _mappings: WeakValueDictionary[tuple[Path, int, int], np.memmap] = WeakValueDict
 before_reading: ContextVar[Callable[[], None]] = ContextVar("llme_before_reading", default=lambda: None)
 
 
+def partial_name(name: str, tag: str) -> str:
+    """What the file `name` is called while it is being written."""
+    return f".{name}.{tag}{_PARTIAL_SUFFIX}"
+
+
 def is_partial(name: str) -> bool:
     return name.startswith(".") and name.endswith(_PARTIAL_SUFFIX)
 
@@ -128,7 +133,7 @@ class Folder:
         url = (self / name).url
         if self.is_local:
             Path(self.url).mkdir(parents=True, exist_ok=True)
-            partial = Path(self.url, f".{name}.{uuid.uuid4().hex}{_PARTIAL_SUFFIX}")
+            partial = Path(self.url, partial_name(name, uuid.uuid4().hex))
         else:
             partial = current_cache().new_path(url)
         try:

@@ -67,11 +67,17 @@ def go_back(output: Output, wanted: str) -> Folder:
     return found[0]
 
 
-def find_leftovers(output: Output, keep: int) -> list[Leftover]:
-    """All but the first `keep` versions and the work that they were made from. The caller holds the lock."""
+def find_leftovers(output: Output, keep: int, *, unpublished: bool = False) -> list[Leftover]:
+    """The versions after the first `keep`, and the work that no kept version was made from.
+
+    Unpublished versions, which `llme compare` makes, go only if `unpublished`. The caller holds the lock.
+    """
     if (latest := output.latest()) and whole_manifest(latest) is None:
         raise LlmeError(f"the latest version, {latest.name}, is damaged; run again or go back before cleaning")
-    kept = list_versions(output)[: max(keep, 1)]
+    versions = list_versions(output)
+    kept = [version for version in versions if version.status != "unpublished"][: max(keep, 1)]
+    if not unpublished:
+        kept += [version for version in versions if version.status == "unpublished"]
     used = {output.work(stage["stage"], stage["key"]).receipts for v in kept for stage in v.manifest["stages"]}
     leftovers = [_partial_files(output.root)]
     for folder in _keyed(output.root / "versions"):

@@ -16,14 +16,11 @@ import pytest
 import llme_dask
 from tests.flows.servers import ROOT, Api, environment, running
 from tests.ports import free_port
+from tests.programs import program
 from tests.support import make_tables, wait_until, write_sources
 
 pytestmark = pytest.mark.xdist_group("compose")
 SECRETS = {"PREFECT_PASSWORD": "sesame", "POSTGRES_PASSWORD": "p@ss/w:rd"}
-
-
-def program(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not on PATH; conda-forge has docker-compose and postgresql")
 
 
 def compose_config(folder, **variables):
@@ -104,12 +101,15 @@ class OneHost:
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
+    """Every service but `deployments`, which is given as its definition."""
     program("postgres")
     host = OneHost(folder := tmp_path_factory.mktemp("compose"))
     (folder / "sources").mkdir()
     (folder / "llme.toml").write_text((ROOT / "deploy/llme.toml").read_text() + "dim = 8\nneighbours = 8\n")
-    places = {"LLME_SOURCES": str(folder / "sources"), "LLME_CONFIG_DIR": str(folder), "LLME_EVERY": "20"}
+    places = {"LLME_SOURCES": str(folder / "sources"), "LLME_CONFIG_DIR": str(folder), "LLME_EVERY": "1"}
     services = json.loads(compose_config(folder, **places, **SECRETS).stdout)["services"]
+    deployments = services.pop("deployments")
+    deployments["command"].append("--settle=0.5")
     order = TopologicalSorter({name: service.get("depends_on", {}) for name, service in services.items()})
     order.prepare()
     with ExitStack() as started:
@@ -120,17 +120,25 @@ def stack(tmp_path_factory):
                 wait_until(lambda name=name: processes[name].poll() is not None or host.is_healthy(services[name]), 400)
                 assert processes[name].poll() is None, f"{name} ended"
             order.done(*names)
-        yield host, Api(f"http://127.0.0.1:{host.ports['4200']}/api", ("admin", "sesame")), processes
+        yield host, Api(f"http://127.0.0.1:{host.ports['4200']}/api", ("admin", "sesame")), deployments
 
 
 @pytest.mark.timeout(1200)
 def test_the_services_publish_what_is_dropped_in_with_nobody_watching(stack):
-    host, api, _ = stack
-    write_sources(host.folder / "sources")
+    host, api, deployments = stack
     assert httpx.post(f"{api.url}/flows/filter", trust_env=False).status_code == 401
     assert "postgres" in api.call("GET", "/admin/settings")["server"]["database"]["driver"]
-    run = wait_until(lambda: api.runs("full"))[0]
-    assert api.end(run)["type"] == "COMPLETED"
+    earlier, looks = api.runs("full"), api.runs("watch")
+    with host.start("deployments", deployments) as process:
+        wait_until(lambda: process.poll() is not None or host.is_healthy(deployments), 400)
+        write_sources(host.folder / "arriving")
+        (host.folder / "arriving").replace(host.folder / "sources")
+        (run,) = wait_until(lambda: set(api.runs("full")) - set(earlier))
+        assert api.end(run)["type"] == "COMPLETED"
+        wait_until(lambda: "Nothing has changed." in (host.folder / "deployments.log").read_text())
+        process.terminate()
+        assert process.wait(120) == 0
+    assert set(api.runs("watch")) <= set(looks), "looks leave no runs"
     result = llme_dask.load(host.folder / "out")
     assert (len(result.manifest["sources"]), result.dim) == (3, 8)
     assert f"127.0.0.1:{host.ports['8787']}/status" in api.artifacts(run)["dask-dashboard"]
@@ -138,9 +146,7 @@ def test_the_services_publish_what_is_dropped_in_with_nobody_watching(stack):
 
 @pytest.mark.timeout(1200)
 def test_prefect_yaml_deploys_the_same_flows_to_a_process_pool(stack, tmp_path):
-    host, api, processes = stack
-    processes["deployments"].terminate()
-    assert processes["deployments"].wait(120) == 0
+    host, api, _ = stack
     write_sources(tmp_path / "sources", make_tables()[:2])
     (tmp_path / "llme.toml").write_text(f'dim = 6\nneighbours = 8\nscheduler = "tcp://127.0.0.1:{host.ports["8786"]}"')
     team = environment(tmp_path / "home", PREFECT_API_URL=api.url, PREFECT_API_AUTH_STRING="admin:sesame")

@@ -1,10 +1,10 @@
-"""One real `llme serve`, shared by every test here. The last test stops it."""
+"""One real `llme serve`, shared by the tests here, and started again for a test if another has stopped it."""
 
 import os
 import shlex
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from prefect.client.orchestration import SyncPrefectClient
 
 import llme_dask
 from llme_dask.store import Folder, Output
+from tests.engine.rig import command
 from tests.flows.servers import Api, environment, running
 from tests.ports import free_port
 from tests.store.test_versions import exam  # noqa: F401 - a fixture
@@ -57,17 +58,31 @@ class Served:
         return self.api.end(self.api.runs("full")[-1])
 
 
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("serve"), free_port()
+@contextmanager
+def serving(folder):
+    port = free_port()
     write_sources(folder / "sources")
     (folder / "llme.toml").write_text("neighbours = 8\ndim = 99\n")
-    command = [LLME, "serve", "--sources=sources", "--out=out", "--config=llme.toml", "--dim=8", "--workers=1"]
-    command += [f"--port={port}", "--dashboard-port=0", "--cron=0 2 29 2 *", "--settle=0.5"]
+    arguments = [LLME, "serve", "--sources=sources", "--out=out", "--config=llme.toml", "--dim=8", "--workers=1"]
+    arguments += [f"--port={port}", "--dashboard-port=0", "--cron=0 2 29 2 *", "--settle=0.5"]
     log_file, api = folder / "serve.log", Api(f"http://127.0.0.1:{port}/api")
-    with running(command, log_file, cwd=folder, env=environment(folder / "home")) as process:
+    with running(arguments, log_file, cwd=folder, env=environment(folder / "home")) as process:
         wait_until(lambda: "deployment run" in log_file.read_text() or process.poll() is not None, 500)
         yield Served(folder, process, api, api.deployment("full")["parameters"])
+
+
+@pytest.fixture(scope="module")
+def _started():
+    with ExitStack() as stack:
+        yield stack, []
+
+
+@pytest.fixture
+def served(_started, tmp_path_factory):
+    stack, all_served = _started
+    if not all_served or all_served[-1].process.poll() is not None:
+        all_served.append(stack.enter_context(serving(tmp_path_factory.mktemp("serve"))))
+    return all_served[-1]
 
 
 @contextmanager
@@ -147,6 +162,8 @@ def test_the_watcher_follows_a_folder_through_a_third_a_corrupt_and_a_lost_sourc
     assert state["name"] == "Failed"
     assert "worker.txt: this is an HTML page" in state["message"]
     runs = served.api.runs("full")
+    assert wait_until(lambda: served.api.log(runs[-1]).count("HTML page")) == 1
+    assert "Traceback" not in served.api.log(runs[-1]) + served.printed.partition(str(tmp_path))[2]
     assert "HTML page" in served.look()
     assert "HTML page" in served.look()
     assert served.api.runs("full") == runs
@@ -180,6 +197,23 @@ def unserved(served, tmp_path):
     return look, set_state
 
 
+def test_a_second_serve_needs_its_own_name_and_leaves_the_first_alone(served, tmp_path):
+    write_sources(tmp_path / "sources")
+    before = served.api.deployment("full")["parameters"]
+    second = ["serve", f"--sources={tmp_path}/sources", f"--out={tmp_path}/out", "--every=0"]
+    second += [f"--api-url={served.api.url}", f"--scheduler={served.parameters['scheduler']}"]
+    assert "give this one its own --name" in command(*second).output
+    log_file = tmp_path / "serve.log"
+    with running([LLME, *second, "--name=b"], log_file, env=environment(tmp_path / "home")) as process:
+        wait_until(lambda: "run meta-embed/full-b" in log_file.read_text() or process.poll() is not None)
+        assert served.api.deployment("full-b")["parameters"]["out"] == str(tmp_path / "out")
+        assert served.api.deployment("watch-b")["parameters"]["deployment"] == "meta-embed/full-b"
+        process.terminate()
+        assert process.wait(120) == 0
+    assert served.api.deployment("full")["parameters"] == before
+    assert not served.api.deployment("watch")["paused"]
+
+
 def test_a_file_that_is_still_growing_is_left_for_the_next_look(served, unserved, tmp_path, monkeypatch):
     (look, set_state), growing = unserved, tmp_path / "sources" / "big.txt"
 
@@ -205,7 +239,7 @@ def test_interrupted_runs_are_tried_again_with_growing_pauses(unserved):
     set_state(type="FAILED", name="Interrupted")
     assert look().endswith("trying again.")
     set_state(type="CRASHED")
-    assert "will be tried again in" in look()
+    assert "will be tried again after" in look()
 
 
 def test_a_run_that_died_with_its_runner_does_not_block_the_watcher(served, unserved, tmp_path, monkeypatch):
@@ -236,7 +270,7 @@ def test_a_run_waits_its_turn_and_a_held_back_version_shows_its_scores(served, e
 def test_a_run_outlives_the_prefect_server_and_the_worker(served, tmp_path):
     sources = write_sources(tmp_path / "sources")
     served.point_at(tmp_path)
-    worker = max(served.child("distributed.cli.dask_worker").children(), key=lambda child: child.memory_info().rss)
+    worker = max(served.child("llme_dask.engine.worker_process").children(), key=lambda child: child.memory_info().rss)
     worker.kill()
     wait_until(lambda: not worker.is_running())
     with held_up(served) as waiting_tasks:
@@ -255,7 +289,7 @@ def test_a_run_outlives_the_prefect_server_and_the_worker(served, tmp_path):
 
 
 @pytest.mark.parametrize("runner_hears", [True, False])
-def test_cancelling_stops_the_dask_work_even_after_that_outage(served, tmp_path, runner_hears):
+def test_cancelling_stops_the_dask_work(served, tmp_path, runner_hears):
     write_sources(tmp_path / "sources")
     served.point_at(tmp_path)
     with held_up(served) as waiting_tasks:
@@ -275,7 +309,7 @@ def test_cancelling_stops_the_dask_work_even_after_that_outage(served, tmp_path,
     assert not list(tmp_path.glob("out/work/*/*/*.parquet"))
 
 
-def test_a_run_that_ends_with_its_runner_is_due_again(served, tmp_path):
+def test_a_run_that_ends_with_its_runner_is_due_again_and_ctrl_c_leaves_no_process(served, tmp_path):
     write_sources(tmp_path / "sources")
     served.point_at(tmp_path)
     served.look()
@@ -286,11 +320,9 @@ def test_a_run_that_ends_with_its_runner_is_due_again(served, tmp_path):
         wait_until(lambda: is_gone(runner))
     assert served.look().endswith("trying again.")
 
-
-def test_ctrl_c_leaves_no_process(served):
     family = psutil.Process(served.process.pid).children(recursive=True)
     os.killpg(served.process.pid, signal.SIGINT)
-    assert served.process.wait(120) == 0
+    assert served.process.wait(120) == 130
     wait_until(lambda: all(is_gone(process) for process in family), 30)
 
 

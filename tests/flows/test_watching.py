@@ -59,7 +59,6 @@ def test_a_source_changes_with_its_own_files_only(tmp_path, written, changed):
     assert names(dict(find_sources(str(tmp_path)).items() - before.items())) == changed
 
 
-@pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on PATH (conda-forge)")
 def test_a_bucket_is_watched_as_a_folder_is(store):  # noqa: F811
     store.pipe({f"llme/in/{name}": b"a 1 2" for name in (*SOURCES, *OTHERS, *MODEL)})
     store.call_s3("put_object", Bucket="llme", Key="in/", Body=b"")
@@ -126,6 +125,7 @@ def test_a_source_has_vanished_unless_it_was_renamed_moved_or_converted(tmp_path
         ("--sources=in/a.txt --out=out", "this is a file"),
         ("--sources=in --out=in/", "different folders"),
         ("--sources=in --out=.", "holds other files"),
+        ("--sources=in --out=out --name=a/b", "may hold only letters"),
         ("--sources=in --out=out --dim=0", "dim: "),
         ("--sources=in --out=out --cron=nightly", "is not a schedule"),
         ("--sources=in --out=out --cron=@daily --every=5", "not both"),

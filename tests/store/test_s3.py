@@ -1,10 +1,8 @@
 """Sources and results on a real S3 server, with workers that share no disk."""
 
 import os
-import shutil
 import signal
 import socket
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -12,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import s3fs
 
 import llme_dask
 from llme_dask import LlmeError
@@ -27,12 +26,9 @@ from tests.engine.rig import (
     wait_until,
 )
 from tests.ports import free_port
+from tests.programs import program
 
-s3fs = pytest.importorskip("s3fs")
-pytestmark = [
-    pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed` on PATH (conda-forge)"),
-    pytest.mark.xdist_group("stock-cluster"),
-]
+pytestmark = pytest.mark.xdist_group("stock-cluster")
 CACHE_BYTES = 100_000
 
 
@@ -55,7 +51,7 @@ def store(tmp_path_factory):
         flags += [f"-{name}={port}" for name, port in ports.items()]
         # Growing its usual seven volumes would stall the first writes for 15 s.
         growth = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        processes.server(["weed", "server", *flags], tmp_path_factory.mktemp("s3") / "server", growth)
+        processes.server([program("weed"), "server", *flags], tmp_path_factory.mktemp("s3") / "server", growth)
         wait_until(lambda: is_listening(ports["s3.port"]))
         s3fs.S3FileSystem.clear_instance_cache()
         filesystem = Folder("s3://llme").filesystem
@@ -117,12 +113,13 @@ def test_a_job_on_s3_survives_a_killed_run_and_a_killed_worker(store, out, proce
     assert second[second.words[-1]].shape == (8,)  # a reader outlives its version
 
 
-def test_the_lease_is_renewed_and_then_released(out, monkeypatch):
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 4)
+def test_the_lease_is_renewed_and_then_released(store, out, monkeypatch):
+    monkeypatch.setattr(locks, "_RENEWALS_PER_LEASE", 200)
     output = Output(Folder(out))
     with output.locked():
-        time.sleep(5.5)
-        with pytest.raises(LlmeError, match=r"another run is writing .* its lock ends in \d s"), output.locked():
+        taken = store.info(f"{out}/lock")["LastModified"]
+        wait_until(lambda: store.info(f"{out}/lock")["LastModified"] > taken)
+        with pytest.raises(LlmeError, match=r"another run is writing .* its lock ends in \d+ s"), output.locked():
             pass
     with output.locked() as held:
         held.check_permit()
@@ -141,15 +138,19 @@ def test_one_of_several_takes_the_lease(out, used_before):
     assert all(isinstance(error, locks.BusyError) for error in errors if error)
 
 
+def takes_over(stack, output):
+    with suppress(locks.BusyError):
+        return stack.enter_context(output.locked())
+
+
 def test_a_run_that_lost_its_lease_cannot_publish(out, monkeypatch):
     monkeypatch.setattr(locks, "LEASE_SECONDS", 1)
     monkeypatch.setattr(locks, "_RENEWALS_PER_LEASE", 0.001)  # as if the machine were asleep
     output = Output(Folder(out))
     with ExitStack() as successor:
         with output.locked() as stalled:
-            time.sleep(2.1)
-            monkeypatch.setattr(locks, "LEASE_SECONDS", 45)
-            successor.enter_context(output.locked())
+            monkeypatch.setattr(locks, "LEASE_SECONDS", 450)
+            wait_until(lambda: takes_over(successor, output))
             with pytest.raises(LlmeError, match="no longer holds the lock"):
                 stalled.point_to(output.version("a"))
         with pytest.raises(locks.BusyError), output.locked():  # nor did it release the other's lease
@@ -181,6 +182,27 @@ def test_a_task_fetches_each_object_once_and_the_cache_shrinks_after(store, out,
     with cache.task():
         assert [folder.array(name)[0] for name in "23"] == [2, 9]
     assert requests.count("get_object") == 1
+
+
+def test_a_delete_that_the_store_refuses_is_an_error(store, out, monkeypatch):
+    store.pipe({f"{out}/work/{name}": b"" for name in ("free", "kept")})
+    call = store._call_s3
+
+    async def refusing(method, *rest, **named):
+        """A bulk delete succeeds, and only lists the keys that it could not delete."""
+        if method == "delete_objects":
+            objects = [each for each in named["Delete"]["Objects"] if not each["Key"].endswith("kept")]
+            answer = await call(method, *rest, **named | {"Delete": {"Objects": objects}}) if objects else {}
+            return answer | {"Errors": [{"Key": "kept", "Code": "AccessDenied"}]}
+        if method == "delete_object" and named["Key"].endswith("kept"):
+            raise PermissionError("Access Denied")
+        return await call(method, *rest, **named)
+
+    monkeypatch.setattr(store, "_call_s3", refusing)
+    for name in ("work", "work/kept"):
+        with pytest.raises(PermissionError):
+            Folder(out).remove(name)
+    assert list(Folder(f"{out}/work").sizes()) == ["kept"]
 
 
 def test_bad_locations_on_s3(store, out, sources):

@@ -11,6 +11,9 @@ from scipy.stats import spearmanr
 
 import llme_dask
 from llme_dask import LlmeError
+from llme_dask.compare.study import build_study, plan_study
+from llme_dask.config.job import make_job
+from llme_dask.engine.context import open_job
 from tests.engine.rig import QUICK, command
 from tests.support import built_stages, make_tables, write_source, write_sources
 
@@ -104,6 +107,17 @@ def test_clean(merge, three, tmp_path):
     assert listing(out) == [(first.version, "latest")]
     assert {source for _, source in built_stages(merge(three))} == {"source2", None}
     assert command("clean", out, "--keep=0").exit_code == 2
+
+
+def test_clean_keeps_what_compare_built_unless_told(merge, three, scheduler, tmp_path):
+    out, latest = tmp_path / "out", merge(three[:2])
+    with open_job(make_job(three, out, scheduler=scheduler, **QUICK)) as context:
+        (row,), _ = build_study(context, plan_study(context.job, ["gcca"], False, []))
+    built = llme_dask.load(row.source.path).version
+    assert command("clean", out, "--keep=1").output == "Nothing to remove.\n"
+    assert listing(out) == [(latest.version, "latest"), (built, "unpublished")]
+    command("clean", out, "--unpublished")
+    assert listing(out) == [(latest.version, "latest")]
 
 
 def test_clean_spares_everything_while_the_latest_is_damaged(merge, three, tmp_path):
