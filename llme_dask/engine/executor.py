@@ -79,7 +79,9 @@ class Stage(Generic[StageResult]):
     result: StageResult = field(default_factory=lambda: cast(StageResult, {}))
     written: dict[str, Any] = field(default_factory=dict)
     costs: JsonDict = field(
-        default_factory=lambda: {"tasks": 0, "tasks_reused": 0, "task_seconds": 0.0, "peak_memory": 0}
+        default_factory=lambda: dict.fromkeys(
+            ("tasks", "tasks_reused", "task_seconds", "peak_memory", "fetched_bytes"), 0
+        )
     )
     discarded: list[str] = field(default_factory=list)
 
@@ -122,6 +124,7 @@ class Stage(Generic[StageResult]):
         self.costs["tasks"] += 1
         self.costs["tasks_reused"] += receipt["reused"]
         self.costs["task_seconds"] += receipt["seconds"]
+        self.costs["fetched_bytes"] += receipt.get("fetched", 0)
         self.costs["peak_memory"] = max(self.costs["peak_memory"], receipt["memory"])
         return receipt["facts"]
 

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import dask
 import distributed
@@ -105,13 +106,12 @@ def _load_dashboard_on_demand(scheduler: distributed.Scheduler) -> None:
     """Set the dashboard up at its first visit. Importing Bokeh takes a second, and most runs are not watched."""
     routes = scheduler.http_application
 
-    class FirstVisit(web.RequestHandler):
-        def get(self) -> None:
+    class Placeholder(web.Application):
+        def find_handler(self, request: Any, **options: Any) -> Any:
             from distributed.dashboard.scheduler import connect
 
-            if stand_in in routes.applications:
-                routes.applications.remove(stand_in)
-                connect(routes, scheduler.http_server, scheduler)
-            self.redirect("/" + self.request.path.lstrip("/\\"))
+            routes.applications.remove(self)
+            connect(routes, scheduler.http_server, scheduler)
+            return routes.find_handler(request, **options)
 
-    routes.add_application(stand_in := web.Application([(".*", FirstVisit)]))
+    routes.add_application(Placeholder())

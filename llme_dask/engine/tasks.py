@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from llme_dask.errors import LlmeError, TransientError, is_network_fault, is_transient
 from llme_dask.store import Part, Work
-from llme_dask.store.cache import cache_in
+from llme_dask.store.cache import TaskReads, cache_in
 from llme_dask.store.folder import before_reading, storage_fault
 
 JsonDict = dict[str, Any]
@@ -96,9 +96,10 @@ def _write_unless_sound(task: PartTask) -> JsonDict:
         with _importing:
             _use_one_blas_thread()
         part, started = Part(work, task.name), time.perf_counter()
-        with _reading_for(work), _peak_memory() as peak:
+        with _reading_for(work) as reads, _peak_memory() as peak:
             facts = task.function(part, *task.arguments) or {}
     receipt = {"files": part.written, "facts": facts, "seconds": time.perf_counter() - started, "memory": peak[0]}
+    receipt["fetched"] = reads.fetched_bytes if reads else 0
     work.write_receipt(receipt_name, receipt)
     return receipt | {"reused": False}
 
@@ -131,21 +132,22 @@ _memory_gate = _MemoryGate()
 
 
 @contextmanager
-def _reading_for(work: Work) -> Iterator[None]:
+def _reading_for(work: Work) -> Iterator[TaskReads | None]:
     """Keep downloads in the worker's scratch folder, and stop soon after the run has."""
-    checked = time.monotonic()
+    checked, run = time.monotonic(), work.permit.name if work.permit else None
 
     def check_now_and_then() -> None:
         nonlocal checked
         if time.monotonic() - checked > _SECONDS_BETWEEN_CHECKS:
             work.check_permit()
-            checked = time.monotonic()
+            checked, run = time.monotonic(), work.permit.name if work.permit else None
 
     with ExitStack() as stack:
         stack.callback(before_reading.reset, before_reading.set(check_now_and_then))
-        if not work.files.is_local:
-            stack.enter_context(cache_in(get_worker().local_directory).task())
-        yield
+        if work.files.is_local:
+            yield None
+        else:
+            yield stack.enter_context(cache_in(get_worker().local_directory).task(run))
 
 
 @cache

@@ -182,6 +182,13 @@ def test_a_task_fetches_each_object_once_and_the_cache_shrinks_after(store, out,
     with cache.task():
         assert [folder.array(name)[0] for name in "23"] == [2, 9]
     assert requests.count("get_object") == 1
+    with cache.task("a run") as reads:
+        assert [folder.array(name)[0] for name in "30"] == [9, 0]
+    assert reads.fetched_bytes == store.size(f"{out}/0.npy")
+    requests.clear()
+    with cache.task("a run"):
+        assert [folder.array(name)[0] for name in "30"] == [9, 0]
+    assert not requests
 
 
 def test_a_delete_that_the_store_refuses_is_an_error(store, out, monkeypatch):
