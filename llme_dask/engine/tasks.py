@@ -140,7 +140,7 @@ def _reading_for(work: Work) -> Iterator[TaskReads | None]:
         nonlocal checked
         if time.monotonic() - checked > _SECONDS_BETWEEN_CHECKS:
             work.check_permit()
-            checked, run = time.monotonic(), work.permit.name if work.permit else None
+            checked = time.monotonic()
 
     with ExitStack() as stack:
         stack.callback(before_reading.reset, before_reading.set(check_now_and_then))
