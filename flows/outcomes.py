@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from prefect import get_run_logger
 from prefect.context import TaskRunContext
+from prefect.exceptions import CancelledRun, FailedRun
 from prefect.states import Failed, State
 
 from llme_dask.errors import LlmeError, is_debugging, is_transient, log
@@ -26,6 +27,11 @@ def needs_traceback(error: Exception) -> bool:
     return is_debugging() or not (isinstance(error, LlmeError) or is_transient(error))
 
 
+def _is_not_an_echo(record: logging.LogRecord) -> bool:
+    """Prefect raises the state that a flow has returned, and logs that with forty lines of its own frames."""
+    return not (record.exc_info and isinstance(record.exc_info[1], FailedRun | CancelledRun))
+
+
 class _ToRunLog(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
@@ -38,6 +44,7 @@ class _ToRunLog(logging.Handler):
 @contextmanager
 def logging_to_prefect() -> Iterator[None]:
     """Send the `llme` log to the log of the task or flow that is running."""
+    logging.getLogger("prefect.flow_runs").addFilter(_is_not_an_echo)  # it must outlast the flow's function
     before = log.handlers, log.level, log.propagate
     log.handlers, log.propagate = [_ToRunLog()], False
     log.setLevel(logging.INFO)

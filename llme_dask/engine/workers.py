@@ -46,6 +46,7 @@ class Cluster:
         self._checked: set[str] = set()
         self._empty_since: float | None = None
         self._running: dict[as_completed, list[Future]] = {}
+        self._request: Future | None = None
         self._fault: Exception | None = None
         self._stopping = threading.Event()
 

@@ -126,7 +126,7 @@ class StockCluster(Processes):
 
     def add_worker(self, env=None, python=(sys.executable,)):
         name = f"worker-{uuid.uuid4().hex[:8]}"
-        arguments = ["worker", self.address, "--host=127.0.0.1", "--nthreads=1", "--memory-limit=0", "--no-nanny"]
+        arguments = ["worker", self.address, "--host=127.0.0.1", "--nthreads=1", "--memory-limit=8GiB", "--no-nanny"]
         worker = self._dask([*arguments, f"--name={name}"], name, python, env)
         worker.name, worker.scratch = name, self.folder / name
         return worker

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import dask
 import pytest
+from distributed import LocalCluster
 
 import llme_dask
 from llme_dask import LlmeError
@@ -38,6 +39,28 @@ def test_workers_join_and_leave(cluster, sources, undisturbed, tmp_path):
     assert_same(run.result(), undisturbed.result)
     cluster.remove(leaving)
     assert cluster.traps.finished_parts(tmp_path) == undisturbed.parts
+
+
+def test_a_worker_that_joins_midway_takes_the_waiting_tasks(cluster, sources, undisturbed, tmp_path):
+    """The first worker stays stuck in one task, with the rest of the stage assigned to it."""
+    cluster.traps.pause_in("weights")
+    run = in_background(llme_dask.run, sources, tmp_path, scheduler=cluster.address, **OPTIONS)
+    cluster.traps.wait_for_pause()
+    joining = cluster.add_worker()
+    try:
+        wait_until(lambda: any(stage == "weights" for stage, _ in cluster.traps.finished_parts(tmp_path)))
+        cluster.traps.resume()
+        assert_same(run.result(), undisturbed.result)
+    finally:
+        cluster.remove(joining)
+
+
+def test_an_adaptive_cluster_is_asked_for_its_first_worker(sources, tmp_path):
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=0, threads_per_worker=1, local_directory=tmp_path, **local) as adaptive:
+        adaptive.adapt(minimum=0, maximum=1, interval="100ms", wait_count=600)
+        result = llme_dask.run(sources, tmp_path / "out", scheduler=adaptive.scheduler_address, method="avg")
+    assert result.dim == 12
 
 
 def worker_without_llme(cluster, folder):
@@ -72,7 +95,6 @@ def test_an_unfit_worker_that_joins_late_is_named(cluster, sources, tmp_path):
     bare = worker_without_llme(cluster, tmp_path / "bare")
     try:
         address = cluster.joined(bare)
-        cluster.remove(cluster.worker)
         with pytest.raises(LlmeError, match=f"{address} does not have llme-dask installed"):
             run.result()
     finally:

@@ -138,6 +138,16 @@ def test_one_of_several_takes_the_lease(out, used_before):
     assert all(isinstance(error, locks.BusyError) for error in errors if error)
 
 
+def test_a_lease_that_was_renewed_since_it_was_read_is_not_replaced(out):
+    """This fails if s3fs drops `IfMatch`."""
+    holder, rival = locks._Lease(Folder(out)), locks._Lease(Folder(out))
+    holder.take()
+    stale = rival._read()[1]
+    holder.extend(45)
+    with pytest.raises(OSError):
+        rival._put(45, stale)
+
+
 def takes_over(stack, output):
     with suppress(locks.BusyError):
         return stack.enter_context(output.locked())
