@@ -13,7 +13,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA, Indel, Postfix, Prefix
 
 from llme_dask.kernels.rows import unit_rows
-from llme_dask.result.vocabulary import Vocabulary, fold, split_pieces
+from llme_dask.result.vocabulary import Vocabulary, fold
 
 _LONGEST = 40  # a longer string is guessed from its parts alone
 _MAX_EDITS = 3
@@ -23,11 +23,11 @@ _REPEATS = re.compile(r"(.)\1+")
 
 # A word's weight is the exponential of its features times these. benchmarks/guess.py fits them.
 COEFFICIENTS = {
-    "part": (2.89, 0.09, -0.46, 4.01, -13.42),
-    "spelling": (12.8, -0.72, 4.07, 0.95, -20.98, 1.45, 0.74, 0.3, 3.03, -0.77, 0.84, 1.33),
-    "start": (-3.68, 0.34, 1.16, -0.44, 5.83, 1.98, -0.4),
-    "end": (-2.76, 0.36, 0.91, -0.59, 5.7, 1.36, -1.62),
-    "inside": (0.69, -0.1, 0.1, 0.38, 6.56, -0.05, 0.66, 0.97),
+    "part": (2.9, 0.08, -0.46, 4.01, -13.38),
+    "spelling": (12.8, -0.72, 4.07, 0.95, -20.96, 1.45, 0.75, 0.31, 3.03, -0.77, 0.84, 1.33),
+    "start": (-3.68, 0.34, 1.16, -0.44, 5.82, 1.97, -0.39),
+    "end": (-2.77, 0.36, 0.91, -0.59, 5.69, 1.36, -1.62),
+    "inside": (0.7, -0.1, 0.1, 0.38, 6.55, -0.06, 0.66, 0.98),
 }
 
 Match = tuple[str, tuple[float, ...]]  # a folded word, and features of how it matches
@@ -93,11 +93,8 @@ class Guesser:
         return found
 
     def _parts(self, string: str) -> Iterator[Match]:
-        parts = [part for chunk in string.replace("_", " ").split() for part in split_pieces(chunk)]
-        if parts != [string]:
-            for part in parts:
-                if part in self._vocabulary.row_of:
-                    yield part, (len(part) / len(string), len(part) == 1)
+        for part in self._vocabulary.known_parts(string):
+            yield part, (len(part) / len(string), len(part) == 1)
 
     def _spellings(self, string: str) -> Iterator[Match]:
         """Words a few edits away. Only those of nearly the same length and letters are compared."""

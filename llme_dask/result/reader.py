@@ -11,6 +11,7 @@ import numpy as np
 from llme_dask.config.locations import Location, absolute
 from llme_dask.errors import LlmeError
 from llme_dask.kernels.rows import unit_rows
+from llme_dask.result.frequency import estimate_ranks
 from llme_dask.result.guess import Guesser
 from llme_dask.result.parts import CheckedFile, StoredRows
 from llme_dask.result.search import nearest
@@ -123,7 +124,7 @@ class Result:
 
         Compare these rows with each other. They do not lie in the space of the words' own vectors.
         """
-        return self.text_encoder.encode([texts])[0] if isinstance(texts, str) else self.text_encoder.encode(texts)
+        return self.text_encoder.encode_one(texts) if isinstance(texts, str) else self.text_encoder.encode(texts)
 
     def similarity(self, first: Query, second: Query) -> float:
         """The cosine of two words or vectors."""
@@ -167,7 +168,10 @@ class Result:
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.words, self._table.take, np.arange(len(self)))
+        if any(self.manifest["overlap"]["frequency_order"]):
+            return Vocabulary(self.words, self._table.take, np.arange(len(self)))
+        source_counts = np.concatenate([part.source_counts() for part in self._table.parts])
+        return Vocabulary(self.words, self._table.take, estimate_ranks(self.words, self._table.take, source_counts))
 
     @cached_property
     def _guesser(self) -> Guesser:

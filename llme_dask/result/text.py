@@ -1,5 +1,6 @@
 """Texts as vectors: the weighted sum of their tokens' whitened rows. docs/text.md gives the method."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -8,41 +9,57 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from llme_dask.kernels.rows import unit_rows
+from llme_dask.result.frequency import estimate_ranks, is_ranked, zipf_probabilities
 from llme_dask.result.guess import Guesser
-from llme_dask.result.vocabulary import Vocabulary, is_token
+from llme_dask.result.vocabulary import Vocabulary, fold, is_token
 
-_RARITY = 3e-4  # a word of this probability has half weight
+_RARITY = 1e-4  # a word's weight falls once its probability nears this
+_NUMBER_WEIGHT = 2  # numbers lie close together, so they need more weight to tell texts apart
+_GUESS_WEIGHT = 0.7
 _FITTED_WORDS = 50_000
 _BATCH_TEXTS = 16_384
 _SUMMED_TEXTS = 256  # their sums stay in the processor's cache
-_CACHED_VALUES = 2**24
-_GUESS_WEIGHT = 0.7
+_CACHED_VALUES, _CACHED_LENGTH = 2**24, 64
+_DIGIT = re.compile(r"\d")
 
 
 class TextEncoder:
-    """Safe to share between threads. Without a `guesser`, unknown tokens are skipped."""
+    """Safe to share between threads."""
 
-    def __init__(self, vocabulary: Vocabulary, guesser: Guesser | None = None) -> None:
+    def __init__(self, vocabulary: Vocabulary, guesser: Guesser) -> None:
         self.vocabulary, self._guesser = vocabulary, guesser
         rows = np.fromiter(islice((row for _, row in self.tokens()), _FITTED_WORDS), np.int64)
-        shares = zipf_probabilities(vocabulary.ranks[rows]) * self._weights(rows)
+        shares = np.sqrt(zipf_probabilities(vocabulary.ranks[rows])) * self._rarities(rows)
         self._centre, self._axes = whitening(unit_rows(vocabulary.take(rows)), shares)
         self.dim = len(self._centre)
         self._cache: dict[str, np.ndarray] = {}
 
     @classmethod
-    def from_table(cls, words: Sequence[str], vectors: np.ndarray, *, guess: bool = True) -> "TextEncoder":
+    def from_table(cls, words: Sequence[str], vectors: np.ndarray) -> "TextEncoder":
         """The encoder of any (len(words), dim) table, whether or not its common words come first."""
-        vocabulary = Vocabulary.of_table(words, vectors)
-        return cls(vocabulary, Guesser(vocabulary) if guess else None)
+        ranks = np.arange(len(words)) if is_ranked(words) else estimate_ranks(words, vectors.__getitem__)
+        vocabulary = Vocabulary(words, vectors.__getitem__, ranks)
+        return cls(vocabulary, Guesser(vocabulary))
 
     def tokens(self) -> Iterator[tuple[str, int]]:
         """Every token that a text can have and its row, commonest first."""
         return ((token, row) for token, row in self.vocabulary.row_of.items() if is_token(token))
 
     def token_vectors(self, rows: np.ndarray) -> np.ndarray:
-        """What each of these rows adds to a text, (len(rows), dim)."""
-        return self._whitened(self.vocabulary.take(rows)) * self._weights(rows)[:, None]
+        """What each of these rows adds to a text, (len(rows), dim).
+
+        A compound is half itself and half its parts, so that `top-up` is near to `top up`.
+        """
+        vocabulary = self.vocabulary
+        parts = [vocabulary.known_parts(fold(vocabulary.words[row])) for row in rows.tolist()]
+        used = np.array([*rows, *(vocabulary.row_of[part] for each in parts for part in each)], np.int64)
+        vectors = self._whitened(vocabulary.take(used)) * self._weights(used)[:, None]
+        start = len(rows)
+        for place, each in enumerate(parts):
+            if each:
+                vectors[place] = (vectors[place] + vectors[start : start + len(each)].sum(axis=0)) / 2
+                start += len(each)
+        return vectors[: len(rows)]
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """A float32 unit row for each text, or zeros for a text with nothing known in it."""
@@ -55,47 +72,48 @@ class TextEncoder:
             blocks.append(unit_sums(table, chunks.indices.to_numpy(), split.offsets.to_numpy()))
         return blocks[1] if len(blocks) == 2 else np.concatenate(blocks)
 
+    def encode_one(self, text: str) -> np.ndarray:
+        """As `encode([text])[0]`, without the fixed cost of a batch."""
+        return unit_rows(self._chunk_vectors(_whole_characters(text).split()).sum(axis=0, keepdims=True))[0]
+
+    def _rarities(self, rows: np.ndarray) -> np.ndarray:
+        return np.sqrt(_RARITY / (_RARITY + zipf_probabilities(self.vocabulary.ranks[rows])), dtype=np.float32)
+
     def _weights(self, rows: np.ndarray) -> np.ndarray:
-        return (_RARITY / (_RARITY + zipf_probabilities(self.vocabulary.ranks[rows]))).astype(np.float32)
+        numbers = [_NUMBER_WEIGHT if _DIGIT.search(self.vocabulary.words[row]) else 1 for row in rows.tolist()]
+        return self._rarities(rows) * np.array(numbers, np.float32)
 
     def _whitened(self, vectors: np.ndarray) -> np.ndarray:
-        return unit_rows((unit_rows(vectors) - self._centre) @ self._axes) * vectors.any(axis=1, keepdims=True)
+        """An unusual word comes out longer. The root of that length is kept, as a further weight."""
+        rows = (unit_rows(vectors) - self._centre) @ self._axes * vectors.any(axis=1, keepdims=True)
+        return rows / np.maximum(np.vecdot(rows, rows) / self.dim, 1e-30)[:, None] ** 0.25 / self.dim**0.5
 
     def _chunk_vectors(self, chunks: list[str]) -> np.ndarray:
         """The sum of the tokens of each stretch of text, (len(chunks), dim)."""
         if len(self._cache) * self.dim > _CACHED_VALUES:
             self._cache = {}  # a new one, since another thread may be reading the old
-        cache = self._cache
-        if new := [chunk for chunk in chunks if chunk not in cache]:
-            tokens = [self.vocabulary.tokenize(chunk) for chunk in new]
-            distinct = list({token: None for each in tokens for token in each})
+        zero, vectors = np.zeros(self.dim, np.float32), list(map(self._cache.get, chunks))
+        if new := {place: self.vocabulary.tokenize(chunks[place]) for place, v in enumerate(vectors) if v is None}:
+            distinct = list({token: None for tokens in new.values() for token in tokens})
             vector_of = dict(zip(distinct, self._vectors_of(distinct), strict=True))
-            zero = np.zeros(self.dim, np.float32)
-            cache |= {
-                chunk: sum(map(vector_of.__getitem__, each), zero) for chunk, each in zip(new, tokens, strict=True)
-            }
-        return np.array([cache[chunk] for chunk in chunks], np.float32).reshape(-1, self.dim)
+            for place, tokens in new.items():
+                vectors[place] = vector = sum(map(vector_of.__getitem__, tokens), zero)
+                if len(chunks[place]) <= _CACHED_LENGTH:
+                    self._cache[chunks[place]] = vector
+        return np.array(vectors, np.float32).reshape(-1, self.dim)
 
     def _vectors_of(self, tokens: list[str]) -> np.ndarray:
         rows = np.array([self.vocabulary.row_of.get(token, -1) for token in tokens], np.int64)
         vectors = np.zeros((len(tokens), self.dim), np.float32)
         vectors[rows >= 0] = self.token_vectors(rows[rows >= 0])
-        if self._guesser:
-            unknown = np.flatnonzero(rows < 0)
+        if len(unknown := np.flatnonzero(rows < 0)):
             weights = np.empty((len(unknown), 1), np.float32)
             for number, place in enumerate(unknown):
                 similar, shares = self._guesser.weights(tokens[place])
-                vectors[place], weights[number] = (
-                    shares @ self.vocabulary.take(similar),
-                    shares @ self._weights(similar),
-                )
-            vectors[unknown] = _GUESS_WEIGHT * weights * self._whitened(vectors[unknown])
+                vectors[place] = shares @ self.vocabulary.take(similar)
+                weights[number] = _GUESS_WEIGHT * shares @ self._weights(similar)
+            vectors[unknown] = weights * self._whitened(vectors[unknown])
         return vectors
-
-
-def zipf_probabilities(ranks: np.ndarray) -> np.ndarray:
-    """The share of running text that words of these ranks, from 0, make up by the Zipf-Mandelbrot law."""
-    return 1 / (12.5 * (ranks + 3.7))
 
 
 def whitening(vectors: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -131,5 +149,10 @@ def _text_column(texts: list[str]) -> pa.Array:
         raise TypeError(f'a text must be a string, not {others[0]!r:.40}; give "" for a missing one')
     try:
         return pa.array(texts, pa.large_string())
-    except UnicodeEncodeError:  # half of a surrogate pair, as JSON that was cut short may hold
-        return pa.array([text.encode(errors="ignore") for text in texts], pa.large_string())
+    except UnicodeEncodeError:
+        return pa.array(map(_whole_characters, texts), pa.large_string())
+
+
+def _whole_characters(text: str) -> str:
+    """Drop any half of a surrogate pair, which JSON that was cut short may hold."""
+    return text.encode(errors="ignore").decode()

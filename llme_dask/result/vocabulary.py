@@ -48,18 +48,13 @@ class Vocabulary:
 
     def __init__(self, words: Sequence[str], take: Callable[[np.ndarray], np.ndarray], ranks: np.ndarray) -> None:
         self.words, self.take, self.ranks = words, take, ranks
-        self.common_first = np.argsort(ranks, kind="stable")
         self.row_of: dict[str, int] = {}  # in order of frequency
-        for row in self.common_first.tolist():
+        for row in np.argsort(ranks, kind="stable").tolist():
             word = words[row]
             if (folded := fold(word)) == word:
                 self.row_of[word] = row
             else:
                 self.row_of.setdefault(folded, row)
-
-    @classmethod
-    def of_table(cls, words: Sequence[str], vectors: np.ndarray) -> "Vocabulary":
-        return cls(words, vectors.__getitem__, np.arange(len(words)))
 
     def tokenize(self, text: str) -> list[str]:
         """Folded tokens. Pieces with no space between them stay joined for as long as they spell a known word."""
@@ -73,6 +68,11 @@ class Vocabulary:
                 tokens.append("".join(pieces[start:stop]))
                 start = stop
         return tokens
+
+    def known_parts(self, folded: str) -> list[str]:
+        """The words that a phrase or compound is made of. A plain word has none."""
+        parts = [part for chunk in folded.replace("_", " ").split() for part in split_pieces(chunk)]
+        return [] if parts == [folded] else [part for part in parts if part in self.row_of]
 
     def _joins(self, pieces: list[str], start: int, stop: int) -> bool:
         inside_a_word = stop < len(pieces) and is_word_character(pieces[stop][0])

@@ -1,0 +1,48 @@
+"""How common each word is, judged from a table alone."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from llme_dask.kernels.rows import row_ranges, unit_rows
+
+_BLOCK_ROWS = 8192
+
+
+def zipf_probabilities(ranks: np.ndarray) -> np.ndarray:
+    """The share of running text that words of these ranks, from 0, make up by the Zipf-Mandelbrot law."""
+    return 1 / (12.5 * (ranks + 3.7))
+
+
+def is_ranked(words: Sequence[str]) -> bool:
+    """Whether common words come first."""
+    from llme_dask.kernels.vocabulary import in_frequency_order  # it needs SciPy, which a reader need not have
+
+    ascending = max(sum(map(operator.le, each, each[1:])) for each in (words, [word.lower() for word in words]))
+    return in_frequency_order(np.array(list(map(len, words))), ascending / max(len(words) - 1, 1))
+
+
+def estimate_ranks(
+    words: Sequence[str], take: Callable[[np.ndarray], np.ndarray], source_counts: np.ndarray | None = None
+) -> np.ndarray:
+    """Each word's place by frequency, from 0, when the order of the rows does not give it.
+
+    A common word is short, is in many sources and is spelt in several cases. Its vector, which `take` gives, points
+    away from the mean of the table, since rare words make up most of that.
+    """
+    blocks = [np.arange(span.start, span.stop) for span in row_ranges(len(words), _BLOCK_ROWS)]
+    mean = sum(unit_rows(take(rows)).sum(axis=0) for rows in blocks) / len(words)
+    spellings = Counter(map(str.lower, words))
+    rarity = (
+        _standardised(np.log([len(word) or 1 for word in words]))
+        + 1.5 * _standardised(np.concatenate([unit_rows(take(rows)) @ mean for rows in blocks]))
+        - 0.5 * _standardised(np.log([spellings[word.lower()] for word in words]))
+        - (0 if source_counts is None else _standardised(source_counts))
+    )
+    return np.argsort(np.argsort(rarity, kind="stable"))
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / max(values.std(), 1e-6)
