@@ -11,11 +11,11 @@ from llme_dask.evaluation.analogies import Analogies, GradedRelations, LabelledP
 from llme_dask.evaluation.classification import FOLDS, TRAINING_ONLY
 from llme_dask.evaluation.similarity import RatedPairs
 from llme_dask.evaluation.text_tasks import LabelledCounts, LabelledTexts, RatedSentences, Retrieval
-from llme_dask.formats.tables import TableShape, read_lines, read_rows
+from llme_dask.formats.tables import BETWEEN_SPACES, TableShape, read_lines, read_rows
 
 Spell = Callable[[str], str]
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
-_COUNTED_WORD = re.compile(r"(.+):(\d+(?:\.\d+)?)")
+_COUNTED_WORD = re.compile(r".*:\d+(\.\d+)?")
 _ITEM = "(word|w|term|token|concept|item)"
 _SENTENCE = "(sentence|sent|s|text|question|phrase)"
 _RATING = "(human|mean|average|gold)?(score|rating|sim|similarity|relatedness|mean)|human|gold|simlex999"
@@ -107,9 +107,12 @@ def read_texts(path: Path, spell: Spell, encoding: str = "utf-8-sig") -> Labelle
     labels, texts = [row.label for row in rows], [row.text for row in rows]
     if len(set(labels)) < 2:
         raise LlmeError(f"{path}: every text has the label {labels[0]!r}, so there is nothing to tell apart")
-    if all(_COUNTED_WORD.fullmatch(field) for text in texts for field in text.split()):
-        return LabelledCounts([_counts(text, spell) for text in texts], labels, folds)
-    return LabelledTexts(texts, labels, folds)
+    plain = [row for row in rows if not all(map(_COUNTED_WORD.fullmatch, BETWEEN_SPACES.findall(row.text)))]
+    if 2 * len(plain) >= len(rows):
+        return LabelledTexts(texts, labels, folds)
+    if plain:
+        raise LlmeError(f"{path}, line {plain[0].line}: most texts are word:count fields, but this one is not")
+    return LabelledCounts([_counts(text, spell) for text in texts], labels, folds)
 
 
 def read_retrieval(path: Path, spell: Spell) -> Retrieval:
@@ -173,7 +176,7 @@ def _label(label: str) -> str:
 
 def _counts(text: str, spell: Spell) -> dict[str, float]:
     counts: dict[str, float] = defaultdict(float)
-    for word, _, count in (field.rpartition(":") for field in text.split()):
+    for word, _, count in (field.rpartition(":") for field in BETWEEN_SPACES.findall(text)):
         counts[spell(word)] += float(count)
     return dict(counts)
 

@@ -23,6 +23,7 @@ from llme_dask.formats.rows import MAX_BLANK_LINES, MAX_LINE, check_filler
 _LINES_ABOVE_HEADER = 20
 _SAMPLED_LINES = 300
 _COMMENT = re.compile(r"\s*(#+(\s|$)|:\s|sep=.\s*$)")
+BETWEEN_SPACES = re.compile(r"[^ \t\r\n]+")  # `str.split` would also cut words at characters such as U+0085
 _Line = tuple[int, str]
 
 
@@ -153,7 +154,7 @@ def _split(
         if separator and '"' in line:
             cells = _quoted_cells(line, separator, source if shape.texts else iter(()), returned)
         else:
-            cells = line.split(separator)
+            cells = line.split(separator) if separator else BETWEEN_SPACES.findall(line)
         if cells := _trimmed([cell.strip() for cell in cells]):
             yield TableRow(number, cells)
 

@@ -48,6 +48,11 @@ def test_combining_marks_stay_in_their_words():
     assert words_of("अच्छी फिल्म!") == ["अच्छी", "फिल्म"]
 
 
+def test_counted_words_may_hold_other_white_space(read):
+    task = read(read_texts, "1 so\x85so:2 \x85:1\n1 a:1\n2 b:1\n2 c:1\n")
+    assert task.counts[0]["so\x85so"] == 2
+
+
 def test_a_skipped_first_row_is_reported(read, caplog):
     assert len(read(read_pairs, "cat,dog,n/a\ntea,cup,3\n")) == 1
     assert "line 1: taken as a heading, not as data: 'cat', 'dog', 'n/a'" in caplog.text
@@ -136,6 +141,7 @@ def test_a_folder_ties_queries_to_documents_by_label_before_id(tmp_path):
         (read_texts, "note,avis\nbon,un\nbon,deux\nmal,trois\nmal,quatre\n", "line 1: no other text has the label"),
         (read_sentence_pairs, "It is,yes,3\nNo, never,no,1\n", "line 2: expected two sentences"),
         (read_retrieval, "lost card,Call us\n", "at least two documents"),
+        (read_texts, "1 a:1\n1 b:2\n2 c:1\n2 d e:1\n", "line 4: most texts are word:count fields"),
         (read_texts, "good one\ngood two\n", "nothing to tell apart"),
     ],
 )
