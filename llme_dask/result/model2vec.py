@@ -68,20 +68,20 @@ def write_model2vec(
     encoder: TextEncoder, folder: Folder, origin: str, *, first: int | None = None, int8: bool = False
 ) -> int:
     """Write the `first` commonest tokens, and return how many there are. `origin` is Markdown for the model card."""
-    row_of = dict(islice(encoder.tokens(), first))
-    if not row_of:
+    tokens = list(islice(encoder.tokens(), first))
+    if not tokens:
         raise LlmeError("none of the words can be a token of a text, so there is no model to write")
     # The tensors go first and come last, so that an export that is cut short cannot be loaded.
     folder.remove(_TENSORS)
     config = {"model_type": "model2vec", "architectures": ["StaticModel"], "hidden_dim": encoder.dim}
     folder.write_json(_CONFIG, config | {"normalize": True, "max_length": None, "written_by": "llme"})
     folder.write_json("modules.json", _MODULES)
-    folder.write_text("tokenizer.json", json.dumps(_tokenizer(list(row_of)), separators=(",", ":")))
+    folder.write_text("tokenizer.json", json.dumps(_tokenizer(tokens), separators=(",", ":")))
     kind = "int8" if int8 else "float32"
-    folder.write_text("README.md", _CARD.format(tokens=len(row_of), dim=encoder.dim, kind=kind, origin=origin))
+    folder.write_text("README.md", _CARD.format(tokens=len(tokens), dim=encoder.dim, kind=kind, origin=origin))
     with folder.writing(_TENSORS) as path:
-        _write_tensors(path, encoder, np.array(list(row_of.values())), int8)
-    return len(row_of)
+        _write_tensors(path, encoder, tokens, int8)
+    return len(tokens)
 
 
 def _tokenizer(tokens: Sequence[str]) -> dict[str, Any]:
@@ -99,9 +99,9 @@ def _tokenizer(tokens: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _write_tensors(path: Path, encoder: TextEncoder, rows: np.ndarray, int8: bool) -> None:
+def _write_tensors(path: Path, encoder: TextEncoder, tokens: Sequence[str], int8: bool) -> None:
     """Stream a safetensors file. Its first row is zero, for the unknown token. Rows of bytes each have a weight."""
-    count = len(rows) + 1
+    count = len(tokens) + 1
     start, size = (4 * count, count * encoder.dim) if int8 else (0, 4 * count * encoder.dim)
     table = {"dtype": "I8" if int8 else "F32", "shape": [count, encoder.dim], "data_offsets": [start, start + size]}
     weights = {"weights": {"dtype": "F32", "shape": [count], "data_offsets": [0, start]}} if int8 else {}
@@ -110,8 +110,8 @@ def _write_tensors(path: Path, encoder: TextEncoder, rows: np.ndarray, int8: boo
     scales = [np.zeros(1, "<f4")]
     with path.open("wb") as file:
         file.write(len(header).to_bytes(8, "little") + header + bytes(start + size // count))
-        for span in row_ranges(len(rows), _BLOCK_ROWS):
-            block = encoder.token_vectors(rows[span])
+        for span in row_ranges(len(tokens), _BLOCK_ROWS):
+            block = encoder.token_vectors(tokens[span])
             if int8:
                 sketch = sketch_of(block)
                 block = sketch["codes"]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from llme_dask.kernels.rows import unit_rows
 from llme_dask.result.frequency import estimate_ranks, is_ranked, zipf_probabilities
 from llme_dask.result.guess import Guesser
-from llme_dask.result.vocabulary import Vocabulary, fold, is_token
+from llme_dask.result.vocabulary import Vocabulary, is_token
 
 _RARITY = 1e-4  # a word's weight falls once its probability nears this
 _NUMBER_WEIGHT = 2  # numbers lie close together, so they need more weight to tell texts apart
@@ -28,9 +28,8 @@ class TextEncoder:
 
     def __init__(self, vocabulary: Vocabulary, guesser: Guesser) -> None:
         self.vocabulary, self._guesser = vocabulary, guesser
-        rows = np.fromiter(islice((row for _, row in self.tokens()), _FITTED_WORDS), np.int64)
-        shares = np.sqrt(zipf_probabilities(vocabulary.ranks[rows])) * self._rarities(rows)
-        self._centre, self._axes = whitening(unit_rows(vocabulary.take(rows)), shares)
+        vectors, ranks = self._merged_spellings(list(islice(self.tokens(), _FITTED_WORDS)))
+        self._centre, self._axes = whitening(vectors, np.sqrt(zipf_probabilities(ranks)) * _rarities(ranks))
         self.dim = len(self._centre)
         self._cache: dict[str, np.ndarray] = {}
 
@@ -41,25 +40,24 @@ class TextEncoder:
         vocabulary = Vocabulary(words, vectors.__getitem__, ranks)
         return cls(vocabulary, Guesser(vocabulary))
 
-    def tokens(self) -> Iterator[tuple[str, int]]:
-        """Every token that a text can have and its row, commonest first."""
-        return ((token, row) for token, row in self.vocabulary.row_of.items() if is_token(token))
+    def tokens(self) -> Iterator[str]:
+        """Every known token that a text can have, commonest first."""
+        return filter(is_token, self.vocabulary.row_of)
 
-    def token_vectors(self, rows: np.ndarray) -> np.ndarray:
-        """What each of these rows adds to a text, (len(rows), dim).
+    def token_vectors(self, tokens: Sequence[str]) -> np.ndarray:
+        """What each known token adds to a text, (len(tokens), dim).
 
         A compound is half itself and half its parts, so that `top-up` is near to `top up`.
         """
-        vocabulary = self.vocabulary
-        parts = [vocabulary.known_parts(fold(vocabulary.words[row])) for row in rows.tolist()]
-        used = np.array([*rows, *(vocabulary.row_of[part] for each in parts for part in each)], np.int64)
-        vectors = self._whitened(vocabulary.take(used)) * self._weights(used)[:, None]
-        start = len(rows)
+        parts = list(map(self.vocabulary.known_parts, tokens))
+        used = [*tokens, *chain.from_iterable(parts)]
+        vectors, ranks = self._merged_spellings(used)
+        vectors, start = self._whitened(vectors) * _weights(used, ranks)[:, None], len(tokens)
         for place, each in enumerate(parts):
             if each:
                 vectors[place] = (vectors[place] + vectors[start : start + len(each)].sum(axis=0)) / 2
                 start += len(each)
-        return vectors[: len(rows)]
+        return vectors[: len(tokens)]
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """A float32 unit row for each text, or zeros for a text with nothing known in it."""
@@ -76,16 +74,18 @@ class TextEncoder:
         """As `encode([text])[0]`, without the fixed cost of a batch."""
         return unit_rows(self._chunk_vectors(_whole_characters(text).split()).sum(axis=0, keepdims=True))[0]
 
-    def _rarities(self, rows: np.ndarray) -> np.ndarray:
-        return np.sqrt(_RARITY / (_RARITY + zipf_probabilities(self.vocabulary.ranks[rows])), dtype=np.float32)
-
-    def _weights(self, rows: np.ndarray) -> np.ndarray:
-        numbers = [_NUMBER_WEIGHT if _DIGIT.search(self.vocabulary.words[row]) else 1 for row in rows.tolist()]
-        return self._rarities(rows) * np.array(numbers, np.float32)
+    def _merged_spellings(self, tokens: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """A unit vector for each token, from `paris` and `Paris` alike, and the rank of its commonest spelling."""
+        spellings = list(map(self.vocabulary.spellings, tokens))
+        rows, starts = np.fromiter(chain.from_iterable(spellings), np.int64), np.cumsum([0, *map(len, spellings)])
+        ranks = self.vocabulary.ranks[rows]
+        vectors = unit_rows(self.vocabulary.take(rows))
+        vectors *= np.sqrt(zipf_probabilities(ranks), dtype=np.float32)[:, None]
+        return unit_sums(vectors, np.arange(len(rows)), starts), ranks[starts[:-1]]
 
     def _whitened(self, vectors: np.ndarray) -> np.ndarray:
         """An unusual word comes out longer. The root of that length is kept, as a further weight."""
-        rows = (unit_rows(vectors) - self._centre) @ self._axes * vectors.any(axis=1, keepdims=True)
+        rows = (vectors - self._centre) @ self._axes * vectors.any(axis=1, keepdims=True)
         return rows / np.maximum(np.vecdot(rows, rows) / self.dim, 1e-30)[:, None] ** 0.25 / self.dim**0.5
 
     def _chunk_vectors(self, chunks: list[str]) -> np.ndarray:
@@ -94,26 +94,33 @@ class TextEncoder:
             self._cache = {}  # a new one, since another thread may be reading the old
         zero, vectors = np.zeros(self.dim, np.float32), list(map(self._cache.get, chunks))
         if new := {place: self.vocabulary.tokenize(chunks[place]) for place, v in enumerate(vectors) if v is None}:
-            distinct = list({token: None for tokens in new.values() for token in tokens})
-            vector_of = dict(zip(distinct, self._vectors_of(distinct), strict=True))
+            vector_of = self._vectors_of(list(dict.fromkeys(chain.from_iterable(new.values()))))
             for place, tokens in new.items():
                 vectors[place] = vector = sum(map(vector_of.__getitem__, tokens), zero)
                 if len(chunks[place]) <= _CACHED_LENGTH:
                     self._cache[chunks[place]] = vector
         return np.array(vectors, np.float32).reshape(-1, self.dim)
 
-    def _vectors_of(self, tokens: list[str]) -> np.ndarray:
-        rows = np.array([self.vocabulary.row_of.get(token, -1) for token in tokens], np.int64)
-        vectors = np.zeros((len(tokens), self.dim), np.float32)
-        vectors[rows >= 0] = self.token_vectors(rows[rows >= 0])
-        if len(unknown := np.flatnonzero(rows < 0)):
-            weights = np.empty((len(unknown), 1), np.float32)
-            for number, place in enumerate(unknown):
-                similar, shares = self._guesser.weights(tokens[place])
-                vectors[place] = shares @ self.vocabulary.take(similar)
-                weights[number] = _GUESS_WEIGHT * shares @ self._weights(similar)
-            vectors[unknown] = weights * self._whitened(vectors[unknown])
-        return vectors
+    def _vectors_of(self, tokens: list[str]) -> dict[str, np.ndarray]:
+        known = [token for token in tokens if token in self.vocabulary.row_of]
+        vector_of = dict(zip(known, self.token_vectors(known), strict=True))
+        if unknown := [token for token in tokens if token not in vector_of]:
+            guesses, ranks = np.empty((len(unknown), self.dim), np.float32), np.empty(len(unknown))
+            for place, token in enumerate(unknown):
+                rows, shares = self._guesser.weights(token)
+                guesses[place] = shares @ self.vocabulary.take(rows)
+                ranks[place] = np.expm1(shares @ np.log1p(self.vocabulary.ranks[rows]))
+            guesses = self._whitened(unit_rows(guesses)) * _GUESS_WEIGHT * _weights(unknown, ranks)[:, None]
+            vector_of |= zip(unknown, guesses, strict=True)
+        return vector_of
+
+
+def _rarities(ranks: np.ndarray) -> np.ndarray:
+    return np.sqrt(_RARITY / (_RARITY + zipf_probabilities(ranks)), dtype=np.float32)
+
+
+def _weights(tokens: Sequence[str], ranks: np.ndarray) -> np.ndarray:
+    return _rarities(ranks) * np.array([_NUMBER_WEIGHT if _DIGIT.search(token) else 1 for token in tokens], np.float32)
 
 
 def whitening(vectors: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +142,8 @@ def unit_sums(table: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> np.nda
     """For each i, the sum of `table[rows[starts[i]:starts[i + 1]]]` at unit length."""
     lengths = np.diff(starts)
     longest_first, out = np.argsort(-lengths, kind="stable"), np.empty((len(lengths), table.shape[1]), np.float32)
-    for block in np.split(longest_first, range(_SUMMED_TEXTS, len(lengths), _SUMMED_TEXTS)):
+    for start in range(0, len(lengths), _SUMMED_TEXTS):
+        block = longest_first[start : start + _SUMMED_TEXTS]
         sums, firsts = np.zeros((len(block), table.shape[1]), np.float32), starts[block]
         unfinished = np.searchsorted(-lengths[block], -np.arange(lengths[block[0]]))
         for position, count in enumerate(unfinished.tolist()):

@@ -48,13 +48,19 @@ class Vocabulary:
 
     def __init__(self, words: Sequence[str], take: Callable[[np.ndarray], np.ndarray], ranks: np.ndarray) -> None:
         self.words, self.take, self.ranks = words, take, ranks
-        self.row_of: dict[str, int] = {}  # in order of frequency
+        self.row_of: dict[str, int] = {}  # in order of frequency; the lower-case spelling if there is one
+        self._spellings: dict[str, tuple[int, ...]] = {}  # only for the words that have several
         for row in np.argsort(ranks, kind="stable").tolist():
             word = words[row]
-            if (folded := fold(word)) == word:
-                self.row_of[word] = row
-            else:
-                self.row_of.setdefault(folded, row)
+            folded = word if (folded := fold(word)) == word else folded  # one string, not two equal ones
+            if (earlier := self.row_of.setdefault(folded, row)) != row:
+                self._spellings[folded] = (*self._spellings.get(folded, (earlier,)), row)
+                if folded == word:
+                    self.row_of[word] = row
+
+    def spellings(self, folded: str) -> tuple[int, ...]:
+        """The rows of all the words that fold to this one, commonest first."""
+        return self._spellings.get(folded) or (self.row_of[folded],)
 
     def tokenize(self, text: str) -> list[str]:
         """Folded tokens. Pieces with no space between them stay joined for as long as they spell a known word."""
