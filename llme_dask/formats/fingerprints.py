@@ -14,6 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 from llme_dask.config.locations import absolute, without_secrets
 from llme_dask.config.source import Source, suffixes_of
 from llme_dask.formats.containers.transport import errors_prefixed_by, file_name, is_web, locate, refuse_pipe
+from llme_dask.formats.readers.arrays import holds_its_words
 from llme_dask.formats.readers.folders import find_folder
 from llme_dask.formats.rows import BLOCK_BYTES
 from llme_dask.formats.word_lists import find_word_list
@@ -55,7 +56,10 @@ def same_content(first: str, second: str) -> bool:
 def files_read(source: Source) -> list[str]:
     """The location of every file that reading the source may open."""
     with errors_prefixed_by(source.path):
-        lists = list(filter(None, (source.keep, find_word_list(source))))
+        word_list = find_word_list(source)
+        if word_list and not source.word_list and holds_its_words(source):
+            word_list = None
+        lists = list(filter(None, (source.keep, word_list)))
         if (folder := find_folder(source)) is None:
             return [source.path, *_gensim_arrays(source), *lists]
         if folder.format == "result":

@@ -1,5 +1,8 @@
 """Short ways for these tests to read a file and to check what came."""
 
+import threading
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -46,3 +49,13 @@ def saved(folder, name, content):
 
 def as_text(row="{} {} {} {}\n", words=WORDS, vectors=VECTORS):
     return "".join(row.format(word, *vector) for word, vector in zip(words, vectors.tolist(), strict=True))
+
+
+@contextmanager
+def serving(handler):
+    """The address of a web server on this machine, which no proxy stands before."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

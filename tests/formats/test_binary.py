@@ -5,6 +5,7 @@ import json
 import pickle
 import struct
 import sys
+import tarfile
 import zipfile
 
 import numpy as np
@@ -103,11 +104,32 @@ def test_the_name_bin_decides_nothing(tmp_path):
     assert "but the file is gensim" in refusal(tmp_path / "pickle.bin", format="word2vec-binary")
 
 
+def word2vec_binary(words, vectors, end=b""):
+    records = (b"%b %b%b" % (word.encode(), row.tobytes(), end) for word, row in zip(words, vectors, strict=True))
+    return b"%d %d\n" % vectors.shape + b"".join(records)
+
+
+@pytest.mark.parametrize("end", [b"", b"\n"])
+@pytest.mark.parametrize("dtype", ["<f2", "<f4", "<f8"])
+@pytest.mark.parametrize("count", [4, 300])
+def test_word2vec_binary_of_any_precision(count, dtype, end, tmp_path):
+    words, vectors = [f"w{n}" for n in range(count)], np.random.default_rng(0).normal(size=(count, 12)).astype(dtype)
+    assert_reads(saved(tmp_path, "v.bin", word2vec_binary(words, vectors, end)), words, vectors)
+
+
+@pytest.mark.parametrize("end", [b"", b"\n"])
+def test_word2vec_binary_with_spaces_in_its_words(end, tmp_path, monkeypatch):
+    monkeypatch.setattr("llme_dask.formats.readers.word2vec.BLOCK_BYTES", 999)
+    random = np.random.default_rng(0)
+    tails = ["", "", " a", " of", " car", " york", " de la crème", "  two", " "]
+    words = [" ", *(f"w{n}{random.choice(tails)}" for n in range(3000))]
+    vectors = random.normal(size=(len(words), 16)).astype(np.float32)
+    assert_reads(saved(tmp_path, "v.bin", word2vec_binary(words, vectors, end)), words, vectors)
+
+
 def test_damaged_word2vec_binary(tmp_path):
-    doubles = b"".join(
-        b"%b %b\n" % (w.encode(), v.astype("<f8").tobytes()) for w, v in zip(WORDS, VECTORS, strict=True)
-    )
-    assert "record 2: binary data stands where a word should" in refusal(saved(tmp_path, "v.bin", b"4 3\n" + doubles))
+    too_wide = word2vec_binary(WORDS, np.hstack([VECTORS, VECTORS[:, :1]])).replace(b"4 4", b"4 3", 1)
+    assert "record 2: binary data stands where a word should" in refusal(saved(tmp_path, "v.bin", too_wide))
     assert "cannot hold" in refusal(saved(tmp_path, "v.bin", b"99999999999 300\na " + bytes(5 << 20)))
 
 
@@ -157,6 +179,40 @@ def test_fasttext(max_n, tmp_path, monkeypatch):
         assert "truncated" in refusal(saved(tmp_path, "cut.bin", path.read_bytes()[:length]))
     monkeypatch.setitem(sys.modules, "gensim.models.fasttext", None)
     assert "pip install 'llme-dask[gensim]'" in refusal(path)
+
+
+def test_fasttext_from_before_it_had_a_magic_number():
+    from gensim.models.fasttext import load_facebook_vectors
+    from gensim.test.utils import datapath
+
+    expected = load_facebook_vectors(path := datapath("lee_fasttext.bin"))
+    words, vectors, _ = read(path)
+    assert words == expected.index_to_key
+    np.testing.assert_allclose(vectors, expected.vectors, atol=1e-6)
+
+
+@pytest.mark.parametrize("min_n", [1, 3])
+def test_fasttext_hashes_a_words_own_bytes(min_n, tmp_path):
+    from gensim.models.fasttext import FastText, ft_hash_bytes, save_facebook_model
+
+    model = FastText(SENTENCES, vector_size=4, min_count=1, bucket=50, min_n=min_n, max_n=3, workers=1)
+    save_facebook_model(model, str(path := tmp_path / "v.bin"), encoding="latin-1")
+    words, vectors, _ = read(path, encoding="latin-1")
+    ngrams = "<ca caf afé fé>" + " c a f é <c ca af fé é>" * (min_n == 1)
+    rows = model.wv.vectors_ngrams[[ft_hash_bytes(ngram.encode("latin-1")) % 50 for ngram in ngrams.split()]]
+    own = model.wv.vectors_vocab[model.wv.key_to_index["café"]]
+    np.testing.assert_allclose(vectors[words.index("café")], np.mean([own, *rows], axis=0), atol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["v.tar", "v.tar.gz", "v.tgz"])
+def test_tar_members(name, tmp_path):
+    with tarfile.open(path := tmp_path / name, "w" if name == "v.tar" else "w:gz") as archive:
+        archive.add(saved(tmp_path, "README", "About"), "data/README")
+        archive.add(saved(tmp_path, "v.txt", as_text()), "data/v.txt")
+    assert_reads(path)
+    assert_reads(path, member="data/v.txt")
+    assert Source(path=path).name == "v"
+    assert "truncated" in refusal(saved(tmp_path, f"cut{name}", path.read_bytes()[:100]))
 
 
 def test_zip_members(tmp_path):

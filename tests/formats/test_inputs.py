@@ -12,6 +12,7 @@ from llme_dask.formats.readers import word2vec
 from tests.formats.reading import INPUTS, assert_reads, read, refusal, saved
 
 CASES = json.loads((INPUTS / "expected.json").read_text("utf-8"))
+EXPORTS = json.loads((INPUTS / "exports" / "expected.json").read_text("utf-8"))
 LOADABLE = [name for name in CASES if "words" in CASES[name]]
 CAUSES = {
     "nan_value.txt": "^line 3: .*not a finite number",
@@ -78,3 +79,15 @@ def test_each_refusal_has_its_remedy():
 
 def read_words(name, **options):
     return read(INPUTS / name, **options)[0]
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_files_as_other_tools_export_them(name):
+    case, path = EXPORTS[name], INPUTS / "exports" / name
+    if name == "counts.npy":
+        assert "counts.words.txt: its lines, such as 'heron 900', seem to have a second column" in refusal(path)
+        return
+    words, vectors, warnings = read(path)
+    assert words == case["words"]
+    assert vectors.tolist() == case["vectors"] if "vectors" in case else abs(vectors).max() < 1
+    assert all(warning.endswith("left out: 1, such as column 1") for warning in warnings)

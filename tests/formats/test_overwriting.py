@@ -58,3 +58,8 @@ def test_secrets_are_left_out_of_every_url_of_a_source(given, shown):
     safe = Source(path=given, keep=given, word_list=given).without_secrets()
     assert {safe.path, safe.keep, safe.word_list} == {shown or given}
     assert "sig" not in safe.name
+
+
+def test_a_list_that_is_not_read_may_be_written_again(llme, tmp_path):
+    np.savez(tmp_path / "m.npz", words=WORDS, vectors=VECTORS)
+    assert [llme("convert", tmp_path / "m.npz", tmp_path / "m.npy").exit_code for _ in range(2)] == [0, 0]

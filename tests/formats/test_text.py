@@ -190,7 +190,7 @@ def test_options(tmp_path):
     path = saved(tmp_path, "v.txt", as_text(words=words))
     options = {"strip_prefix": "/c/en/", "lowercase": True}
     assert_reads(path, ["fern", "_"], VECTORS[[0, 3]], "duplicate", drop_phrases=True, **options)
-    keep = saved(tmp_path, "keep.txt", "\ufeffTree_Fern\r\n\r\nabsent\r\n")
+    keep = saved(tmp_path, "keep.txt", "\ufeffTree_Fern \r\n\r\nabsent\r\n")
     assert_reads(path, ["tree_fern"], VECTORS[[2]], "1, such as 'absent'", keep=keep, **options)
 
 

@@ -1,6 +1,9 @@
 """Each export format, against the tool that reads it."""
 
+import gzip
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -116,3 +119,21 @@ def test_any_word_comes_back_unchanged_or_is_reported(name, data, tmp_path_facto
     assert (bool(lost), read_warnings) == (bool(warnings), [])
     assert all(set(word) & set(" \t\r\n\0\ufeff") or word.isspace() for word in lost)
     assert not lost or name not in ("v.parquet", "v.safetensors")
+
+
+def test_what_a_killed_writer_left_goes_with_the_next_write(tmp_path):
+    script = "import os, sys, numpy; from llme_dask.formats import *\n"
+    script += "write_vectors(sys.argv[1], (os._exit(9) if n else Batch(['a'], numpy.ones((1, 2))) for n in (0, 1)))"
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "v[1].npy"]).returncode == 9
+    assert list(tmp_path.iterdir())
+    write(tmp_path / "v[1].npy")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["v[1].npy", "v[1].words.txt"]
+
+
+def test_a_compressor_never_gets_so_much_that_ctrl_c_must_wait(tmp_path, monkeypatch):
+    sizes, real = [], gzip.GzipFile.write
+    monkeypatch.setattr(gzip.GzipFile, "write", lambda file, data: sizes.append(len(data)) or real(file, data))
+    words, vectors = [f"w{n}" for n in range(200)], np.random.default_rng(0).normal(size=(200, 300))
+    write(tmp_path / "v.vec.gz", words, vectors)
+    assert max(sizes) <= 1 << 16 < sum(sizes)
+    assert_reads(tmp_path / "v.vec.gz", words, vectors)

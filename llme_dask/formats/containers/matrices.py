@@ -28,7 +28,7 @@ class Matrix(NamedTuple):
     offset: int = 0
 
     def check(self, size: int | None) -> None:
-        if len(self.shape) != 2 or self.dtype.kind not in "fiu":
+        if len(self.shape) != 2 or self.dtype.kind not in "fiu" or self.shape[0] < 0:
             raise LlmeError(f"the array is {self.dtype} of shape {self.shape}, not numbers with a row per word")
         check_dim(self.shape[1])
         if size is not None and self.offset + self.shape[0] * self.shape[1] * self.dtype.itemsize > size:

@@ -1,5 +1,6 @@
 """Finds the file system behind a path or URL, and turns its faults into messages."""
 
+import sys
 import traceback
 import zipfile
 from collections.abc import Iterator
@@ -46,7 +47,7 @@ def exists(location: str) -> bool:
     try:
         files.info(path)
     except OSError as error:
-        if is_transient(error):
+        if _may_pass(error):
             raise
         return False
     return True
@@ -81,7 +82,7 @@ def _on_the_hub(path: str) -> tuple[fsspec.AbstractFileSystem, str]:
     try:
         files.resolve_path(path)
     except Exception as error:
-        if is_transient(error) and (cached := _in_hub_cache(path)):
+        if _may_pass(error) and (cached := _in_hub_cache(path)):
             return LocalFileSystem(), cached
         raise
     return files, path
@@ -90,7 +91,8 @@ def _on_the_hub(path: str) -> tuple[fsspec.AbstractFileSystem, str]:
 def _in_hub_cache(path: str) -> str | None:
     from huggingface_hub import constants, scan_cache_dir
 
-    for repo in scan_cache_dir().repos if Path(constants.HF_HUB_CACHE).is_dir() else ():
+    cache = Path(constants.HF_HUB_CACHE)
+    for repo in scan_cache_dir(cache).repos if cache.is_dir() else ():
         name = repo.repo_id if repo.repo_type == "model" else f"{repo.repo_type}s/{repo.repo_id}"
         for revision in repo.revisions:
             spellings = [f"{name}@{ref}" for ref in (revision.commit_hash, *revision.refs)]
@@ -111,8 +113,15 @@ def errors_prefixed_by(location: str) -> Iterator[None]:
     except Exception as error:
         if _is_our_mistake(error):
             raise
-        kind = TransientError if is_transient(error) else LlmeError
+        kind = TransientError if _may_pass(error) else LlmeError
         raise kind(f"{without_secrets(location)}: {without_secrets(_cause(error))}") from error
+
+
+def _may_pass(error: Exception) -> bool:
+    """`is_transient`, with the connection errors of httpx2, which the Hub's client uses from its version 2."""
+    client = sys.modules.get("httpx2")
+    kinds = (client.NetworkError, client.RemoteProtocolError, client.TimeoutException) if client else ()
+    return is_transient(error) or isinstance(error, kinds)
 
 
 def _is_our_mistake(error: Exception) -> bool:
@@ -130,7 +139,7 @@ def _cause(error: Exception) -> str:
     if status := getattr(reason, "status", None):
         return f"the server answered {status} {getattr(reason, 'message', '')}"
     if isinstance(error, FileNotFoundError):
-        if is_transient(error):
+        if _may_pass(error):
             return f"the server cannot be reached ({reason})"
         return "no such file or folder" + (f" ({reason})" if reason else "")
     if isinstance(error, zipfile.BadZipFile):

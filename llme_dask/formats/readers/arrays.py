@@ -9,7 +9,7 @@ from numpy.lib import format as npy
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.containers.matrices import Matrix, npy_header, safetensors_header
-from llme_dask.formats.containers.opening import Opened
+from llme_dask.formats.containers.opening import Opened, open_file
 from llme_dask.formats.readers.pickles import PICKLE_WARNING
 from llme_dask.formats.rows import BLOCK_BYTES, Notices, Rows
 from llme_dask.formats.word_lists import (
@@ -41,11 +41,10 @@ def read_npy(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
 
 def read_npz(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
     with file.seekable() as packed, zipfile.ZipFile(packed) as archive:
-        arrays = {name[:-4]: npy_header(archive.open(name)) for name in archive.namelist() if name.endswith(".npy")}
+        arrays = _npz_headers(archive)
         name = choose_tensor([name for name, array in arrays.items() if len(array.shape) == 2], arrays, source)
         arrays[name].check(archive.getinfo(f"{name}.npy").file_size)
-        rows = arrays[name].shape[:1]
-        lists = [key for key, array in arrays.items() if array.dtype.kind in "USO" and array.shape == rows]
+        lists = [key for key, array in arrays.items() if _holds_words(array) and array.shape == arrays[name].shape[:1]]
         words = None
         if len(lists) == 1 and not source.word_list:
             with archive.open(f"{lists[0]}.npy") as stream:
@@ -53,6 +52,27 @@ def read_npz(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
                 words = _unpickled(stream, source) if is_pickle else words_of_npy(stream, source.encoding)
         with archive.open(f"{name}.npy") as stream:
             yield from _with_words(npy_header(stream), stream, source, words)
+
+
+def holds_its_words(source: Source) -> bool:
+    """Whether the source is a `.npz` or safetensors file with words inside, so that a list beside it is not read."""
+    with open_file(source.path, source.member) as file:
+        if file.suffix == ".safetensors":
+            return "words" in safetensors_header(file.stream)[1]
+        if file.suffix != ".npz":
+            return False
+        with file.seekable() as packed, zipfile.ZipFile(packed) as archive:
+            arrays = _npz_headers(archive).values()
+        lists = [array.shape for array in arrays if _holds_words(array)]
+        return all(lists.count(array.shape[:1]) == 1 for array in arrays if len(array.shape) == 2)
+
+
+def _npz_headers(archive: zipfile.ZipFile) -> dict[str, Matrix]:
+    return {name[:-4]: npy_header(archive.open(name)) for name in archive.namelist() if name.endswith(".npy")}
+
+
+def _holds_words(array: Matrix) -> bool:
+    return array.dtype.kind in "USO" and len(array.shape) == 1
 
 
 def _unpickled(stream: IO[bytes], source: Source) -> list[str]:

@@ -91,6 +91,11 @@ def choose_value_columns(names: Sequence[str], candidates: list[int]) -> list[in
     return columns
 
 
+def without_row_numbers(values: list[int], word: int, integers: Sequence[int]) -> list[int]:
+    """Leave out the `integers` that stand before the word, if the dimensions go on after it."""
+    return [column for column in values if column > word or column not in integers or word > max(values)]
+
+
 def note_left_out(names: Sequence[str], left_out: list[int], notices: Notices) -> None:
     for column in left_out:
         example = shown(names[column]) if names[column] else f"column {column + 1}"

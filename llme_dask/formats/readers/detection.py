@@ -5,14 +5,14 @@ import re
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.containers.opening import Opened
-from llme_dask.formats.readers.fasttext import MAGIC as FASTTEXT_MAGIC
+from llme_dask.formats.readers.fasttext import SIGNATURE as FASTTEXT_SIGNATURE
 from llme_dask.formats.readers.pickles import PICKLE_WARNING
 from llme_dask.formats.readers.word2vec import COUNT_LINE
 
 _SIGNATURES = {
     "parquet": rb"PAR1[\x00-\x08\x10-\x1f]",
     "npy": rb"\x93NUMPY",
-    "fasttext": re.escape(FASTTEXT_MAGIC),
+    "fasttext": FASTTEXT_SIGNATURE,
     "safetensors": rb'(?s).{4}\0{4}\{\s*["}]',
     "gensim": rb"\x80[\x02-\x05]",
 }

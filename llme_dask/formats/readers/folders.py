@@ -1,5 +1,6 @@
 """Sources that are folders: a finished result, Parquet parts, a spaCy model, or a model with a token table."""
 
+import io
 import json
 import re
 import sys
@@ -13,16 +14,18 @@ import numpy as np
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
+from llme_dask.formats.containers.lines import text_lines
 from llme_dask.formats.containers.matrices import Matrix, npy_header, safetensors_header
 from llme_dask.formats.containers.transport import is_web, locate
 from llme_dask.formats.readers.arrays import choose_tensor
 from llme_dask.formats.readers.parquet import split_parquet
-from llme_dask.formats.readers.tokens import whole_words
-from llme_dask.formats.rows import Notices, Position, Rows, optional
+from llme_dask.formats.readers.tokens import whole_words, wordpiece_tokenizer
+from llme_dask.formats.rows import Notices, Position, Rows, optional, parsing
 from llme_dask.formats.word_lists import picked_rows
 
 _SPACY_FILES = ("vectors", "key2row", "strings.json", "vectors.cfg")
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
+_SHARD_INDEX = "model.safetensors.index.json"
 _PART = re.compile(r"(?i)(^|[\W_])(part|data|chunk|shard|batch)[\W_]?\d|\d-of-\d|^\d+[_.]|[0-9a-f]{12}|=")
 _TOKEN_TABLE = re.compile(
     r"(^|\.)(word_embeddings?|wte|shared|embed_tokens|embed_in|tok_embeddings|token_embedding)\.weight$"
@@ -76,8 +79,7 @@ def _find_model(files: fsspec.AbstractFileSystem, path: str, depth: int) -> Sour
     entries = {PurePosixPath(entry["name"]).name: entry for entry in files.ls(path, detail=True)}
     if entries.keys() >= set(_SPACY_FILES[:3]):
         return SourceFolder("spacy", files, {name: entries[name] for name in _SPACY_FILES if name in entries})
-    weights = ["model.safetensors"] if "model.safetensors" in entries else sorted(entries)
-    weights = [name for name in weights if name.endswith(".safetensors")]
+    weights = _weight_files(files, entries)
     if weights and (tokenizer := next((name for name in _TOKENIZER_FILES if name in entries), None)):
         return SourceFolder("model", files, {name: entries[name] for name in [tokenizer, *weights]})
     # Where spaCy, its installed packages and sentence-transformers nest their tables.
@@ -85,6 +87,19 @@ def _find_model(files: fsspec.AbstractFileSystem, path: str, depth: int) -> Sour
     if depth and len(inner) == 1 and files.isdir(entries[inner[0]]["name"]):
         return _find_model(files, entries[inner[0]]["name"], depth - 1)
     return None
+
+
+def _weight_files(files: fsspec.AbstractFileSystem, entries: dict[str, dict[str, Any]]) -> list[str]:
+    """A model's one file of weights, or the shards that its index names, or else all its safetensors files."""
+    if "model.safetensors" in entries:
+        return ["model.safetensors"]
+    if _SHARD_INDEX not in entries:
+        return sorted(name for name in entries if name.endswith(".safetensors"))
+    with parsing(_SHARD_INDEX):
+        shard_of = json.loads(files.cat_file(entries[_SHARD_INDEX]["name"]))["weight_map"]
+        if missing := {shard for name, shard in shard_of.items() if _TOKEN_TABLE.search(name)} - entries.keys():
+            raise LlmeError(f"{min(missing)}, which holds the token table, is missing")
+        return sorted(entries.keys() & set(shard_of.values()))
 
 
 def _find_parts(files: fsspec.AbstractFileSystem, path: str) -> SourceFolder | None:
@@ -154,7 +169,6 @@ def _spacy_rows(folder: SourceFolder, wanted: list[tuple[int, str]]) -> Iterator
 def read_model(folder: SourceFolder, source: Source, notices: Notices) -> Iterator[Rows]:
     """The whole-word rows of a model's token table."""
     tokenizer_file, *weight_files = folder.entries
-    words = whole_words(_tokenizer(folder.read(tokenizer_file), tokenizer_file))
     tensors: dict[str, tuple[str, Matrix]] = {}
     for file in weight_files:
         with folder.open(file) as stream:
@@ -164,10 +178,15 @@ def read_model(folder: SourceFolder, source: Source, notices: Notices) -> Iterat
     name = choose_tensor([name for name in likely if "shared" in name] or likely, tensors, source)
     file, table = tensors[name]
     table.check(None)
+    with parsing(tokenizer_file):
+        tokens = tensors.get("mapping", tensors[name])[1].shape[0] if name == "embeddings" else table.shape[0]
+        words = whole_words(_tokenizer(folder.read(tokenizer_file), tokenizer_file), tokens)
     with folder.open(file) as stream:
 
         def per_token(name: str) -> np.ndarray:
             stream.seek((matrix := tensors[name][1]).offset)
+            if len(matrix.shape) != 1 or not all(0 <= token < matrix.shape[0] for token, _ in words):
+                raise LlmeError(f"the tensor {name!r} does not have one value for each token")
             return matrix.values(stream, matrix.shape[0])
 
         # model2vec may keep a weight per token, and let tokens share rows.
@@ -187,5 +206,4 @@ def read_model(folder: SourceFolder, source: Source, notices: Notices) -> Iterat
 def _tokenizer(data: bytes, name: str) -> dict[str, Any]:
     if name.endswith(".json"):
         return json.loads(data)
-    tokens = re.split(r"\r?\n", data.decode("utf-8-sig"))
-    return {"model": {"vocab": {token: n for n, token in enumerate(tokens)}, "continuing_subword_prefix": "##"}}
+    return wordpiece_tokenizer([line for lines in text_lines(io.BytesIO(data), "utf-8") for line in lines])

@@ -21,6 +21,7 @@ from llme_dask.formats.readers.columns import (
     names_a_word,
     names_an_id,
     note_left_out,
+    without_row_numbers,
 )
 from llme_dask.formats.readers.fields import QUOTED, Delimited, Listed, Spaced, Style, is_number, is_whole, unpacked
 from llme_dask.formats.rows import Notices, check_dim, shown
@@ -164,6 +165,9 @@ def _best_style(lines: list[str], source: Source, name: str, has_list: bool) -> 
         rivals = (Delimited("\t", style.decimal, quoted=False), *([Delimited(",")] if name.endswith(".csv") else []))
         firsts = [style.cells(line)[-score] for line in lines if score and style.score(line) == score]
         for rival in rivals:
+            # A word that is a number counts against a table, but not against text with spaces.
+            if scores.get(rival, (0,))[0] == score and all(_score(rival, n) >= _score(style, n) for n in lines):
+                return rival, score
             if scores.get(rival, (0,))[0] == score - 1 > 0 and all(map(is_whole, firsts)):
                 return rival, score - 1
     if has_list and score <= 1 and all(is_number(line, ".") for line in lines):
@@ -260,15 +264,15 @@ def _with_columns(
         raise LlmeError(f"{source.vector_column!r} is neither one column of lists of numbers nor columns of numbers")
     others = [column for column in filled if column not in (*lists, *given)]
     word = _word_column(names, {n: columns[n] for n in others}, numeric, style, source, has_list)
-    if word is not None and (word in given or word not in filled):
+    if word is not None and word not in others:
         raise LlmeError(f"column {word + 1} is empty or holds the vectors, so it cannot give the words")
     values = given or lists or choose_value_columns(names, [column for column in numeric if column != word])
     if not values:
         raise LlmeError("no column holds numbers")
     if packed := values[0] in lists:
         check_one_vector_column(names, values)
-    elif not given and word and min(values) < word < max(values):
-        values = [column for column in values if column > word or not all(map(is_whole, columns[column]))]
+    elif not given and word:
+        values = without_row_numbers(values, word, [n for n in range(word) if all(map(is_whole, columns[n]))])
     if not given:
         note_left_out(names, [column for column in sorted(set(filled) - set(values)) if column != word], notices)
     return replace(

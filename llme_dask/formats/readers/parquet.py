@@ -141,15 +141,16 @@ def _find_layout(stream: IO[bytes], table: pq.ParquetFile, source: Source, notic
         values = columns.choose_value_columns(names, numbers)
     texts = [column for column, kind in enumerate(kinds) if kind in _TEXT_TYPES]
     integers = [column for column in numbers if pa.types.is_integer(kinds[column])]
-    integers = [n for n in integers if n not in values or columns.names_a_word(names[n])] or integers[: not texts]
+    integers = [n for n in integers if n == 0 or n not in values or columns.names_a_word(names[n])]
     sample = None
     if len(texts) == 1 and integers:
-        sample = next(_batches(stream, groups, names[texts[0]], [names[n] for n in values or integers]), None)
+        sample = next(_batches(stream, groups, names[texts[0]], [names[integers[0]]]), None)
     repeating = sample is not None and columns.is_repeating(_cells(sample[names[texts[0]]][:_SAMPLE_ROWS]))
     word = columns.choose_word_column(names, texts, source.word_column, integers, repeating)
     if word not in texts and word not in numbers:
         raise LlmeError(f"column {names[word]!r} holds neither text nor numbers, so it cannot give the words")
-    if not (values := [column for column in values if column != word]):
+    values = [column for column in values if column != word]
+    if not (values := values if wanted else columns.without_row_numbers(values, word, integers)):
         raise LlmeError("no column holds numbers or lists of numbers")
     layout = _Layout(names[word], [names[column] for column in values], len(values))
     if not (wanted or lists):

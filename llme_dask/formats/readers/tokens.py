@@ -14,16 +14,31 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 }
 
 
-def whole_words(tokenizer: dict[str, Any]) -> list[tuple[int, str]]:
-    """Each whole word of a `tokenizer.json` with its token number, without special tokens and bare markers."""
+def whole_words(tokenizer: dict[str, Any], rows: int) -> list[tuple[int, str]]:
+    """Each whole word of a `tokenizer.json` with its token number, without special tokens and bare markers.
+
+    Added tokens are words as they stand. Those past the table's `rows` were added after training, and are left out.
+    """
     vocabulary = tokenizer["model"]["vocab"]
     if isinstance(vocabulary, list):
         vocabulary = {token: number for number, (token, _) in enumerate(vocabulary)}
-    special = {token["content"] for token in tokenizer.get("added_tokens", []) if token["special"]}
+    added = {token["content"]: token for token in tokenizer.get("added_tokens", [])}
     word_of = _word_rule(tokenizer)
-    words = ((number, word_of(token)) for token, number in vocabulary.items() if token not in special)
+    words = [(int(number), word_of(token)) for token, number in vocabulary.items() if token not in added]
+    for text, token in added.items():
+        if not token["special"] and token["id"] < rows and not text.startswith("##"):
+            words.append((int(token["id"]), text.replace("▁", " ").strip()))
     # U+FFFD marks a token that stops inside a character.
     return [(n, word) for n, word in words if word.strip() and "\ufffd" not in word and not _RESERVED.fullmatch(word)]
+
+
+def wordpiece_tokenizer(tokens: list[str]) -> dict[str, Any]:
+    """The `tokenizer.json` that stands for the lines of a `vocab.txt`, which other kinds of tokenizer also write."""
+    pieces = sum(token.startswith("##") for token in tokens)
+    other_marks = sum(token.startswith(("▁", "Ġ")) or "@@" in token for token in tokens)
+    if other_marks > pieces or not (pieces or "[UNK]" in tokens):
+        raise LlmeError("its vocab.txt is not WordPiece; save the tokenizer as tokenizer.json, which says what it is")
+    return {"model": {"vocab": {token: n for n, token in enumerate(tokens)}, "continuing_subword_prefix": "##"}}
 
 
 def _word_rule(tokenizer: dict[str, Any]) -> Callable[[str], str]:
@@ -35,7 +50,10 @@ def _word_rule(tokenizer: dict[str, Any]) -> Callable[[str], str]:
         decode = _from_byte_level
     if suffix := model.get("end_of_word_suffix"):
         return lambda token: decode(token.removesuffix(suffix)) if token.endswith(suffix) else ""
-    if prefix := model.get("continuing_subword_prefix") or steps.get("WordPiece", {}).get("prefix"):
+    # model2vec respells a vocabulary as Unigram and leaves the old decoder, so the decoder's word counts last.
+    marks_starts = steps.keys() & {"ByteLevel", "Metaspace", "ByteFallback"}
+    by_decoder = None if marks_starts else steps.get("WordPiece", {}).get("prefix")
+    if prefix := model.get("continuing_subword_prefix") or by_decoder:
         return lambda token: "" if token.startswith(prefix) else token
     if "ByteLevel" in steps:
         return lambda token: decode(token[1:]) if token.startswith("Ġ") else ""

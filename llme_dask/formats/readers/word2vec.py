@@ -1,4 +1,7 @@
-"""word2vec's binary format: a count line, then for each word its bytes, a space and its float32 values."""
+"""word2vec's binary format: a count line, then for each word its bytes, a space and its values.
+
+Nothing in the file gives the values' type or marks the end of a word that holds a space, so both are inferred.
+"""
 
 import re
 from collections.abc import Iterator
@@ -13,6 +16,11 @@ from llme_dask.formats.readers.count_line import CountLine
 from llme_dask.formats.rows import BLOCK_BYTES, MAX_WORD, Notices, Rows, check_dim
 
 COUNT_LINE = re.compile(rb" *(\d{1,30})[ \t]+(\d{1,30}) *(\r?)\n")
+_TYPES = tuple(map(np.dtype, ("<f4", "<f8", "<f2")))
+_WORD = re.compile(rb"\n*([^\x00-\x1f \x7f]+) ")
+_LONGEST_PHRASE = 1000
+_MORE_OF_A_PHRASE = re.compile(rb"[^\x00-\x1f \x7f]{0,%d}+ " % _LONGEST_PHRASE)
+_TRIED_RECORDS = 50
 
 
 def read_word2vec(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
@@ -22,24 +30,70 @@ def read_word2vec(file: Opened, source: Source, notices: Notices) -> Iterator[Ro
         raise LlmeError("this binary file was damaged by a change to Windows line ends; copy it again as binary")
     count_line, dim = CountLine(int(header[1]), source), int(header[2])
     check_dim(dim)
-    count_line.check_size(file.size, 4 * dim + 1)
     file.stream.read(header.end())
-    found, rest = 0, b""
-    while block := file.stream.read(BLOCK_BYTES):
-        data, start = rest + block, 0
+    data = file.stream.read(max(BLOCK_BYTES, _TRIED_RECORDS * 8 * dim))
+    fitting = (dtype for dtype in _TYPES if _fits(data, dim * dtype.itemsize, count_line.count, source.encoding))
+    dtype = next(fitting, _TYPES[0])
+    size, found = dim * dtype.itemsize, 0
+    count_line.check_size(file.size, size + 1)
+    while True:
+        following = file.stream.read(BLOCK_BYTES)
+        # A record near the end waits for the next block, in case its word runs on.
+        start, stop = 0, len(data) - size - (_LONGEST_PHRASE + 2 if following else 0)
         words: list[str] = []
         values = []
-        while 0 <= (space := data.find(b" ", start)) < len(data) - 4 * dim:
-            place = f"record {found + len(words) + 1}"
-            word = data[start:space].lstrip(b"\n")
-            if b"\0" in word:
-                raise LlmeError(f"{place}: binary data stands where a word should, so the rows are not {dim} float32s")
-            words.append(decode_word(word, source.encoding, ("record", found + len(words) + 1), notices))
-            start = space + 1 + 4 * dim
+        while 0 <= (space := data.find(b" ", start)) < stop:
+            number = found + len(words) + 1
+            if _MORE_OF_A_PHRASE.match(data, space + 1):
+                space = _end_of_phrase(data, start, space, dim, dtype, source.encoding)
+            if b"\0" in (word := data[start:space].lstrip(b"\n")):
+                raise LlmeError(f"record {number}: binary data stands where a word should; the file is damaged")
+            words.append(decode_word(word, source.encoding, ("record", number), notices))
+            start = space + 1 + size
             values.append(data[space + 1 : start])
-        vectors = np.frombuffer(bytearray().join(values), "<f4").reshape(-1, dim)
+        vectors = np.frombuffer(bytearray().join(values), dtype).reshape(-1, dim)
         yield Rows(words, vectors, range(found + 1, found + len(words) + 1), "record")
         found, rest = found + len(words), data[start:]
-        if len(rest) > 4 * (MAX_WORD + dim) + 2:
+        if len(rest) > 4 * MAX_WORD + size + _LONGEST_PHRASE + 4:
             raise LlmeError(f"record {found + 1}: the word is longer than the limit of {MAX_WORD:,} characters")
+        if not following:
+            break
+        data = rest + following
     count_line.check_found(found, notices, f"record {found + 1} of {count_line.count}" if rest.strip(b"\n") else None)
+
+
+def _fits(data: bytes, size: int, count: int, encoding: str) -> bool:
+    """Whether the first records are words of text, each with `size` bytes after it. A few may hold odd words."""
+    start = odd = 0
+    for _ in range(tried := min(count, _TRIED_RECORDS)):
+        if (space := data.find(b" ", start)) < 0:
+            return False
+        odd += not (_WORD.match(data, start) and _is_text(data[start:space], encoding))
+        start = space + 1 + size
+    return start <= len(data) and 5 * odd < tried and (tried < count or not data[start:].strip(b"\n"))
+
+
+def _end_of_phrase(data: bytes, start: int, space: int, dim: int, dtype: np.dtype, encoding: str) -> int:
+    """The space that ends the word at `start`: a later one if text follows and only then the values make sense."""
+
+    def makes_sense(end: int) -> bool:
+        """Text read as numbers, or numbers read out of step, are vanishingly small or huge."""
+        with np.errstate(invalid="ignore"):
+            sizes = np.abs(np.frombuffer(data, dtype, dim, end + 1).astype(np.float64))
+        return bool(np.all((sizes == 0) | ((sizes > 1e-17) & (sizes < 1e8))))
+
+    size, end = dim * dtype.itemsize, space
+    if not _is_text(data[space : data.find(b" ", space + 1)], encoding) or makes_sense(space):
+        return space
+    # If a line feed follows each record, one must follow this record too.
+    after = b"\n" if data.startswith(b"\n", space + 1 + size) and data.startswith(b"\n", start) else b""
+    while more := _MORE_OF_A_PHRASE.match(data, end + 1, min(space + _LONGEST_PHRASE, len(data) - size)):
+        if not _is_text(more[0], encoding):
+            break
+        if makes_sense(end := more.end() - 1) and data.startswith(after, end + 1 + size):
+            return end
+    return space
+
+
+def _is_text(raw: bytes, encoding: str) -> bool:
+    return "\ufffd" not in raw.decode(encoding, "replace")

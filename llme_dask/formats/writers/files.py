@@ -1,13 +1,15 @@
 """Writes vectors in the format that a file's name asks for, streaming and atomically."""
 
+import glob
+import io
 import itertools
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from fsspec.compression import compr
@@ -15,12 +17,13 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from llme_dask.config.locations import without_secrets
-from llme_dask.errors import LlmeError, log
+from llme_dask.errors import LlmeError, TransientError, is_transient, log
 from llme_dask.formats.containers.transport import errors_prefixed_by, is_web, locate
 from llme_dask.formats.readers.fields import is_number
 from llme_dask.formats.rows import Batch, Notices, rows_per_block, shown
 from llme_dask.formats.word_lists import list_beside
 from llme_dask.formats.writers import encoders
+from llme_dask.store.folder import Folder, is_partial
 
 
 class _Format(NamedTuple):
@@ -129,9 +132,25 @@ def _suffix_and_codec(dest: str) -> tuple[str, str | None]:
     return Path(Path(dest).stem if codec else dest).suffix.lower(), codec
 
 
-def _compressing(file: IO[bytes], codec: str) -> IO[bytes]:
+@contextmanager
+def _compressing(file: IO[bytes], codec: str) -> Iterator[IO[bytes]]:
     # By default gzip records the temporary file's name, and works four times as long to gain a hundredth.
-    return compr[codec](file, mode="wb", **({"filename": "", "compresslevel": 3} if codec == "gzip" else {}))
+    options = {"filename": "", "compresslevel": 3} if codec == "gzip" else {}
+    with compr[codec](file, mode="wb", **options) as packing, io.BufferedWriter(_InSmallWrites(packing)) as stream:
+        yield stream
+
+
+class _InSmallWrites(io.RawIOBase):
+    """Feeds a compressor a little at a time. Python sees Ctrl-C only between calls, and xz is slow."""
+
+    def __init__(self, packing: IO[bytes]) -> None:
+        self._packing = packing
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        return self._packing.write(data[: 1 << 16])
 
 
 def _checked(batches: Iterable[Batch], dtype: np.dtype, count: int | None, words: list[str]) -> Iterator[Batch]:
@@ -196,21 +215,23 @@ def _unspooled(spool: IO[bytes], spellings: list[str], dim: int, dtype: np.dtype
 
 @contextmanager
 def _published(dests: list[str]) -> Iterator[list[IO[bytes]]]:
-    """Files that take the places of `dests` only if the block ends well. The first, the main one, goes last."""
-    store, path = locate(dests[0])
-    is_local = isinstance(store, LocalFileSystem)
+    """Open files that take the places of `dests` only if the block ends well. The first, the main one, goes last."""
     try:
         with ExitStack() as stack:
-            parent = Path(path).parent if is_local else None
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".llme-", dir=parent)))
-            files: list[IO[bytes]] = [stack.enter_context((folder / str(n)).open("wb")) for n in range(len(dests))]
-            yield files
-            for file in files:
-                file.flush()
-                os.fsync(file.fileno())
-                file.close()
-            for file, dest in zip(reversed(files), reversed(dests), strict=True):
-                with errors_prefixed_by(dest):
-                    (os.replace if is_local else store.put_file)(file.name, locate(dest)[1])
+            paths = [stack.enter_context(writing(dest)) for dest in dests]
+            yield [stack.enter_context(path.open("wb")) for path in paths]
     except OSError as error:
-        raise LlmeError(f"{without_secrets(dests[0])}: cannot write: {error.strerror or error}") from error
+        kind = TransientError if is_transient(error) else LlmeError
+        raise kind(without_secrets(f"{dests[0]}: cannot write: {error.strerror or error}")) from error
+
+
+def writing(dest: str) -> AbstractContextManager[Path]:
+    """Write a user's file through `Folder.writing`, and delete what a killed writer of the same name left beside it."""
+    files, path = locate(dest)
+    is_local = isinstance(files, LocalFileSystem)
+    parent, name = os.path.split(path if is_local else dest)
+    for left in Path(parent).glob(f".{glob.escape(name)}.{'?' * 32}.*") if is_local else ():
+        if is_partial(left.name):
+            with suppress(OSError):
+                left.unlink()
+    return Folder(parent).writing(name, durable=True)
