@@ -17,8 +17,8 @@ def map_ahead(function: Callable[[Item], Outcome], items: Iterable[Item]) -> Ite
     """Yield each item with its outcome, in order, holding only a few at a time."""
     threads = min(_MAX_THREADS, os.cpu_count() or 1)
     pending: deque[tuple[Item, Future[Outcome]]] = deque()
-    with ThreadPoolExecutor(threads, "llme-formats") as pool:
-        fault = None
+    pool, fault = ThreadPoolExecutor(threads, "llme-formats"), None
+    try:
         try:
             for item in items:
                 pending.append((item, pool.submit(function, item)))
@@ -30,5 +30,8 @@ def map_ahead(function: Callable[[Item], Outcome], items: Iterable[Item]) -> Ite
             fault = error
         for item, outcome in pending:
             yield item, outcome.result()
-        if fault:
-            raise fault
+    finally:
+        # The garbage collector may close this generator inside `threading`'s own lock, where a join would deadlock.
+        pool.shutdown(wait=False, cancel_futures=True)
+    if fault:
+        raise fault

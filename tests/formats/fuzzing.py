@@ -32,7 +32,7 @@ from llme_dask.formats.reading import read_piece, split_source
 from llme_dask.formats.rows import Notices, Position
 
 INPUTS = Path(__file__).parent / "inputs"
-EXTRA_MEMORY, CPU_SECONDS = 1 << 30, 20
+EXTRA_MEMORY, HANG_SECONDS = 1 << 30, 120
 SPLICES = [
     b"\n",
     b"\r",
@@ -58,7 +58,7 @@ class Hang(BaseException):
 def outcome(path, **options):
     """Read a source whole and in pieces. Returns "read" or the refusal, and raises for anything worse."""
     source = Source(path=path, **options)
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    signal.setitimer(signal.ITIMER_REAL, HANG_SECONDS)
     try:
         for words, vectors in read_batches(source, lambda warning: None):
             assert len(words) == len(vectors) and np.isfinite(vectors).all()
@@ -70,7 +70,7 @@ def outcome(path, **options):
             raise
         return str(error)
     finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
     return "read"
 
 
@@ -171,7 +171,7 @@ def main(cases=20_000, seed=0):
     def hang(*_):
         raise Hang
 
-    signal.signal(signal.SIGPROF, hang)
+    signal.signal(signal.SIGALRM, hang)
     warnings.simplefilter("error", RuntimeWarning)
     if sys.platform == "linux":
         pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own allocator reserves a gibibyte at once.
