@@ -50,7 +50,8 @@ def load_in_pieces(tmp_path, monkeypatch, caplog):
         assert [len(shard) for shard in shards] == np.diff(ends).tolist()
         assert 0 < min(map(len, shards)) <= max(map(len, shards)) <= 25
         words = result.all_words().to_pylist()
-        return words, np.concatenate(shards), list(caplog.messages), executor.records[0]["tasks"]
+        warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+        return words, np.concatenate(shards), warnings, executor.records[0]["tasks"]
 
     return run
 
