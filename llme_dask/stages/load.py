@@ -55,8 +55,9 @@ def load_source(executor: StageExecutor, source: Source, fingerprint: str) -> Lo
         if not stage.done:
             try:
                 stage.result = _Loading(stage, source).run()
-            except LlmeError:
-                _check_unchanged(stage, source, fingerprint)
+            except LlmeError as error:
+                if not isinstance(error, TransientError):
+                    _check_unchanged(stage, source, fingerprint)  # the better explanation of a damaged file
                 raise
             _check_unchanged(stage, source, fingerprint)
     result = stage.result

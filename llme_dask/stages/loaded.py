@@ -46,10 +46,6 @@ class Loaded(ABC):
     def blocks(self, shard: int) -> Iterator[np.ndarray]:
         """A shard's float32 vectors as they were read, in blocks of shape (rows, dim)."""
 
-    def all_words(self) -> pa.ChunkedArray:
-        """Every word, in row order."""
-        return pa.chunked_array([chunk for shard in range(len(self.shards)) for chunk in self.words(shard).chunks])
-
 
 class Shard(NamedTuple):
     name: str

@@ -44,6 +44,7 @@ SAME = {
     "pandas columns": "word,0,1,2\n" + CSV,
     "pandas index": ",0,1,2\n" + CSV,
     "pandas list": "word,embedding\n" + as_text('{},"[{}, {}, {}]"\n'),
+    "list, then a spaced word": "embedding, word\n" + as_text('"[{1}, {2}, {3}]", {0}\n'),
     "R": '"V1","V2","V3"\n' + as_text('"{}",{},{},{}\n'),
     "columns out of order": "word,d10,d2,d9\n" + as_text("{0},{3},{1},{2}\n"),
     "pasted with its fence": f"```csv\n{CSV}```\n",
@@ -57,6 +58,7 @@ SAME_WITH_A_WARNING = {
     "separator line": ("sep=;\n" + as_text("{};{};{};{}\n"), "skipped"),
     "row numbers": (",word,d0,d1,d2\n" + as_text("9,{},{},{},{}\n"), "left out"),
     "counts": ("word,count,x,y,z\n" + as_text("{},31,{},{},{}\n"), "'count'"),
+    "counts, tabs": ("word\tcount\tx\ty\tz\n" + as_text("{}\t31\t{}\t{}\t{}\n"), "'count'"),
     "remarks": ("word,d0,d1,d2,note\n" + as_text("{},{},{},{},fine\n"), "'note'"),
 }
 REFUSED = {

@@ -3,8 +3,10 @@
 import gzip
 import itertools
 import json
+import uuid
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -49,7 +51,7 @@ def load_in_pieces(tmp_path, monkeypatch, caplog):
         shards = [np.concatenate(list(result.blocks(shard))) for shard in range(len(result.shards))]
         assert [len(shard) for shard in shards] == np.diff(ends).tolist()
         assert 0 < min(map(len, shards)) <= max(map(len, shards)) <= 25
-        words = result.all_words().to_pylist()
+        words = [word for shard in range(len(shards)) for word in result.words(shard).to_pylist()]
         warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
         return words, np.concatenate(shards), warnings, executor.records[0]["tasks"]
 
@@ -96,6 +98,12 @@ def test_pieces_give_what_one_pass_gives(seed, load_in_pieces, tmp_path):
     options = [{}, {"first": int(random.integers(1, 140))}, {"keep": keep}, {"allow_truncated": True}][seed // 6]
     path = saved(tmp_path, "v.txt", text)
     assert outcome(load_in_pieces, path, **options) == outcome(read, path, **options)
+
+
+def test_an_object_store_is_read_by_range(load_in_pieces):
+    fsspec.filesystem("memory").pipe(url := f"memory://{uuid.uuid4()}/v.txt", "\n".join(ROWS).encode())
+    words, *_, tasks = load_in_pieces(url)
+    assert (words, tasks > 5) == ([f"w{n}" for n in range(120)], True)
 
 
 def test_a_stream_is_one_task_that_writes_several_shards(load_in_pieces, tmp_path):

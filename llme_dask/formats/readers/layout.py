@@ -283,7 +283,7 @@ def _with_columns(
         value_columns=tuple(values),
         width=width,
         packed=packed,
-        padded=all(cell != cell.strip(" ") for cell in columns[values[0]]),
+        padded=any(all(cell != cell.strip(" ") for cell in columns[n]) for n in (values[0], word or values[0])),
     )
 
 
