@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.utils import infer_compression
 
-from llme_dask.config.locations import absolute, without_secrets
+from llme_dask.config.locations import without_secrets
 from llme_dask.errors import LlmeError
 from llme_dask.formats.containers.transport import errors_prefixed_by, locate
 from llme_dask.formats.tables import TableShape, read_lines, read_rows
-from llme_dask.store import Folder
+from llme_dask.store.files import writing_file
 
 _TEXT_COLUMNS = ("text", "texts", "sentence", "content", "body", "message")
 _LINES_ABOVE_HEADER = 20
@@ -91,8 +91,7 @@ def write_text_vectors(dest: str, batches: Iterable[EncodedBatch], dim: int) -> 
     """Write a `.npy` matrix, or Parquet with `text` and `vector`. Nothing appears unless all goes well."""
     if (write := _WRITERS.get(Path(dest).suffix.lower())) is None:
         raise LlmeError(f"{without_secrets(dest)}: the name must end in .npy or .parquet")
-    parent, _, name = absolute(dest).rpartition("/")
-    with Folder(parent or "/").writing(name) as path:
+    with writing_file(dest) as path:
         write(path, batches, dim)
 
 

@@ -66,9 +66,7 @@ class CheckedFile:
     def array(self) -> np.ndarray:
         """The content of a `.npy` file, read-only."""
         header = io.BytesIO(self.content[:4096])
-        with npy_headers.one_at_a_time:
-            np.lib.format.read_magic(header)
-            shape, by_columns, dtype = np.lib.format.read_array_header_1_0(header)
+        shape, by_columns, dtype = npy_headers.read_header(header)
         return np.ndarray(shape, dtype, self.content, header.tell(), order="F" if by_columns else "C")
 
     def _damaged(self, fault: str) -> LlmeError:

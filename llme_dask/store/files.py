@@ -15,7 +15,7 @@ from llme_dask.store.folder import Folder, partial_name
 @contextmanager
 def writing_file(location: Location, *, durable: bool = False) -> Iterator[Path]:
     """As `Folder.writing`, for a path or URL. It also removes what a killed writer of the same file left."""
-    parent, name = os.path.split(absolute(location))
+    parent, name = os.path.split(absolute(os.fspath(location).removeprefix("file://")))
     folder = Folder(parent)
     for earlier in Path(parent).glob(partial_name(glob.escape(name), "?" * 32)) if folder.is_local else ():
         with suppress(OSError), earlier.open("rb") as file:

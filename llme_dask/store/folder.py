@@ -17,8 +17,8 @@ import fsspec
 import numpy as np
 
 from llme_dask.errors import LlmeError, TransientError
-from llme_dask.store import npy_headers
 from llme_dask.store.cache import current_cache
+from llme_dask.store.npy_headers import map_array
 
 _PARTIAL_SUFFIX = ".partial"
 _LASTING_FAULTS = (PermissionError, IsADirectoryError, NotADirectoryError)
@@ -35,11 +35,6 @@ def partial_name(name: str, tag: str) -> str:
 
 def is_partial(name: str) -> bool:
     return name.startswith(".") and name.endswith(_PARTIAL_SUFFIX)
-
-
-def _map(path: Path) -> np.memmap:
-    with npy_headers.one_at_a_time:
-        return np.load(path, mmap_mode="r")
 
 
 def storage_fault(error: OSError, url: str) -> LlmeError:
@@ -161,11 +156,11 @@ class Folder:
         path = self.path(f"{name}.npy")
         try:
             if not shared:
-                return _map(path).view(np.ndarray)
+                return map_array(path).view(np.ndarray)
             status = path.stat()
             identity = (path, status.st_ino, status.st_mtime_ns)
             if (mapping := _mappings.get(identity)) is None:
-                mapping = _mappings.setdefault(identity, _map(path))
+                mapping = _mappings.setdefault(identity, map_array(path))
         except (ValueError, EOFError) as error:
             raise OSError(f"{(self / name).url}.npy is cut short or damaged") from error
         return mapping.view(np.ndarray)

@@ -1,19 +1,16 @@
 """Arrays in `.npy` and safetensors files: their headers, and their values a block at a time."""
 
-import io
 import json
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from numpy.lib import format as npy
 
 from llme_dask.errors import LlmeError
 from llme_dask.formats.rows import BLOCK_BYTES, check_dim, parsing, rows_per_block
 from llme_dask.store import npy_headers
 
 MAX_SAFETENSORS_HEADER = 100_000_000
-_MAX_NPY_HEADER = 1 << 16
 _TENSOR_TYPES = {
     "F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2",
     "I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1", "U8": "u1",
@@ -61,14 +58,7 @@ class Matrix(NamedTuple):
 
 
 def npy_header(stream: IO[bytes]) -> Matrix:
-    """Read a `.npy` header. Its length is checked first, since NumPy would allocate whatever the file says."""
-    is_first_version = npy.read_magic(stream) == (1, 0)
-    length = stream.read(2 if is_first_version else 4)
-    if (size := int.from_bytes(length, "little")) > _MAX_NPY_HEADER:
-        raise LlmeError("the .npy header is damaged")
-    header = io.BytesIO(length + stream.read(size))
-    with npy_headers.one_at_a_time:
-        shape, by_column, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(header)
+    shape, by_column, dtype = npy_headers.read_header(stream)
     return Matrix(shape, dtype, by_column)
 
 

@@ -4,8 +4,6 @@ import zipfile
 from collections.abc import Collection, Iterator
 from typing import IO
 
-from numpy.lib import format as npy
-
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats.containers.matrices import Matrix, npy_header, safetensors_header
@@ -78,8 +76,7 @@ def _holds_words(array: Matrix) -> bool:
 def _unpickled(stream: IO[bytes], source: Source) -> list[str]:
     if not source.allow_pickle:
         raise LlmeError(f"its words are {PICKLE_WARNING}")
-    with npy_headers.one_at_a_time:
-        return words_of_array(npy.read_array(stream, allow_pickle=True), source.encoding)
+    return words_of_array(npy_headers.unpickle_array(stream), source.encoding)
 
 
 def read_safetensors(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:

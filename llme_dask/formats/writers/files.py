@@ -1,13 +1,12 @@
 """Writes vectors in the format that a file's name asks for, streaming and atomically."""
 
-import glob
 import io
 import itertools
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -23,7 +22,7 @@ from llme_dask.formats.readers.fields import is_number
 from llme_dask.formats.rows import Batch, Notices, rows_per_block, shown
 from llme_dask.formats.word_lists import list_beside
 from llme_dask.formats.writers import encoders
-from llme_dask.store.folder import Folder, is_partial
+from llme_dask.store.files import writing_file
 
 
 class _Format(NamedTuple):
@@ -218,20 +217,8 @@ def _published(dests: list[str]) -> Iterator[list[IO[bytes]]]:
     """Open files that take the places of `dests` only if the block ends well. The first, the main one, goes last."""
     try:
         with ExitStack() as stack:
-            paths = [stack.enter_context(writing(dest)) for dest in dests]
+            paths = [stack.enter_context(writing_file(dest, durable=True)) for dest in dests]
             yield [stack.enter_context(path.open("wb")) for path in paths]
     except OSError as error:
         kind = TransientError if is_transient(error) else LlmeError
         raise kind(without_secrets(f"{dests[0]}: cannot write: {error.strerror or error}")) from error
-
-
-def writing(dest: str) -> AbstractContextManager[Path]:
-    """Write a user's file through `Folder.writing`, and delete what a killed writer of the same name left beside it."""
-    files, path = locate(dest)
-    is_local = isinstance(files, LocalFileSystem)
-    parent, name = os.path.split(path if is_local else dest)
-    for left in Path(parent).glob(f".{glob.escape(name)}.{'?' * 32}.*") if is_local else ():
-        if is_partial(left.name):
-            with suppress(OSError):
-                left.unlink()
-    return Folder(parent).writing(name, durable=True)
