@@ -44,10 +44,11 @@ def command(
 ) -> None:
     """Merge by several methods, and report their scores."""
     from llme_dask.compare.report import Report
+    from llme_dask.compare.sources import source_embeddings
     from llme_dask.compare.study import build_study, plan_study
     from llme_dask.engine.context import open_job
     from llme_dask.engine.progress import terminal_progress
-    from llme_dask.evaluation.embeddings import Embedding, source_embeddings
+    from llme_dask.evaluation.embeddings import Embedding
     from llme_dask.store import Folder
 
     merging = {name: options.pop(name) for name in list(options) if name in {*Settings.model_fields, "config"}}

@@ -36,9 +36,10 @@ def cache_in(folder: "Folder") -> Path | None:
 def command(result: str, out: str | None, no_scores: bool, words: tuple[str, ...], **options: Any) -> None:
     """Write a page that shows a finished merge beside its sources."""
     from llme_dask.compare.report import Report
+    from llme_dask.compare.sources import source_embeddings
     from llme_dask.evaluation.cache import ScoreCache
     from llme_dask.evaluation.download import OfflineError
-    from llme_dask.evaluation.embeddings import Embedding, source_embeddings
+    from llme_dask.evaluation.embeddings import Embedding
     from llme_dask.store import Folder
 
     folder = Folder(absolute(result))

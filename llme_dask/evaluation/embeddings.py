@@ -1,8 +1,7 @@
 """An embedding to score: a source file or a merged result, opened only when it is needed."""
 
 import copy
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -11,10 +10,10 @@ import numpy as np
 
 from llme_dask import formats
 from llme_dask.config.source import Source
-from llme_dask.errors import LlmeError, TransientError, log
+from llme_dask.errors import LlmeError, log
 from llme_dask.result import reader as result
 from llme_dask.result.text import TextEncoder
-from llme_dask.store import Folder, Output, key_of
+from llme_dask.store import key_of
 from llme_dask.store.manifest import Manifest
 
 
@@ -59,39 +58,10 @@ class Embedding:
     def text_encoder(self) -> TextEncoder:
         """Build the encoder that `llme encode` would use. A file's whole table is then in memory."""
         if self._whole is None:
-            return TextEncoder.from_table(*formats.read_table(self.source))
+            words, vectors = zip(*self.batches(), strict=True)
+            return TextEncoder.from_table(list(chain.from_iterable(words)), np.concatenate(vectors))
         return copy.copy(self._whole).text_encoder  # a result would keep it, and a study has many results
 
     def leading_words(self, count: int | None = None) -> list[str]:
         """The first `count` words, or all."""
         return list(islice(chain.from_iterable(words for words, _ in self.batches(log.debug)), count))
-
-
-def source_embeddings(merge: Embedding, taken: Iterable[str] = ()) -> tuple[list[Embedding], list[str]]:
-    """Find a merge's sources as it read them, and say why any are missing. Their names avoid those in `taken`."""
-    manifest, rows, absences, taken = merge.manifest, [], [], set(taken)
-    loads = {record.get("source"): record["key"] for record in manifest["stages"] if record["stage"] == "load"}
-    for entry in manifest["sources"]:
-        source = Source.taken_from(dict(entry))
-        name = f"{source.name} (source)" if source.name in taken else source.name
-        try:
-            loaded = _loaded_copy(merge, loads.get(source.name))
-            if loaded is None and not formats.same_content(formats.fingerprint(source), entry["fingerprint"]):
-                raise LlmeError(f"{source.path} has changed since the merge")
-            rows.append(Embedding((loaded or source).model_copy(update={"name": name})))
-        except TransientError:
-            raise
-        except (LlmeError, OSError) as error:
-            absences.append(f"{name} is left out: {error}")
-            log.warning(absences[-1])
-    return rows, absences
-
-
-def _loaded_copy(merge: Embedding, key: str | None) -> Source | None:
-    """The load stage's Parquet file, which reads many times faster than text and cannot have changed."""
-    root = re.sub(r"[/\\]versions[/\\]\w+/?$", "", merge.source.path)
-    if key is None:
-        return None
-    work = Output(Folder(root)).work("load", key)
-    receipt = work.receipt()
-    return Source(path=str(work.files.path(next(iter(receipt["files"]))))) if receipt else None
