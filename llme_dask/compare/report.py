@@ -79,8 +79,8 @@ class Report:
         return self._labelled({TFIDF: TFIDF}) | self._scores_of(self.sources)
 
     def _samples(self, asked: Sequence[str], cache: ScoreCache) -> tuple[dict[str, str], dict[str, Neighbours]]:
-        """The words to show, each with the reason, and every embedding's neighbours of them."""
-        subject, question = self.merges[0], ("candidates", [row.fingerprint for row in self.sources])
+        """The words to show, each with a caption, and every embedding's neighbours of them."""
+        subject, question = self.merges[0], ("samples", [row.fingerprint for row in self.sources])
         words = list(asked) or cache.get_or_compute(subject, question, partial(candidate_words, subject, self.sources))
         merged, *others = (
             cache.get_or_compute(row, ("nearest", words), partial(nearest_words, row, words))

@@ -1,6 +1,7 @@
 """Picks words that show what a merge changed, and finds their nearest neighbours in an embedding."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -11,45 +12,44 @@ from llme_dask.kernels.search import exact_neighbours
 
 SAMPLES = 8
 NEIGHBOURS = 6
-_CANDIDATES_PER_SOURCE = 40
+_CANDIDATES_PER_SOURCE = 60
 Neighbours = dict[str, list[str]]  # by word
 
 
 def candidate_words(merge: Embedding, sources: Iterable[Embedding]) -> list[str]:
     """Draw words of each source, from common to rare, as the merge orders them. Plain words go before codes."""
     words = merge.leading_words()
-    plain = [word for word in words if word.isalpha() and word == word.lower() and len(word) > 3]
+    plain = [word for word in words if word.isalpha() and word == word.lower() and len(word) > 4]
     words = plain if len(plain) >= SAMPLES else words
-    pools = ([word for word in words if word in own] for own in (set(source.leading_words()) for source in sources))
-    drawn = {word for pool in list(filter(None, pools)) or [words] for word in _log_spaced(pool)}
+    owned = [set(source.leading_words()) for source in sources]
+    drawn = set() if owned else set(_log_spaced(words))
+    for own in owned:
+        pool = [word for word in words if word in own]
+        drawn.update(_log_spaced(pool), islice((w for w in pool if sum(w in other for other in owned) == 1), 1))
     return [word for word in words if word in drawn]
 
 
 def _log_spaced(words: list[str]) -> list[str]:
     """Skip the very commonest words, which say little, and the rarer half, which holds the junk."""
     places = np.geomspace(min(len(words) // 20, 300) + 1, len(words) // 2 + 1, _CANDIDATES_PER_SOURCE)
-    return [words[place - 1] for place in places.astype(int)]
+    return [words[place - 1] for place in places.astype(int) if words]
 
 
 def telling_words(merged: Neighbours, sources: Mapping[str, Neighbours]) -> dict[str, str]:
-    """Pick, with the reason, the words whose neighbours moved most from each source's, and words that it lacks.
+    """Pick, each with a caption, the words whose neighbours are least like any one source's, and sources' own words.
 
     `merged` lists its words from common to rare, and a tie goes to the commoner.
     """
+    owners = {word: [name for name, found in sources.items() if word in found] for word in merged}
 
-    def kept(word: str, found: Neighbours) -> int:
-        return len({other.lower() for other in merged[word]} & {other.lower() for other in found[word]})
+    def most_kept(word: str) -> int:
+        near = {other.lower() for other in merged[word]}
+        return max((len(near & {other.lower() for other in sources[name][word]}) for name in owners[word]), default=0)
 
-    moved, lacked = [], []
-    for name, found in sources.items():
-        ranking = sorted((kept(word, found), place, word) for place, word in enumerate(merged) if word in found)
-        moved.append([(word, f"moved from {name}") for count, _, word in ranking if count < len(merged[word])])
-        lacked.append([(word, f"not in {name}") for word in merged if word not in found][:1])
-    picked: dict[str, str] = {}
-    for queue in (moved + lacked) * SAMPLES + [[(word, "") for word in merged]] * SAMPLES:
-        if len(picked) < SAMPLES and (fresh := next((pick for pick in queue if pick[0] not in picked), None)):
-            picked[fresh[0]] = fresh[1]
-    return picked
+    firsts = (next((word for word in merged if owners[word] == [name]), None) for name in sources)
+    own = {word: f"only in {owners[word][0]}" for word in islice(filter(None, firsts), SAMPLES // 3)}
+    others = sorted((word for word in merged if word not in own), key=lambda w: (len(owners[w]) < 2, most_kept(w)))
+    return dict.fromkeys(others[: SAMPLES - len(own)], "") | own
 
 
 def nearest_words(row: Embedding, words: Sequence[str]) -> Neighbours:

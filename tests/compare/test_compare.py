@@ -94,12 +94,14 @@ def test_the_page_is_whole_self_contained_and_escaped(study):
     assert [text for text in expected if text not in page.text] == []
 
 
-def test_sample_words_are_those_that_moved_or_were_missing():
+def test_sample_words_are_those_that_no_source_explains_and_a_sources_own():
     merged = {f"w{n}": ["a", "b"] for n in range(20)}
-    sources = {"one": merged | {"w7": ["A", "x"], "w9": ["x", "y"]}, "two": {"w0": ["b", "a"]}}
-    picked = list(telling_words(merged, sources).items())
-    assert picked[:4] == [("w9", "moved from one"), ("w1", "not in two"), ("w7", "moved from one"), ("w0", "")]
-    assert len(picked) == 8
+    one = merged | {"w5": ["x", "y"], "w7": ["A", "x"], "w9": ["x", "y"]}
+    two = merged | {"w7": ["x", "y"], "w9": ["y", "z"]}
+    del two["w3"], two["w4"]
+    picked = telling_words(merged, {"one": one, "two": two})
+    assert list(picked) == ["w9", "w7", "w0", "w1", "w2", "w5", "w6", "w3"]
+    assert picked["w3"] == "only in one"
 
 
 def test_neighbours_agree_with_gensim(good, monkeypatch):
