@@ -81,16 +81,19 @@ class Operator:
             add_local_term_of_vector(*partition, self.importance, vector.astype(np.float32, copy=False), total)
         return (total / self.importance + self.balance * vector) / (1 + self.balance)
 
-    def power_step(self, panel: np.ndarray, total: np.ndarray, agreements: np.ndarray) -> None:
-        """Set `total` to a multiple of `(I - H) panel`, for columns that are eigenvectors of the anchors' term.
+    def correct(self, panel: np.ndarray, total: np.ndarray, agreements: np.ndarray, load: np.ndarray) -> None:
+        """Move eigenvectors of the anchors' term toward those of H, by one Jacobi step. `total` is overwritten.
 
-        `agreements` (width,) are their eigenvalues, which spare a pass over the sources.
+        With the local term `L`, and `agreements` (width,) as their eigenvalues, a column `y` becomes
+        `y - L y / (1 + load + μ agreement)`. `load` (n_words,) is how heavily other words lean on each word, which
+        stiffens `L` there; without it the step would overshoot.
         """
-        np.multiply(panel, -(1 + self.balance * agreements).astype(np.float32), out=total)
-        total *= self.importance[:, None]
+        total[:] = 0
         for partition in self.partitions():
             add_local_term(*partition, self.importance, panel, total)
-        total *= (-1 / self.importance)[:, None]
+        anchoring = (self.balance * agreements).astype(np.float32)
+        for span in row_ranges(len(panel), _BLOCK):
+            panel[span] -= total[span] / (self.importance[span, None] * (1 + load[span, None] + anchoring))
 
     def deflate(self, panel: np.ndarray) -> None:
         """Project out the constant vector, which the anchored operator keeps but which says nothing."""

@@ -28,6 +28,7 @@ STRIP = 16  # panels are whole strips, so that rows fill cache lines
 _FLOAT32_TOLERANCE = 0.03  # a smaller error is lost in float32 Gram matrices
 HELD_BYTES = 32 << 20
 _MOST_GAIN = 300
+_LOAD_TASKS = 8
 
 
 class SolveResult(TypedDict):
@@ -135,7 +136,9 @@ def _iterate(
     panels = [(start, min(start + panel_width, width)) for start in range(0, width, panel_width)]
     state = stage.checkpoint()
     if state is None:
-        stage.map(_start_panel, Round(stage.files, 0, panels).parts, problem, settings.seed, detail="start")
+        first, leaning = Round(stage.files, 0, panels), _placed_partitions(problem)
+        stage.map(_sum_load, leaning, problem)
+        stage.map(_start_panel, first.parts, problem, list(leaning), settings.seed, detail="start")
         state = {"number": 0, "panels": panels, "top": None, "errors": [], "residuals": [], "degrees": []}
     while True:
         current = Round(stage.files, state["number"], state["panels"])
@@ -181,7 +184,22 @@ def _bound_spectrum(part: Part, problem: Problem, seed: int) -> dict[str, float]
     return {"top": eigen.largest_eigenvalue(problem.operator(), seed)}
 
 
-def _start_panel(part: Part, columns: slice, problem: Problem, seed: int) -> None:
+def _placed_partitions(problem: Problem) -> dict[str, list[str]]:
+    """The partitions of W' that hold placed words, in a few groups."""
+    names = [name for name, span in problem.matrix.parts.ranges.items() if span.start >= problem.layout.solved]
+    return {f"round-load-{group}": names[group::_LOAD_TASKS] for group in range(min(_LOAD_TASKS, len(names)))}
+
+
+def _sum_load(part: Part, names: list[str], problem: Problem) -> None:
+    """For each shared word, the placed words' weights on it, relative to its own importance."""
+    importance, load = problem.layout.importance(), np.zeros(problem.layout.shared)
+    for first, starts, columns, values in problem.matrix.partitions(names):
+        leaning = np.repeat(importance[first : first + len(starts) - 1], np.diff(starts))
+        load += np.bincount(columns, leaning * values, len(load))
+    part.save(part.name, (load / importance[: len(load)]).astype(np.float32))
+
+
+def _start_panel(part: Part, columns: slice, problem: Problem, loads: list[str], seed: int) -> None:
     """Start from the gcca solution, filled up with random columns. The anchored problem takes one step from there."""
     operator, count, width = problem.operator(), problem.layout.count, columns.stop - columns.start
     panel, image = (aligned_panel(count, width) for _ in range(2))
@@ -193,9 +211,11 @@ def _start_panel(part: Part, columns: slice, problem: Problem, seed: int) -> Non
     for column in range(max(columns.start, problem.gcca.rank), columns.stop):
         panel[:, column - columns.start] = np.random.default_rng([seed, column]).standard_normal(count, np.float32)
     if problem.balance:
+        load = np.zeros(count, np.float32)
+        if loads:
+            load[: problem.layout.shared] = np.maximum(summed(part.work.files, loads), 0)
         # Random columns are given an agreement that keeps them from shrinking to nothing.
-        operator.power_step(panel, image, np.pad(agreements, missing, constant_values=1))
-        panel, image = image, panel
+        operator.correct(panel, image, np.pad(agreements, missing, constant_values=1), load)
     elif columns.start == 0:
         panel[:, 0] += panel[:, 0].std()  # gcca is centred, but the paper's first eigenvector is nearly constant
     operator.deflate(panel)

@@ -1,6 +1,6 @@
 """Weights: each word's reconstruction weights, assembled into its row of W', a row partition per task."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -31,10 +31,12 @@ class WeightMatrix:
     parts: RowParts
     entries: int
 
-    def partitions(self) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+    def partitions(
+        self, names: Iterable[str] | None = None
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
         """Each partition's first row and CSR arrays, mapped one at a time."""
-        for name, span in self.parts.ranges.items():
-            yield span.start, *self._arrays(name, "values")
+        for name in names or self.parts.ranges:
+            yield self.parts.ranges[name].start, *self._arrays(name, "values")
 
     def moves(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A partition's CSR arrays: each neighbour's part in a shared word's sharpening, or a placed word's weights."""
