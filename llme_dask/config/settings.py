@@ -27,7 +27,9 @@ class Settings(SearchSettings):
     dim: int = Field(300, ge=1, description="Dimensions of the result.")
     method: Method = Field("anchored", description="How to merge: the default, the paper's lle, or a baseline.")
     weight_solver: Literal["exact", "adagrad"] = Field("exact", description="How to find reconstruction weights.")
-    tolerance: float = Field(0.1, gt=0, description="The relative error at which the eigensolver stops.")
+    tolerance: float | None = Field(
+        None, gt=0, description="The error bound at which the eigensolver stops: by default 0.25, or 0.02 for lle."
+    )
     max_rounds: int = Field(30, ge=1, description="The most rounds that the eigensolver takes.")
     svd_power: float = Field(0.0, ge=0, le=2, description="For svd: scale columns by this power of singular values.")
     preset: Literal["paper"] | None = Field(None, description="paper: lle, adagrad, 1200 neighbours, no centring.")

@@ -102,7 +102,7 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, li
     searching = [_search_seconds(*each, settings) for each in zip(sizes.counts, among, sizes.dims, strict=True)]
     tuning = max(among * dims) * 2.5 * RECALL_SAMPLE / REFERENCE_RATE
     per_word = 2e-8 * k * dims if settings.weight_solver == "adagrad" else 4e-11 * k * k * (dims + k * sources)
-    passes = 2 if anchored else 300
+    passes = 2 if anchored else 150
     one_pass = (
         entries * block * (0.45e-9 + 10e-9 / panel) + anchored * (3 + 60 / panel) * values * block / REFERENCE_RATE
     )

@@ -49,12 +49,9 @@ class Plan(NamedTuple):
         return max(cost.seconds / threads, cost.longest)
 
     def limits(self) -> dict[str, int]:
-        """Tasks at once on each worker, for the stages that memory holds back."""
-        return {
-            cost.stage: self.at_once[cost.stage]
-            for cost in self.costs
-            if self.at_once[cost.stage] < min(self.capacity.threads, cost.tasks)
-        }
+        """How many of each stage's tasks fit in one worker's memory. Stages that run side by side share it."""
+        room = self.capacity.memory - self.capacity.idle
+        return {cost.stage: max(1, int(room // cost.task_memory)) for cost in self.costs}
 
 
 def capacity_of(resources: Resources, client: Client | None = None) -> Capacity:

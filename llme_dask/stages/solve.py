@@ -104,7 +104,7 @@ def solve(executor: StageExecutor, problem: Problem, settings: Settings, panel_w
 
     `panel_width` changes only speed and memory.
     """
-    own = (problem.balance, settings.dim, settings.tolerance, settings.max_rounds, settings.seed)
+    own = (problem.balance, settings.dim, _tolerance(settings), settings.max_rounds, settings.seed)
     with executor.stage("solve", problem.matrix.key, problem.gcca.key, *own, returns=SolveResult) as stage:
         parts = RowParts(stage.files, problem.layout.solved, min(16384, part_rows(problem.layout.solved)))
         if not stage.done:
@@ -116,9 +116,14 @@ def solve(executor: StageExecutor, problem: Problem, settings: Settings, panel_w
     if not stage.result["converged"]:
         log.warning(
             f"the eigensolver stopped after {settings.max_rounds} rounds at an error of {stage.result['error']:.3g}, "
-            f"short of the tolerance {settings.tolerance:g}; raise --max-rounds to go further"
+            f"short of the tolerance {_tolerance(settings):g}; raise --max-rounds to go further"
         )
     return Vectors(stage.key, parts, settings.dim, problem.layout)
+
+
+def _tolerance(settings: Settings) -> float:
+    """The bound is far above the true error for the anchored problem, and near it for the paper's."""
+    return settings.tolerance or (0.25 if settings.method == "anchored" else 0.02)
 
 
 def _wanted(problem: Problem, settings: Settings, ritz: eigen.Ritz) -> tuple[slice, np.ndarray]:
@@ -131,8 +136,8 @@ def _wanted(problem: Problem, settings: Settings, ritz: eigen.Ritz) -> tuple[sli
 def _iterate(
     stage: Stage[SolveResult], problem: Problem, settings: Settings, panel_width: int
 ) -> tuple[Round, eigen.Ritz]:
-    count = problem.layout.count
-    width, precise = block_width(settings, count), settings.tolerance < _FLOAT32_TOLERANCE or not problem.balance
+    count, tolerance = problem.layout.count, _tolerance(settings)
+    width, precise = block_width(settings, count), tolerance < _FLOAT32_TOLERANCE or not problem.balance
     panels = [(start, min(start + panel_width, width)) for start in range(0, width, panel_width)]
     state = stage.checkpoint()
     if state is None:
@@ -154,11 +159,11 @@ def _iterate(
         wanted, scales = _wanted(problem, settings, ritz)
         error, residual = eigen.relative_error(ritz, wanted, scales, state["top"] or 1), ritz.residuals[wanted].max()
         errors, residuals = [*state["errors"], error], [*state["residuals"], float(residual)]
-        if error <= settings.tolerance or current.number == settings.max_rounds:
+        if error <= tolerance or current.number == settings.max_rounds:
             stage.result = SolveResult(
                 error=error,
                 residual=residuals[-1],
-                converged=error <= settings.tolerance,
+                converged=error <= tolerance,
                 error_by_round=errors,
                 residual_by_round=residuals,
                 degrees=state["degrees"],
@@ -166,7 +171,7 @@ def _iterate(
             )
             return current, ritz
         top = state["top"] or stage.one(_bound_spectrum, problem, settings.seed, name="bound")["top"]
-        chosen = eigen.choose_filter(ritz, top, gain=min(max((error / settings.tolerance) ** 2, 5), _MOST_GAIN))
+        chosen = eigen.choose_filter(ritz, top, gain=min(max((error / tolerance) ** 2, 5), _MOST_GAIN))
         following = Round(stage.files, current.number + 1, panels)
         rotations = {name: ritz.rotation[:, columns].astype(np.float32) for name, columns in following.parts.items()}
         detail = f"round {following.number}, from error {error:.3g}"

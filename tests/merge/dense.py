@@ -20,8 +20,8 @@ class Dense:
             self.sources.append(padded)
 
     def nearest(self, source, word, among, k):
-        others = [other for other in np.flatnonzero(among) if other != word]
-        return sorted(others, key=lambda other: -self.sources[source][other] @ self.sources[source][word])[:k]
+        others = np.setdiff1d(np.flatnonzero(among), word)
+        return others[np.argsort(-self.sources[source][others] @ self.sources[source][word], kind="stable")[:k]]
 
     def raw_weights(self, k, votes, among):
         """Dense matrices of w and c, with neighbours chosen `among` these words."""

@@ -1,9 +1,13 @@
 """Whole runs against the dense solutions. Cosines are compared, since a rotation changes nothing."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 
 import llme_dask
+from llme_dask.config.settings import Method
+from llme_dask.merge.methods import METHODS
 from tests.merge.dense import Dense, unit
 from tests.support import cosines, make_tables, write_sources
 
@@ -62,3 +66,24 @@ def test_the_papers_preset_runs_with_more_neighbours_than_words(merge):
     settings = result.manifest["settings"]
     assert (settings["neighbours"], settings["weight_solver"], settings["centre"]) == (1200, "adagrad", False)
     np.testing.assert_allclose(np.linalg.norm(result[result.words], axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["anchored", "lle"])
+def test_the_default_tolerance_gives_the_dense_answer(tmp_path, scheduler, method):
+    """On words along a curved sheet, whose lowest eigenvalues are as small and crowded as real words' are."""
+    rng = np.random.default_rng(0)
+    sheet, words = rng.random((900, 3)), np.array([f"w{number}" for number in range(900)])
+    kept = [rng.random(900) < 0.8 for _ in range(2)]
+    tables = [
+        (words[has].tolist(), np.sin(sheet[has] @ rng.normal(0, 4, (3, 30)) + rng.random(30) * 6)) for has in kept
+    ]
+    result = llme_dask.run(
+        write_sources(tmp_path, tables), tmp_path / "out", method=method, dim=12, neighbours=20, scheduler=scheduler
+    )
+    dense = Dense(tables, (1, 1), centre=True)
+    expected = unit(getattr(dense, method)(12, 20))
+    assert np.corrcoef(cosines(result, dense.words).ravel(), (expected @ expected.T).ravel())[0, 1] > 0.999
+
+
+def test_every_method_that_can_be_named_has_a_row():
+    assert set(METHODS) == set(get_args(Method))

@@ -13,6 +13,7 @@ from llme_dask.config.job import make_job
 from llme_dask.config.locations import without_secrets
 from llme_dask.config.settings import Resources
 from llme_dask.engine.cluster import connect
+from llme_dask.merge.methods import METHODS
 from llme_dask.stages.neighbours import SMALL_SOURCE
 from tests.support import built_stages, cosines, llme, make_tables, write_source, write_sources
 
@@ -158,3 +159,23 @@ def test_only_dasks_own_log_is_silenced(scheduler, monkeypatch, local):
         logging.getLogger("distributed.client").error("noise")
         logging.getLogger("caller").error("news")
     assert shared.stream.getvalue() == "news\n"
+
+
+@pytest.mark.parametrize(("shared", "warned"), [(1, True), (30, True), (120, False)])
+def test_sources_that_share_few_words_get_a_warning(tmp_path, merge, caplog, shared, warned):
+    first, second, _ = make_tables(400, share=1)
+    tables = [(first[0][:200], first[1][:200]), (second[0][200 - shared :], second[1][200 - shared :])]
+    merge(write_sources(tmp_path, tables), method="gcca")
+    assert ("source1 shares fewer than 100 words with source0" in caplog.text) == warned
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("count", [1, 2])
+def test_sources_of_equal_vectors_give_a_result_or_a_message(tmp_path, merge, method, count):
+    tables = [([f"w{n}" for n in range(150)], np.full((150, 12), value + 1)) for value in range(count)]
+    try:
+        result = merge(write_sources(tmp_path, tables), method=method)
+    except LlmeError as error:
+        assert "the same vector" in str(error)
+    else:
+        np.testing.assert_allclose(np.linalg.norm(result[result.words], axis=1), 1, atol=1e-5)

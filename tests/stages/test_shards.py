@@ -1,0 +1,54 @@
+"""Stages give the same answers when their shards and halos are tiny. They run in this process, to be made so."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import llme_dask
+from llme_dask.engine.tasks import run_task
+from llme_dask.engine.workers import Cluster
+from tests.support import cosines, make_tables, write_sources
+
+TINY = {
+    "shard.SHARD_VALUES": 4000,
+    "searches.SHARD_VALUES": 6000,
+    "searches.CELL_SHARD_BYTES": 15_000,
+    "weights.HALO_BYTES": 30_000,
+    "solve.HELD_BYTES": 0,
+    "union._WORDS_PER_PART": 700,
+}
+
+
+@pytest.fixture
+def merge(tmp_path, monkeypatch):
+    monkeypatch.setattr(Cluster, "run", lambda self, tasks, title: ((task.name, run_task(task)) for task in tasks))
+    monkeypatch.setattr("llme_dask.stages.neighbours.SMALL_SOURCE", 100)
+    sources = write_sources(tmp_path, make_tables(3600, (16, 20), share=0.8), ".parquet")
+
+    def shrink():
+        for name, value in TINY.items():
+            monkeypatch.setattr(f"llme_dask.stages.{name}", value)
+
+    def run(out, **options):
+        return llme_dask.run(sources, tmp_path / out, dim=10, neighbours=10, **options)
+
+    return SimpleNamespace(run=run, shrink=shrink)
+
+
+def test_tiny_shards_change_nothing(merge):
+    whole = merge.run("whole", search="exact")
+    merge.shrink()
+    cut = merge.run("cut", search="exact")
+    assert cut.words == whole.words
+    np.testing.assert_allclose(cosines(cut, cut.words[::5]), cosines(whole, cut.words[::5]), atol=1e-3)
+
+
+@pytest.mark.parametrize("search", ["refined", "annoy"])
+def test_a_search_across_many_shards_comes_close_to_the_exact_one(merge, search):
+    exact = merge.run("out", search="exact")
+    merge.shrink()
+    found = merge.run("cut", search=search, recall=0.95, seed=2**31 - 1)
+    searches = [stage for stage in found.manifest["stages"] if stage["stage"] == "neighbours"]
+    assert all(stage["effort"] and stage["recall"] >= 0.95 for stage in searches)
+    assert np.abs(cosines(found, exact.words[::5]) - cosines(exact, exact.words[::5])).mean() < 0.01
