@@ -7,7 +7,7 @@ import argparse
 
 import llme_dask
 from llme_dask.config.settings import Settings
-from llme_dask.merge.costs import Sizes
+from llme_dask.merge.costs import WORKER_MEMORY, Sizes
 from llme_dask.merge.planning import Capacity, make_plan
 from llme_dask.result.summary import print_table, size_text
 
@@ -36,14 +36,18 @@ def main():
     manifest = llme_dask.load(options.result).manifest
     sizes = sizes_of(manifest, (options.words or manifest["words"]) / manifest["words"])
     capacity = Capacity(options.memory_gib * 2**30, options.cores, options.machines)
+    if options.machines > 1:
+        capacity = capacity._replace(idle=WORKER_MEMORY)
     plan = make_plan(sizes, Settings(**manifest["settings"]), capacity)
     header, rows = ["stage", "tasks", "seconds", "core seconds", "memory", "disk"], []
     for cost in plan.costs:
         times = [f"{seconds:,.0f}" for seconds in (plan.seconds(cost), cost.seconds)]
-        row = [cost.stage, str(len(cost.tasks)), *times, size_text(plan.memory(cost)), size_text(cost.disk)]
+        row = [cost.stage, str(cost.tasks), *times, size_text(plan.memory(cost)), size_text(cost.disk)]
         rows.append(row if options.words else row + measured(manifest, cost.stage))
     print_table(header if options.words else [*header, "measured: core seconds", "memory", "disk"], rows)
     seconds, memory = sum(map(plan.seconds, plan.costs)), max(map(plan.memory, plan.costs))
+    alone = max((cost for cost in plan.costs if cost.stage != "solve"), key=lambda cost: cost.longest)
+    print(f"the longest single task, in {alone.stage}, takes {alone.longest / seconds:.1%} of the time")
     print(f"{seconds:,.0f} s, {size_text(memory)} a machine, {size_text(sum(c.disk for c in plan.costs))} of disk")
 
 

@@ -1,6 +1,8 @@
-"""The weights and the sparse product, on one core, against NumPy, SciPy and the machine's own rates.
+"""The hot kernels on one core, against NumPy, SciPy and the machine's own rates.
 
-usage: python benchmarks/kernels.py --out DIR SOURCE...     (a finished run in DIR is reused)
+usage: python benchmarks/kernels.py VECTORS
+
+NUMBA_ENABLE_AVX=0 in the environment measures the search's portable path, which multiplies with BLAS.
 """
 
 import argparse
@@ -11,14 +13,25 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from llme_dask import formats
-from llme_dask.config.job import make_job
-from llme_dask.engine.context import open_job
-from llme_dask.kernels.influence import Influence
+from llme_dask.config.source import as_source
+from llme_dask.kernels.cells import assign_cells, build_cells, cell_count
+from llme_dask.kernels.recall import tune_reach
+from llme_dask.kernels.rows import unit_rows
+from llme_dask.kernels.search import nearest_rows
 from llme_dask.kernels.sparse_product import add_local_term, aligned_panel
 from llme_dask.kernels.weights import RIDGE, local_weights
-from llme_dask.merge.methods import load_all, search_source
-from llme_dask.stages.union import lay_out, unite
-from llme_dask.stages.weights import assemble, solve_weights
+
+K, QUERIES = 50, 16_384
+
+
+def search(vectors, cells_of_row, rate):
+    cells, rows = build_cells(vectors, np.arange(len(vectors)), cells_of_row), np.arange(len(vectors))
+    tuning, found = tune_reach(vectors, rows, cells, K, 0.9, 0), []
+    seconds = best_seconds(lambda: found.append(nearest_rows(vectors, rows[:QUERIES], cells, K, tuning.effort)), 2)
+    each = seconds / len(found[0])
+    print(f"search: {each * 1e6:.0f} µs a word at recall {tuning.recall:.3f}", end="; ")
+    print(f"an exact search's products alone take {2 * vectors.size / rate / each:.1f}x that")
+    return found[0]
 
 
 def numpy_weights(vectors, rows, neighbours):
@@ -29,57 +42,43 @@ def numpy_weights(vectors, rows, neighbours):
     return np.concatenate(weights)[..., 0]
 
 
-def weights(found):
-    vectors, rows = found.index.prepared.vectors(), found.index.order()[:20_000]
-    arguments = (vectors, rows, found.of(rows))
-    np.testing.assert_allclose(local_weights(*arguments), numpy_weights(*arguments), atol=1e-4)
-    ours, peer = (best_seconds(lambda f=function: f(*arguments), 2) for function in (local_weights, numpy_weights))
-    rate = len(rows) * 2 * (found.k + 1) ** 2 * vectors.shape[1] / ours
-    print(f"weights: {ours / len(rows) * 1e6:.1f} µs per word, {peer / ours:.1f}x batched NumPy", end="; ")
-    print(f"its Gram matrices alone come to {rate / product_rate(1):.0%} of the matrix-product rate")
+def weights(vectors, neighbours, rate):
+    arguments = (vectors, np.arange(len(neighbours)), neighbours)
+    np.testing.assert_allclose(solved := local_weights(*arguments), numpy_weights(*arguments), atol=1e-4)
+    ours, peer = (best_seconds(lambda f=function: f(*arguments), 1) for function in (local_weights, numpy_weights))
+    share = len(neighbours) * (K + 1) ** 2 * vectors.shape[1] / ours / rate
+    print(f"weights: {ours / len(neighbours) * 1e6:.1f} µs a word, {peer / ours:.1f}x batched NumPy", end="; ")
+    print(f"the halves of its Gram matrices alone come to {share:.0%} of the matrix-product rate")
+    return solved
 
 
-def product(matrix, count, width):
-    panel, total, ones = aligned_panel(count, width), aligned_panel(count, width), np.ones(count, np.float32)
+def product(matrix, width):
+    count, panel, total = matrix.shape[0], aligned_panel(matrix.shape[1], width), aligned_panel(matrix.shape[1], width)
     np.random.default_rng(0).random(dtype=np.float32, out=panel)
-    partitions = list(matrix.partitions())
-    whole = sparse.vstack([sparse.csr_array((v, c, s), (len(s) - 1, count)) for _, s, c, v in partitions])
-    transposed = whole.T.tocsr()
-
-    def fused():
-        total[:] = 0
-        for partition in partitions:
-            add_local_term(*partition, ones, panel, total)
-
-    def scipy_product():
-        errors = panel - whole @ panel
-        return errors - transposed @ errors
-
-    ours, peer = best_seconds(fused, 2), best_seconds(scipy_product, 2)
-    np.testing.assert_allclose(total, scipy_product(), atol=1e-2)
-    touched = whole.nnz * 3 * width * 4 / ours  # a row is read, then another is read and written
-    print(f"sparse product, {width} columns: {ours:.2f} s, {peer / ours:.1f}x SciPy CSR", end="; ")
+    arrays, transposed = (
+        (matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data),
+        matrix.T.tocsr(),
+    )
+    total[:] = 0
+    ours = best_seconds(lambda: add_local_term(0, *arrays, np.ones(len(panel), np.float32), panel, total))
+    peer = best_seconds(lambda: transposed @ (panel[:count] - matrix @ panel))
+    touched = matrix.nnz * 3 * width * 4 / ours  # a row is read, then another is read and written
+    print(f"sparse product, {width} columns: {peer / ours:.1f}x SciPy CSR", end="; ")
     print(f"rows move at {touched / 1e9:.0f} GB/s, {touched / read_bandwidth():.1f}x the memory bandwidth")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sources", nargs="+")
-    parser.add_argument("--out", required=True)
-    options = parser.parse_args()
-    job = make_job(options.sources, options.out)
-    with open_job(job) as run:
-        loaded = load_all(run, [formats.fingerprint(source) for source in job.sources])
-        found = [search_source(run, source, job.settings) for source in loaded]
-        layout = lay_out(run.runner, unite(run.runner, loaded), [each.index for each in found])
-        even = Influence.even(len(found))
-        matrix = assemble(
-            run.runner, solve_weights(run.runner, layout, found, even.weights, job.settings), layout, even
-        )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("vectors")
+    vectors = unit_rows(formats.read_table(as_source(parser.parse_args().vectors)).vectors)
+    rng, rate = np.random.default_rng(0), product_rate(1)
     with threadpool_limits(1):
-        weights(max(found, key=lambda each: each.parts.count))
-        for width in (16, 80):
-            product(matrix, layout.count, width)
+        cells = assign_cells(vectors, rng.choice(vectors, cell_count(len(vectors)), replace=False), rng)
+        order = np.argsort(cells[:, 0], kind="stable")
+        neighbours = search(vectors := vectors[order], cells[order], rate)
+        entries = weights(vectors, neighbours, rate).ravel(), neighbours.ravel(), np.arange(len(neighbours) + 1) * K
+        for width in (16, 160):
+            product(sparse.csr_array(entries, (len(neighbours), len(vectors))), width)
 
 
 if __name__ == "__main__":

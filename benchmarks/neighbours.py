@@ -32,7 +32,7 @@ def ours(path, k):
             done.parts[-3]: Folder(str(done.parent)).read_json(done.name) for done in Path(scratch).rglob("done.json")
         }
         found = pq.read_table(f"{scratch}/found.parquet")["neighbours"].combine_chunks().flatten().to_numpy()
-    seconds = sum(receipts[stage]["costs"]["seconds"] for stage in ("prepare", "index", "neighbours"))
+    seconds = sum(receipts[stage]["costs"]["seconds"] for stage in receipts.keys() - {"load"})
     return found.reshape(-1, k), seconds, whole.seconds
 
 

@@ -1,20 +1,32 @@
-"""`llme run`, files to result, against F: the time of an exact search's matrix products on this machine.
+"""`llme run`, files to result, against another release and against F, the time of an exact search's products.
 
-usage: python benchmarks/pipeline.py --out DIR [--one-worker] SOURCE... [-- more options of llme run]
+usage: python benchmarks/pipeline.py --out DIR [--peer LLME] [--arrival FILE] SOURCE... [-- more options of llme run]
 
-DIR must be new, and keeps the result. The run is repeated unchanged, and then words are looked up from cold.
+DIR must be new, and keeps the result. The run is repeated unchanged, and then with FILE as one more source. LLME is
+the command of another installed release, which does the same in DIR-peer.
 """
 
 import argparse
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from measuring import GIB, best_seconds, blas_name, llme, product_rate
+from measuring import GIB, blas_name, llme, print_stages, product_rate
 
 import llme_dask
-from llme_dask.result.summary import print_manifest
+
+
+def measure(options, extra, out, program):
+    command = ["run", *options.sources, *extra, "--out", out]
+    first = llme(*command, program=program)
+    manifest = llme_dask.load(out).manifest
+    figures = {"seconds": first.seconds, "GiB of memory": first.memory / GIB}
+    figures["GiB of disk"] = sum(path.stat().st_size for path in out.rglob("*") if path.is_file()) / GIB
+    figures["seconds, unchanged"] = llme(*command, program=program).seconds
+    if options.arrival:
+        figures["seconds, after the arrival"] = llme(*command, options.arrival, program=program).seconds
+    print_stages(manifest)
+    print(figures, flush=True)
+    return figures, manifest
 
 
 def main():
@@ -24,33 +36,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sources", nargs="+")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--one-worker", action="store_true", help="Also time the run on a single worker.")
+    parser.add_argument("--peer")
+    parser.add_argument("--arrival")
     options = parser.parse_args(own)
     if options.out.exists():
         parser.error(f"{options.out} exists, so its work would be reused")
-    rate, command = product_rate(), ["run", *options.sources, *extra]
-    first = llme(*command, "--out", options.out)
-    again = llme(*command, "--out", options.out)
-    result = llme_dask.load(options.out)
-    print_manifest(result.version, result.manifest)
-    exact = sum(2 * source["words"] ** 2 * source["dim"] for source in result.manifest["sources"]) / rate
-    print(f"F = {exact:.0f} s at {rate / 1e9:.0f} GFLOPS ({blas_name()})")
-    print(f"run: {first.seconds:.1f} s = F / {exact / first.seconds:.2f}, peak {first.memory / GIB:.2f} GiB")
-    print(f"unchanged: {again.seconds:.1f} s, {again.seconds / first.seconds:.1%} of the first")
-    word = result.words[len(result) // 2]
-    lookup = [
-        sys.executable,
-        "-c",
-        "import sys, llme_dask; llme_dask.load(sys.argv[1])[sys.argv[2]]",
-        options.out,
-        word,
-    ]
-    print(f"lookup in a new process: {best_seconds(lambda: subprocess.run(lookup, check=True)):.2f} s")
-    print(f"llme similar: {llme('similar', '-n', 1, '--', options.out, word).seconds:.2f} s")
-    if options.one_worker:
-        with tempfile.TemporaryDirectory(dir=options.out.parent) as scratch:
-            single = llme(*command, "--out", scratch, "--workers", 1)
-        print(f"one worker: {single.seconds:.1f} s, {single.seconds / first.seconds:.2f}x the time")
+    rate = product_rate()
+    ours, manifest = measure(options, extra, options.out, None)
+    exact = sum(2 * source["words"] ** 2 * source["dim"] for source in manifest["sources"]) / rate
+    print(
+        f"F = {exact:.0f} s at {rate / 1e9:.0f} GFLOPS ({blas_name()}); the run took F / {exact / ours['seconds']:.2f}"
+    )
+    if options.peer:
+        peer, _ = measure(options, extra, Path(f"{options.out}-peer"), options.peer)
+        for name, figure in ours.items():
+            print(f"{name}: {figure:.1f}, against the peer's {peer[name]:.1f}, which is {peer[name] / figure:.2f}x")
 
 
 if __name__ == "__main__":

@@ -19,14 +19,12 @@ import numpy as np
 
 from llme_dask import formats
 from llme_dask.config.job import make_job
+from llme_dask.config.source import as_source
 from llme_dask.engine.context import open_job
 from llme_dask.evaluation.catalogue import MEAN_OF, load_tasks
 from llme_dask.evaluation.word_vectors import select_words
-from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.search import exact_neighbours
-from llme_dask.merge.methods import merge, prepare
-from llme_dask.stages.index import index_source
-from llme_dask.stages.place import Scene, place
+from llme_dask.merge.pipeline import build
 
 METHODS = ("anchored", "gcca")
 
@@ -54,16 +52,9 @@ class Trial:
         self.tasks = [task.within(set(self.vocabularies[0])) for task in load_tasks(benchmarks, MEAN_OF).values()]
         self.tested = set().union(*(task.words() for task in self.tasks))
 
-    def merged(self, sources, method, placed=False):
-        run = self.run.for_job(make_job(sources, self.run.job.out, method=method))
-        loaded, union, vectors = merge(run, [formats.fingerprint(source) for source in run.job.sources])
-        rows = np.arange(union.count)
-        if placed:
-            indexes = [index_source(run.runner, prepare(run, each, True), run.job.settings) for each in loaded]
-            vectors = place(
-                run.runner, Scene(vectors, union, indexes, Influence.even(len(loaded))), run.job.settings
-            ).parts
-        return Space(union.words().to_pylist(), vectors.take(rows))
+    def merged(self, sources, method):
+        version = build(self.run.for_job(make_job(sources, self.run.job.out, method=method)))
+        return Space(*formats.read_table(as_source(version.url)))
 
     def similarity(self, space):
         lookup = select_words([(space.words, space.vectors)], self.tested, fold=False)
@@ -101,10 +92,10 @@ def hidden(trial):
     count, common = len(trial.paths), trial.common(len(trial.paths))
     words = common[: len(common) // 3]
     sources = [trial.without(number, set(words) - set(words[number::count])) for number in range(count)]
-    for method, placed in (("anchored", False), ("gcca", False), ("gcca", True)):
-        before, after = (trial.merged(each, method, placed).top_tens(words) for each in (trial.paths, sources))
+    for method in METHODS:
+        before, after = (trial.merged(each, method).top_tens(words) for each in (trial.paths, sources))
         kept = np.mean([len(old & new) for old, new in zip(before, after, strict=True)]) / 10
-        print(f"{method}{', placed' * placed}: {kept:.3f} of the top ten kept, on {len(words):,} words", flush=True)
+        print(f"{method}: {kept:.3f} of the top ten kept, on {len(words):,} words", flush=True)
 
 
 def domain(trial):

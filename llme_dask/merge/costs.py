@@ -64,6 +64,16 @@ def stage_costs(sizes: Sizes, settings: Settings, block: int, panel: int) -> lis
         Cost("gram", 2 * joint + 16 * BLOCK_VALUES + 40 * MIB, min(24, _tasks(n, 8192)), 2 * joint, summing),
         Cost("gcca", 4.5 * joint + 20 * MIB, 1, joint, eigensolve, eigensolve),
     ]
+    if is_local or settings.method == "gcca":
+        first.append(
+            Cost(
+                "agreement",
+                60 * MIB + 150_000 * dims.max() + 16 * dims.max() ** 2 + 12 * n,
+                1,
+                0,
+                2e4 * dims.sum() ** 2 / REFERENCE_RATE,
+            )
+        )
     publish = Cost(
         "publish", 3.5 * 4 * min(n, 65536) * dim + 40 * MIB, _tasks(n, 65536), 1.25 * result, 1.5e-8 * result
     )

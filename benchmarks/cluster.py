@@ -1,0 +1,69 @@
+"""A merge on stock Dask workers: under a memory cap, or as a replay of sixteen workers.
+
+usage: python benchmarks/cluster.py capped --limit 1GiB --out DIR SOURCE...
+       python benchmarks/cluster.py replay --out DIR [--one-worker SECONDS] SOURCE...
+
+capped  Two one-thread workers, which Dask kills at the limit. Mapped pages count.
+replay  Four processes of four threads, on however few cores there are. While c tasks run on m cores, sixteen real
+        cores would take min(c, m) / c of that time. A moment with no task counts as c = 1.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, get_task_stream
+from measuring import print_stages
+
+import llme_dask
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+
+def capped(options):
+    with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=options.limit, **LOOPBACK) as cluster:
+        workers, started = set(cluster.scheduler.workers), time.time()
+        result = llme_dask.run(options.sources, options.out, scheduler=cluster.scheduler_address)
+        seconds, died = time.time() - started, len(workers - set(cluster.scheduler.workers))
+    print_stages(result.manifest)
+    print(f"{seconds:.0f} s under {options.limit}; {died} workers died")
+
+
+def replay(options):
+    cluster = LocalCluster(n_workers=4, threads_per_worker=4, memory_limit="5GiB", **LOOPBACK)
+    with cluster, Client(cluster) as client, get_task_stream(client) as stream:
+        started = time.time()
+        result = llme_dask.run(options.sources, options.out, scheduler=cluster.scheduler_address)
+        ended = time.time()
+    steps = [step for task in stream.data for step in task["startstops"] if step["action"] == "compute"]
+    starts, stops = (np.sort([step[edge] for step in steps]) for edge in ("start", "stop"))
+    moments = np.unique(np.clip([started, *starts, *stops, ended], started, ended))
+    running = np.maximum(1, starts.searchsorted(moments[:-1], "right") - stops.searchsorted(moments[:-1], "right"))
+    work = np.diff(moments) * np.minimum(running, CPU_COUNT)
+    sixteen = (work / running).sum()
+    print_stages(result.manifest)
+    print(f"{len(steps)} tasks, {ended - started:.0f} s here, {work.sum():.0f} core seconds")
+    print(f"replay: {sixteen:.1f} s on sixteen cores, of which {work[running == 1].sum():.1f} s with at most one task")
+    print(f"replay: {work.sum() / sixteen:.1f} times as fast as the same tasks on one core")
+    if options.one_worker:
+        print(f"replay: {options.one_worker / sixteen:.1f} times as fast as a run on one worker")
+
+
+def main():
+    experiments = {"capped": capped, "replay": replay}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("experiment", choices=experiments)
+    parser.add_argument("sources", nargs="+")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--limit", default="1GiB")
+    parser.add_argument("--one-worker", type=float, help="The seconds that the same run took on one worker.")
+    options = parser.parse_args()
+    if options.out.exists():
+        parser.error(f"{options.out} exists, so its work would be reused")
+    experiments[options.experiment](options)
+
+
+if __name__ == "__main__":
+    main()
