@@ -18,6 +18,8 @@ from llme_dask.result.vocabulary import Vocabulary, fold
 _LONGEST = 40  # a longer string is guessed from its parts alone
 _MAX_EDITS = 3
 _NEAR_SPELLINGS = 12
+_COMMON_WORDS = 60_000
+_COMPARED = 32  # words on each side of a string's place in sorted order whose edits are counted
 _ALIKE = 8  # words taken on each side of a string's place in sorted order
 _REPEATS = re.compile(r"(.)\1+")
 
@@ -34,17 +36,33 @@ Match = tuple[str, tuple[float, ...]]  # a folded word, and features of how it m
 
 
 class _Index:
-    """The folded words in three orders: by spelling, by reversed spelling, and by length."""
+    """Finds the folded words that look like a string."""
 
     def __init__(self, common_first: Iterable[str]) -> None:
         words = [word for word in common_first if 0 < len(word) <= _LONGEST]
         column, listed = pa.array(words, pa.large_string()), np.array(words, object)
-        self.by_start = listed[pc.sort_indices(column).to_numpy()].tolist()
-        self.by_end = listed[pc.sort_indices(pc.utf8_reverse(column)).to_numpy()].tolist()
-        lengths = pc.utf8_length(column).to_numpy()
-        self.ranks = np.argsort(lengths, kind="stable")
-        self.by_length, self.letters = listed[self.ranks], _letter_sets(words, lengths)[self.ranks]
-        self.length_starts = np.searchsorted(lengths[self.ranks], np.arange(_LONGEST + 4))
+        self._by_start = listed[pc.sort_indices(column).to_numpy()].tolist()
+        self._by_end = listed[pc.sort_indices(pc.utf8_reverse(column)).to_numpy()].tolist()
+        common = sorted(words[:_COMMON_WORDS], key=len)
+        lengths = np.array(list(map(len, common)), np.int64)
+        self._by_length, self._letters = np.array(common, object), _letter_sets(common, lengths)
+        self._length_starts = np.searchsorted(lengths, np.arange(_LONGEST + 4))
+
+    def same_start(self, string: str, count: int) -> list[str]:
+        """The `count` words on each side of the string, in sorted order."""
+        place = bisect_left(self._by_start, string)
+        return self._by_start[max(place - count, 0) : place + count]
+
+    def same_end(self, string: str, count: int) -> list[str]:
+        place = bisect_left(self._by_end, string[::-1], key=lambda word: word[::-1])
+        return self._by_end[max(place - count, 0) : place + count]
+
+    def same_letters(self, string: str) -> list[str]:
+        """The common words of nearly the same length and letters."""
+        size = len(string)
+        span = slice(*self._length_starts[[max(size - 2, 0), size + 3]])
+        differing = np.bitwise_count(self._letters[span] ^ _letter_sets([string], np.array([size])))
+        return self._by_length[span][np.flatnonzero(differing <= 2 + (size > 9))].tolist()
 
 
 class Guesser:
@@ -97,20 +115,16 @@ class Guesser:
             yield part, (len(part) / len(string), len(part) == 1)
 
     def _spellings(self, string: str) -> Iterator[Match]:
-        """Words a few edits away. Only those of nearly the same length and letters are compared."""
-        size = len(string)
-        start, stop = self._index.length_starts[[max(size - 2, 0), size + 3]]
-        letters = _letter_sets([string], np.array([size]))
-        places = start + np.flatnonzero(np.bitwise_count(self._index.letters[start:stop] ^ letters) <= 2 + (size > 9))
+        """Words a few edits away. A rare word is found only by its start or end, one of which a slip leaves whole."""
+        index, vocabulary, size = self._index, self._vocabulary, len(string)
+        words = index.same_letters(string) + index.same_start(string, _COMPARED) + index.same_end(string, _COMPARED)
         limit = min(_MAX_EDITS, 1 + size // 4)
-        edits = process.cdist(
-            [string], self._index.by_length[places].tolist(), scorer=OSA.distance, score_cutoff=limit
-        )[0]
-        near = (edits <= limit) & (edits > 0)
-        places, edits = places[near], edits[near]
-        best = np.argsort(5 * edits + np.log1p(self._index.ranks[places]))[:_NEAR_SPELLINGS]
+        near = process.extract(string, words, scorer=OSA.distance, score_cutoff=limit, limit=None)
+        edits = {word: count for word, count, _ in near if count}
+        best = sorted(edits, key=lambda word: 5 * edits[word] + log(1 + vocabulary.ranks[vocabulary.row_of[word]]))
         single, anagram = _REPEATS.sub(r"\1", string), sorted(string)
-        for word, count in zip(self._index.by_length[places[best]], edits[best].tolist(), strict=True):
+        for word in best[:_NEAR_SPELLINGS]:
+            count = edits[word]
             ends = (word[0] == string[0], word[-1] == string[-1], Prefix.similarity(word, string) / size)
             slips = (sorted(word) == anagram, Indel.distance(word, string), len(word) - size)
             yield (
@@ -119,14 +133,12 @@ class Guesser:
             )
 
     def _same_start(self, string: str) -> Iterator[Match]:
-        place = bisect_left(self._index.by_start, string)
-        for word in self._index.by_start[max(place - _ALIKE, 0) : place + _ALIKE]:
+        for word in self._index.same_start(string, _ALIKE):
             if shared := Prefix.similarity(word, string):
                 yield word, _overlap(shared, word, string)
 
     def _same_end(self, string: str) -> Iterator[Match]:
-        place = bisect_left(self._index.by_end, string[::-1], key=lambda word: word[::-1])
-        for word in self._index.by_end[max(place - _ALIKE, 0) : place + _ALIKE]:
+        for word in self._index.same_end(string, _ALIKE):
             if shared := Postfix.similarity(word, string):
                 yield word, _overlap(shared, word, string)
 

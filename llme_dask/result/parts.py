@@ -19,6 +19,7 @@ from llme_dask.store import Folder, npy_headers
 from llme_dask.store.manifest import Manifest
 
 _BATCH_ROWS = 8192
+_FEW_ROWS = 100  # so few are quicker taken one by one than sorted into parts
 
 
 def word_hashes(words: Iterable[str]) -> np.ndarray:
@@ -161,6 +162,8 @@ class StoredRows:
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The (len(rows), dim) vectors."""
+        if 0 < len(rows) <= _FEW_ROWS:
+            return np.array(list(map(self.row, rows.tolist())))
         vectors = np.empty((len(rows), self.dim), np.float32)
         for part, places, within in self._by_part(rows):
             vectors[places] = part.take(within)

@@ -12,6 +12,7 @@ from llme_dask.result.parts import StoredPart, StoredRows, sketch_of
 _FEW_QUERIES = 6  # beyond this, one matrix product is quicker than a scan for each
 _QUERY_BLOCK = 256
 _ROW_BLOCK = 2048
+_GROUPS = 1024
 
 
 def nearest(table: StoredRows, queries: np.ndarray, n: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -51,7 +52,7 @@ def _candidates(part: StoredPart, queries: np.ndarray, n: int) -> list[tuple[np.
     for query, used, scores in zip(queries, rounded, products, strict=True):
         scores *= part.scales
         per_scale, fixed = np.abs(used).sum() / 2, np.linalg.norm(query - used) + 1e-5
-        rows = np.flatnonzero(scores >= _nth_highest(scores, n) - 2 * (largest * per_scale + fixed))
+        rows = np.flatnonzero(scores >= _reached_by(scores, n) - 2 * (largest * per_scale + fixed))
         error = part.scales[rows] * per_scale + fixed
         found.append((rows, np.stack([scores[rows] - error, scores[rows] + error])))
     return found
@@ -62,8 +63,9 @@ def _byte_products(sketch: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray,
     own = sketch_of(queries)
     scales = own["scale"][:, None].copy()
     own["scale"] = 0  # so whole records can be multiplied in place, the bytes of their scales included
-    records = (each.view(np.int8).reshape(len(each), -1) for each in (own, sketch))
-    return own["codes"] * scales, np.asarray(simsimd.cdist(*records, "dot"), np.float32) * scales
+    asked, stored = (records.view(np.int8).reshape(len(records), -1) for records in (own, sketch))
+    products = np.asarray(simsimd.cdist(asked, stored, metric="dot", out_dtype="float32"))
+    return own["codes"] * scales, products * scales
 
 
 def _float_products(sketch: np.ndarray, queries: np.ndarray) -> np.ndarray:
@@ -72,6 +74,14 @@ def _float_products(sketch: np.ndarray, queries: np.ndarray) -> np.ndarray:
         span = slice(start, start + _ROW_BLOCK)
         np.matmul(queries, sketch["codes"][span].astype(np.float32).T, out=products[:, span])
     return products
+
+
+def _reached_by(values: np.ndarray, n: int) -> float:
+    """A value that at least `n` reach. The maxima of groups give a high one far faster than a partition does."""
+    groups = max(_GROUPS, 8 * n)
+    if len(values) < 2 * groups:
+        return _nth_highest(values, n)
+    return _nth_highest(values[: len(values) // groups * groups].reshape(-1, groups).max(axis=0), n)
 
 
 def _nth_highest(values: np.ndarray, n: int) -> float:

@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 import zlib
 from pathlib import Path
@@ -100,3 +101,20 @@ def test_a_newer_or_damaged_result_is_refused(tmp_path):
     (version / "manifest.json").write_text('{"format_version": 99}')
     with pytest.raises(llme_dask.LlmeError, match="upgrade llme"):
         llme_dask.load(tmp_path / "out")
+
+
+def test_a_run_warns_of_zero_rows_and_names_the_next_commands(tmp_path, scheduler):
+    """`avg` gives a zero row to a word whose two vectors are opposite."""
+    words, vectors = make_tables(60, dims=(4,), share=1)[0]
+    opposed = vectors * np.where(np.arange(60) == 7, -1, 1)[:, None]
+    sources = write_sources(tmp_path, [(words, vectors), (words, opposed)], ".parquet")
+    out = tmp_path / "my merge"
+    outcome = CliRunner().invoke(
+        main, ["run", *sources, "--out", str(out), "--method", "avg", "--scheduler", scheduler]
+    )
+    assert "1 of the 60 words have an all-zero vector, and so no neighbours: 'w7'" in outcome.stderr
+    commands = [shlex.split(line, comments=True) for line in outcome.stderr.partition("Next:\n")[2].splitlines()]
+    assert len(commands) == 5
+    for _, name, *arguments in commands:
+        main.get_command(None, name).make_context(name, list(arguments))  # raises for a wrong command line
+        assert arguments[0] == str(out)

@@ -15,7 +15,7 @@ from model2vec import StaticModel
 
 import llme_dask
 from llme_dask.cli import main
-from llme_dask.result import text
+from llme_dask.result import guess, text
 from llme_dask.result.text import TextEncoder, unit_sums, whitening
 from tests.result.versions import STORED, random_table, write_version
 
@@ -144,6 +144,13 @@ def test_a_guess_is_nearest_to_the_word_that_was_meant(result, string, meant):
     assert result.most_similar(result.vector(string), 1)[0][0] == result.resembling(string)[0][0] == meant
     with pytest.raises(KeyError):
         result[string]
+
+
+def test_a_slip_in_a_rare_word_is_found_too(folder, monkeypatch):
+    monkeypatch.setattr(guess, "_COMMON_WORDS", 3)
+    result = llme_dask.load(folder)
+    for slip in ("apyment", "paymetn", "paynent"):
+        assert result.vector(slip) @ result["payment"] > 0.9
 
 
 def test_a_phrase_is_guessed_from_its_parts(result):
