@@ -164,6 +164,8 @@ def fuzz(folder, cases, seed):
             copy = shutil.copy(file, tempfile.mkdtemp(prefix="llme-fuzz-"))
             print(f"case {case}, {copy}, {options}:\n{traceback.format_exc(-2)}", flush=True)
         file.write_bytes(contents[file])
+        if case % 1000 == 999:
+            print(dict(tally), flush=True)
     return tally
 
 

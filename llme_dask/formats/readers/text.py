@@ -200,7 +200,7 @@ class _Parser:
         parse_clean = partial(_parse_clean, self.style)
         outcomes = map_ahead(parse_clean, chunks) if in_threads else ((chunk, parse_clean(chunk)) for chunk in chunks)
         for (line, chunk), clean in outcomes:
-            self.position.lines += count_lines(chunk)
+            self.position.lines += len(clean[0]) if clean else count_lines(chunk)
             if clean and not self.open_row:
                 yield self._rows(*clean, range(line, line + len(clean[0])))
             else:
