@@ -120,7 +120,7 @@ def settled(before: Stamps, after: Stamps, known: Collection[str]) -> Stamps | N
 def published_sources(output: Output) -> list[Mapping[str, Any]]:
     latest = output.latest()
     try:
-        return list(read_manifest(latest)["sources"]) if latest else []
+        return [entry for entry in read_manifest(latest)["sources"] if "encoder" not in entry] if latest else []
     except LlmeError:
         return []  # The next run rebuilds a damaged version.
 

@@ -7,8 +7,10 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from pydantic.fields import FieldInfo
 
-from llme_dask.config.job import choose_sources, read_config
+from llme_dask.config.job import choose_sources, named_apart, read_config
+from llme_dask.config.knowledge import Encoder, EncoderSettings
 from llme_dask.config.options import Options
+from llme_dask.config.settings import Settings
 from llme_dask.config.source import Source, as_source
 from llme_dask.errors import LlmeError
 
@@ -34,12 +36,20 @@ def _flag(name: str, field: FieldInfo, aliases: list[str]) -> Decorator:
     if field.annotation is bool:
         spelling = f"--{flag}/--no-{flag}" if field.default else f"--{flag}"
         return click.option(spelling, name, is_flag=True, default=None, help=text)
+    if get_origin(field.annotation) is list:
+        return click.option(f"--{flag}", name, multiple=True, callback=_located, help=f"{text} Repeatable.")
     kinds = (field.annotation, *get_args(field.annotation))
     choices = next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), None)
     kind = next((kind for kind in kinds if kind in (int, float)), str)
     if field.default is not None:
         text += f"  [default: {field.default}]"
     return click.option(*aliases, f"--{flag}", name, type=click.Choice(choices, False) if choices else kind, help=text)
+
+
+def _located(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> list[Any] | None:
+    """A repeated flag's values with their paths made absolute, as `serve` hands them to other processes."""
+    name = str(flag.name)
+    return Settings.checked({name: values}).model_dump(exclude_defaults=True).get(name)
 
 
 def takes_sources(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -56,21 +66,34 @@ def takes_sources(function: Callable[..., Any]) -> Callable[..., Any]:
         type=(str, str),
         multiple=True,
         metavar="NAME KEY=VALUE",
-        help="Set name, weight or a reading option for one source only, such as: -s glove weight=2",
+        help="Set name, weight or a reading option for one source or encoder, such as: -s glove weight=2",
     )
     @wraps(function)
     def with_sources(sources: str | Iterable[str], source_option: Iterable[tuple[str, str]], **options: Any) -> Any:
         for_all = {name: options.pop(name) for name in Source.model_fields if name not in _SOURCE_ONLY}
         for_all = {name: value for name, value in for_all.items() if value is not None}
         paths = [sources] if isinstance(sources, str) else sources
-        chosen = choose_sources(paths, read_config(options["config"]).get("sources", []))
-        entries = {source.name: source.model_dump(exclude_defaults=True) | for_all for source in chosen}
+        configured = read_config(options["config"])
+        given_encoders = (options["encoder"] or configured.get("encoder")) if "encoder" in options else None
+        paths, listed = list(paths), configured.get("sources", [])
+        # `extend` can work from an encoder alone.
+        chosen = choose_sources(paths, listed) if paths or listed or not given_encoders else ()
+        own = {source.name: source.model_dump(exclude_defaults=True) | for_all for source in chosen}
+        encoders = _encoder_entries(given_encoders, chosen)
+        entries = own | encoders
         for name, assignment in source_option:
             key, equals, value = assignment.partition("=")
             entry = entries.get(name) or entries.get(as_source(name).name)
             if entry is None or not equals:
                 raise LlmeError(f"-s {name} {assignment}: give one of {', '.join(entries)}, then KEY=VALUE")
             entry[key.replace("-", "_")] = value
-        return function(sources=choose_sources(entries.values(), []), **options)
+        if encoders:
+            options["encoder"] = list(encoders.values())
+        return function(sources=choose_sources(own.values(), []) if own else (), **options)
 
     return with_sources
+
+
+def _encoder_entries(given: Any, sources: Iterable[Source]) -> dict[str, dict[str, Any]]:
+    encoders: list[Encoder] = named_apart(EncoderSettings.checked({"encoder": given}).encoder, sources)
+    return {encoder.name: encoder.model_dump(exclude_defaults=True) for encoder in encoders}

@@ -3,17 +3,19 @@
 import os
 import tomllib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from llme_dask.config.knowledge import Encoder, listed, model_location
 from llme_dask.config.locations import Location, absolute
 from llme_dask.config.settings import Release, Resources, Settings
 from llme_dask.config.source import Source, SourceLike, as_source
 from llme_dask.errors import LlmeError
 
 MAX_SOURCES = 62
+_Named = TypeVar("_Named", Source, Encoder)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,12 @@ def make_job(
     if not (out := out or configured_out):
         raise LlmeError("no output folder: give --out, or `out` in the config file")
     release, resources = Release.taken_from(options), Resources.taken_from(options)
-    return Job(chosen, absolute(out), Settings.checked(options), release, resources)
+    settings = Settings.checked(options)
+    if len(chosen) + len(settings.encoder) > MAX_SOURCES:
+        raise LlmeError(f"give at most {MAX_SOURCES} sources and encoders together")
+    if settings.encoder:
+        settings = settings.model_copy(update={"encoder": named_apart(settings.encoder, chosen)})
+    return Job(chosen, absolute(out), settings, release, resources)
 
 
 def choose_sources(given: Iterable[SourceLike], configured: list[dict[str, Any]]) -> tuple[Source, ...]:
@@ -50,11 +57,12 @@ def choose_sources(given: Iterable[SourceLike], configured: list[dict[str, Any]]
         sources.append(as_source(by_path.get(options["path"], {}) | options))
     if not 1 <= len(sources) <= MAX_SOURCES:
         raise LlmeError(f"give between 1 and {MAX_SOURCES} sources, as arguments or as [[sources]] in the config file")
-    return _named_apart(sources)
+    return tuple(named_apart(sources))
 
 
-def _named_apart(sources: list[Source]) -> tuple[Source, ...]:
-    seen: Counter[str] = Counter()
+def named_apart(sources: Sequence[_Named], others: Iterable[Source] = ()) -> list[_Named]:
+    """Number the repeats of a name, and any name that one of `others` has."""
+    seen = Counter(other.name for other in others)
     named = []
     for source in sources:
         name = source.name
@@ -63,7 +71,7 @@ def _named_apart(sources: list[Source]) -> tuple[Source, ...]:
             name = f"{source.name}-{seen[source.name]}"
         seen[name] += 1
         named.append(source.model_copy(update={"name": name}))
-    return tuple(named)
+    return named
 
 
 def read_config(path: Location | None) -> dict[str, Any]:
@@ -74,15 +82,24 @@ def read_config(path: Location | None) -> dict[str, Any]:
         config = _underscored(tomllib.loads(Path(path).read_text("utf-8-sig")))
     except (OSError, ValueError) as error:
         raise LlmeError(f"cannot read the config file {path}: {error}") from None
-    if not isinstance(listed := config.get("sources", []), list):
+    if not isinstance(entries := config.get("sources", []), list):
         raise LlmeError(f"{path}: `sources` must be a list of paths, or [[sources]] tables")
-    config["sources"] = [_underscored(entry) if isinstance(entry, dict) else {"path": entry} for entry in listed]
+    config["sources"] = [_underscored(entry) if isinstance(entry, dict) else {"path": entry} for entry in entries]
     if not all(isinstance(entry.get("path"), str) for entry in config["sources"]):
         raise LlmeError(f"{path}: every source needs a `path`")
     for table in [config, *config["sources"]]:
         for key in table.keys() & {"path", "keep", "word_list", "out", "gate_benchmarks"}:
             table[key] = absolute(str(table[key]), Path(path).parent)
+    if isinstance(encoders := listed(config.get("encoder")), list):
+        config["encoder"] = [_located_encoder(entry, Path(path).parent) for entry in encoders]
+    if isinstance(links := listed(config.get("links")), list):
+        config["links"] = [absolute(str(entry), Path(path).parent) for entry in links]
     return config
+
+
+def _located_encoder(entry: Any, base: Path) -> dict[str, Any]:
+    table = entry if isinstance(entry, dict) else {"model": entry}
+    return table | {"model": model_location(table["model"], base)} if isinstance(table.get("model"), str) else table
 
 
 def _underscored(table: dict[str, Any]) -> dict[str, Any]:

@@ -33,19 +33,20 @@ class Influence:
     given: tuple[float, ...]  # the user's weights
     trust: tuple[float, ...]  # low for a source that agrees with no other
     copies: tuple[float, ...]  # how many other sources say the same
+    encoders: int = 0  # how many of the last sources are encoders
 
     @classmethod
     def even(cls, sources: int) -> Self:
         return cls((1.0,) * sources, (1.0,) * sources, (0.0,) * sources)
 
     @classmethod
-    def learnt(cls, given: tuple[float, ...], agreements: np.ndarray, shared: np.ndarray) -> Self:
+    def learnt(cls, given: tuple[float, ...], agreements: np.ndarray, shared: np.ndarray, encoders: int = 0) -> Self:
         """From (n_sources, n_sources) `agreements`, NaN where unknown, and counts of `shared` words."""
         best = np.fmax.reduce(agreements, axis=1)
         trust = np.clip(np.nan_to_num(best / _TRUSTED_AGREEMENT, nan=1), _LEAST_TRUST, 1)
         sameness = np.interp(np.nan_to_num(agreements), _COPY_AGREEMENT, (0, 1))
         copies = (sameness * shared).sum(axis=1) / shared.diagonal()
-        return cls(given, tuple((trust / trust.max()).round(2).tolist()), tuple(copies.round(2).tolist()))
+        return cls(given, tuple((trust / trust.max()).round(2).tolist()), tuple(copies.round(2).tolist()), encoders)
 
     @property
     def votes(self) -> np.ndarray:
@@ -55,8 +56,12 @@ class Influence:
         return np.maximum(votes / votes.max() / np.add(1, self.copies), 1e-4).astype(np.float32)
 
     def attestation(self, present: np.ndarray) -> np.ndarray:
-        """m: the votes of the sources that have each word."""
-        return present @ self.votes
+        """m: the votes of the sources that have each word.
+
+        An encoder answers for any string, so its vote is spread over the others, in proportion to their own.
+        """
+        votes, real = self.votes, len(self.given) - self.encoders
+        return present[:, :real] @ votes[:real] * (votes.sum() / votes[:real].sum())
 
     def importance(self, present: np.ndarray) -> np.ndarray:
         """ω: well-attested words count for more."""
@@ -64,7 +69,7 @@ class Influence:
 
     def shares(self, present: np.ndarray) -> np.ndarray:
         """Each source's part in each word; rows sum to one."""
-        return present * self.votes / self.attestation(present)[:, None]
+        return present * self.votes / (present @ self.votes)[:, None]
 
     def sole_source(self, present: np.ndarray) -> np.ndarray:
         """The one source that really knows each word, or -1 if several do. Copies and noise add no knowledge."""

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from llme_dask.encoders.model import Model
 from llme_dask.engine.context import JobContext
+from llme_dask.stages.encode import encode_words
 from llme_dask.stages.load import Loaded, load_source
 from llme_dask.stages.prepare import Prepared, prepare_source
-from llme_dask.stages.union import Union, require_linked, unite
+from llme_dask.stages.union import Union, require_linked, unite, with_leading
 
 
 class Inputs(NamedTuple):
@@ -15,12 +17,19 @@ class Inputs(NamedTuple):
     source_weights: tuple[float, ...]
 
 
-def load_inputs(context: JobContext, fingerprints: Sequence[str], *, shared_only: bool) -> Inputs:
-    """Load the job's sources and unite their words."""
-    loaded = load_all(context, fingerprints)
+def load_inputs(
+    context: JobContext, fingerprints: Sequence[str], models: Sequence[Model] = (), *, shared_only: bool
+) -> Inputs:
+    """Load the job's sources and unite their words. Encoders follow as further sources, so they never shape the order."""
+    loaded, settings = load_all(context, fingerprints), context.job.settings
     union = context.run_stage("union", unite, loaded, shared_only=shared_only)
     require_linked(union, loaded)
-    return Inputs(loaded, union, tuple(source.weight for source in context.job.sources))
+    if models:
+        count = union.count if shared_only else min(union.count, settings.encoder_words)
+        loaded += [context.run_stage(f"encode {model.name}", encode_words, model, union, count) for model in models]
+        union = context.run_stage("leading", with_leading, union, [count] * len(models))
+    weights = [source.weight for source in context.job.sources] + [encoder.weight for encoder in settings.encoder]
+    return Inputs(loaded, union, tuple(weights))
 
 
 def load_all(context: JobContext, fingerprints: Sequence[str]) -> list[Loaded]:

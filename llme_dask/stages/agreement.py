@@ -9,6 +9,7 @@ from llme_dask.engine.executor import StageExecutor
 from llme_dask.engine.tasks import JsonDict
 from llme_dask.errors import log
 from llme_dask.kernels.influence import Influence, agreement
+from llme_dask.stages.encode import Encoded
 from llme_dask.stages.prepare import Prepared
 from llme_dask.stages.union import Union
 from llme_dask.store import Part
@@ -23,7 +24,9 @@ def learn_influence(
     with executor.stage("agreement", union.key, [source.key for source in sources]) as stage:
         if not stage.done:
             stage.result = stage.one(_compare_sources, union, sources)
-    influence = Influence.learnt(given, np.array(stage.result["agreement"], float), np.array(union.overlap["shared"]))
+    agreements, shared = np.array(stage.result["agreement"], float), np.array(union.overlap["shared"])
+    encoders = sum(isinstance(source.loaded, Encoded) for source in sources)
+    influence = Influence.learnt(given, agreements, shared, encoders)
     executor.records[-1]["source_weights"] = [round(weight, 4) for weight in influence.votes.tolist()]
     for source, trust, copies in zip(sources, influence.trust, influence.copies, strict=True):
         if trust < 0.9:

@@ -19,6 +19,7 @@ class SourceEntry(TypedDict):
     fingerprint: str
     words: int
     dim: int
+    encoder: NotRequired[dict[str, Any]]  # for an encoder: its revision, file, pooling and prompt
 
 
 class Overlap(TypedDict):

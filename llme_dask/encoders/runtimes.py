@@ -1,0 +1,74 @@
+"""Loads a transformer as a function from token ids, (n_texts, n_tokens), to states, (n_texts, n_tokens, dim)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from llme_dask.encoders.files import CONFIG
+from llme_dask.encoders.model import SAFETENSORS, Model, onnx_files, require_runtime
+from llme_dask.errors import LlmeError
+
+# A processor is quickest while a batch's states stay in its cache; a GPU needs far more work to fill it.
+_TOKENS_AT_ONCE = {False: 256, True: 16384}
+_CUDA = "CUDAExecutionProvider"
+
+
+class Runtime(NamedTuple):
+    states: Callable[[np.ndarray], np.ndarray]
+    tokens_at_once: int
+
+
+def load_runtime(model: Model) -> Runtime:
+    """On a GPU if there is one, and otherwise on one thread, as Dask runs a task per core."""
+    return _torch(model) if model.recipe.file == SAFETENSORS else _onnx(model)
+
+
+def _onnx(model: Model) -> Runtime:
+    require_runtime("onnxruntime")
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    providers = [name for name in (_CUDA, "CPUExecutionProvider") if name in onnxruntime.get_available_providers()]
+    path = model.files.path(onnx_files(model.files, model.recipe.file)[0])
+    try:
+        session = onnxruntime.InferenceSession(path, options, providers)
+    except Exception as error:  # ONNX Runtime's errors have no base class of their own
+        raise LlmeError(f"cannot load {model.recipe.file} of {model.name}: {error}") from None
+    names, first = [each.name for each in session.get_inputs()], session.get_outputs()[0]
+
+    def states(ids: np.ndarray) -> np.ndarray:
+        known = {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+            "position_ids": np.tile(np.arange(ids.shape[1]), (len(ids), 1)),
+        }
+        if unknown := set(names) - known.keys():
+            raise LlmeError(f"{model.name} is not a sentence encoder: it asks for the input {min(unknown)}")
+        return session.run([first.name], {name: known[name] for name in names})[0]
+
+    return Runtime(states, _TOKENS_AT_ONCE[_CUDA in session.get_providers()])
+
+
+def _torch(model: Model) -> Runtime:
+    import torch
+    import transformers
+
+    torch.set_num_threads(1)
+    transformers.logging.disable_progress_bar()
+    model.files.path(CONFIG)
+    folder, device = model.files.path(SAFETENSORS).parent, "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        network = transformers.AutoModel.from_pretrained(folder, trust_remote_code=False, use_safetensors=True)
+    except (OSError, ValueError) as error:
+        raise LlmeError(f"cannot load {model.name}: {error}") from None
+    network = (network.get_encoder() if network.config.is_encoder_decoder else network).to(device, torch.float32).eval()
+
+    def states(ids: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            return network(input_ids=torch.from_numpy(ids).to(device))[0].cpu().numpy()
+
+    return Runtime(states, _TOKENS_AT_ONCE[device == "cuda"])
