@@ -7,6 +7,7 @@ import click
 
 from llme_dask.cli.flags import flags_of, takes_sources
 from llme_dask.config.job import read_config
+from llme_dask.config.knowledge import EncoderSettings
 from llme_dask.config.settings import Resources
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
@@ -34,7 +35,7 @@ class _SeveralAfterFrom(click.Command):
 @click.option("-o", "--out", required=True, metavar="FILE", help="The file to write; its name chooses the format.")
 @click.option("--words", metavar="FILE", help="Add only these words, one per line.")
 @click.option("--save-mapper", metavar="FILE.npz", help="Save the fitted mapper, for llme_dask.load_mapper.")
-@flags_of(MapperSettings, Resources, skip=["memory"])
+@flags_of(MapperSettings, EncoderSettings, Resources, skip=["memory"])
 @click.option("--work", metavar="DIR", help="Keep work here, to resume or for a remote --scheduler to reach.")
 @click.option("-t", "--target-option", multiple=True, metavar="KEY=VALUE", help="A reading option for the target.")
 @takes_sources
@@ -49,7 +50,8 @@ def command(
     """Add words to an embedding, moving none of its own.
 
     TARGET is a vector file or a finished result. Its vectors are written unchanged, followed by predicted vectors
-    for the words that only the sources have. The reading options, from --format on, apply to the sources alone.
+    for the words that only the sources have. With --encoder and --words, any word or phrase can be added, and --from
+    may be left out. The reading options, from --format on, apply to the sources alone.
     """
     if target is None:
         raise click.UsageError("Give the TARGET first, before --from.")
@@ -60,7 +62,7 @@ def command(
             raise LlmeError(f"--target-option {assignment}: give KEY=VALUE, such as encoding=latin-1")
         own[key.replace("-", "_")] = value
     configured = read_config(config)
-    for name in (*MapperSettings.model_fields, "workers", "scheduler"):
+    for name in (*MapperSettings.model_fields, "encoder_words", "workers", "scheduler"):
         options[name] = configured.get(name) if options[name] is None else options[name]
 
     from llme_dask.engine.progress import terminal_progress

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ByteSize, Field, model_validator
 
-from llme_dask.config.knowledge import EncoderSettings
+from llme_dask.config.knowledge import EncoderSettings, LinkSettings
 from llme_dask.config.options import Options
 
 Method = Literal["anchored", "lle", "conc", "svd", "avg", "gcca", "1ton", "1ton+"]
@@ -22,7 +22,7 @@ class SearchSettings(Options):
     seed: int = Field(0, ge=0, lt=2**31, description="The random seed. One seed gives one result.")
 
 
-class Settings(EncoderSettings, SearchSettings):
+class Settings(LinkSettings, EncoderSettings, SearchSettings):
     """Everything that shapes the merged vectors."""
 
     dim: int = Field(300, ge=1, description="Dimensions of the result; the default falls to what the sources can give.")

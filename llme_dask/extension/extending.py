@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO, Any
@@ -11,7 +11,8 @@ from typing import IO, Any
 import numpy as np
 
 from llme_dask import formats
-from llme_dask.config.job import Job, choose_sources
+from llme_dask.config.job import Job, choose_sources, named_apart
+from llme_dask.config.knowledge import EncoderSettings
 from llme_dask.config.locations import Location, absolute
 from llme_dask.config.settings import Release, Resources, Settings
 from llme_dask.config.source import Source, SourceLike
@@ -19,12 +20,14 @@ from llme_dask.engine.context import JobContext, open_job
 from llme_dask.engine.progress import Progress
 from llme_dask.errors import LlmeError, log
 from llme_dask.extension import stages
+from llme_dask.extension.encoding import encode_wanted
 from llme_dask.extension.mapper import Mapper
 from llme_dask.extension.settings import MapperSettings
 from llme_dask.extension.target import TargetNotes
 from llme_dask.formats.rows import shown
 from llme_dask.formats.word_lists import read_word_list
 from llme_dask.merge.inputs import load_all, prepare
+from llme_dask.stages.loaded import Loaded
 from llme_dask.stages.union import unite
 from llme_dask.store.files import writing_file
 
@@ -68,21 +71,33 @@ def extend_with(
     if isinstance(sources, str | os.PathLike | dict):
         raise LlmeError("sources must be a list, even of one source")
     resources = Resources.checked({name: options.pop(name, None) for name in ("workers", "scheduler")})
+    encoding = EncoderSettings.taken_from(options)
     settings, out = MapperSettings.checked(options), absolute(out)
-    (own,), chosen = choose_sources([target], []), choose_sources(sources, [])
+    (own,), chosen = choose_sources([target], []), _choose_sources(list(sources), encoding, words is not None)
+    encoders = Settings(encoder=named_apart(encoding.encoder, chosen), encoder_words=encoding.encoder_words)
     word_file = words if isinstance(words, str | os.PathLike) else None
     _check_files([own, *chosen], out, absolute(save_mapper) if save_mapper else None, word_file)
     wanted = None if words is None else _read_wanted(words)
     with ExitStack() as stack:
         work = absolute(work or stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-extend-")))
-        context = stack.enter_context(open_job(Job(chosen, work, Settings(), Release(), resources), progress))
+        context = stack.enter_context(open_job(Job(chosen, work, encoders, Release(), resources), progress))
         # The record takes its name after the vectors have, so a failed run leaves neither.
         record = stack.enter_context(stack.enter_context(writing_file(out + RECORD_SUFFIX)).open("w", encoding="utf-8"))
-        extender = _Extender(context, settings, stack.enter_context(tempfile.TemporaryFile()))
+        encoded = encode_wanted(context, own, wanted) if wanted and encoders.encoder else []
+        extender = _Extender(context, encoded, settings, stack.enter_context(tempfile.TemporaryFile()))
         formats.write_vectors(out, extender.batches(own, wanted, record))
     if save_mapper:
         extender.outcome.mapper.save(save_mapper)
     return extender.outcome
+
+
+def _choose_sources(sources: list[SourceLike], encoding: EncoderSettings, has_words: bool) -> tuple[Source, ...]:
+    for encoder in encoding.encoder:
+        if not has_words:
+            raise LlmeError("an encoder has no vocabulary of its own, so list the words to add with --words")
+        if encoder.weight != 1:
+            raise LlmeError(f"{encoder.name} has a weight, but extend weighs each source by how well it predicts")
+    return choose_sources(sources, []) if sources or not encoding.encoder else ()
 
 
 def _check_files(inputs: list[Source], out: str, mapper_file: str | None, word_file: Location | None) -> None:
@@ -109,9 +124,13 @@ class _Extender:
 
     outcome: Extension
 
-    def __init__(self, context: JobContext, settings: MapperSettings, spool: IO[bytes]) -> None:
+    def __init__(
+        self, context: JobContext, encoded: Sequence[Loaded], settings: MapperSettings, spool: IO[bytes]
+    ) -> None:
         self._context, self._settings = context, settings
-        loaded = load_all(context, context.concurrently(formats.fingerprint, context.job.sources))
+        loaded, sources = list(encoded), context.job.sources
+        if sources:
+            loaded = load_all(context, context.concurrently(formats.fingerprint, sources)) + loaded
         self._sources = context.concurrently(lambda source: prepare(context, source, centre=False), loaded)
         self._union = context.run_stage("union", unite, loaded)
         self._offered: list[str] = self._union.words().to_pylist()

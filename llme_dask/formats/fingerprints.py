@@ -41,7 +41,7 @@ def fingerprint(source: Source) -> str:
     lists = []
     for location in (source.keep, word_list):
         with errors_prefixed_by(location or ""):
-            lists.append(location and _of_location(location))
+            lists.append(location and fingerprint_of_file(location))
     suffixes = [suffixes_of(file_name(location or "")) for location in (source.path, source.keep, word_list)]
     # Results record the first part, so its recipe, with this 1, stays as it is.
     digest = xxhash.xxh3_128_hexdigest(json.dumps([1, options, content, lists], sort_keys=True).encode())
@@ -78,8 +78,8 @@ def _gensim_arrays(source: Source) -> list[str]:
 def _content(source: Source) -> Iterator[str]:
     folder = find_folder(source)
     if folder is None:
-        yield _of_location(source.path)
-        yield from map(_of_location, _gensim_arrays(source))
+        yield fingerprint_of_file(source.path)
+        yield from map(fingerprint_of_file, _gensim_arrays(source))
     elif folder.format == "result":
         from llme_dask.result.reader import load
 
@@ -90,7 +90,7 @@ def _content(source: Source) -> Iterator[str]:
         yield from (_of_file(folder.files, entry["name"], entry) for entry in folder.entries.values())
 
 
-def _of_location(location: str) -> str:
+def fingerprint_of_file(location: str) -> str:
     files, path = locate(location)
     return _of_file(files, path, files.info(path))
 

@@ -20,7 +20,7 @@ class Inputs(NamedTuple):
 def load_inputs(
     context: JobContext, fingerprints: Sequence[str], models: Sequence[Model] = (), *, shared_only: bool
 ) -> Inputs:
-    """Load the job's sources and unite their words. Encoders follow as further sources, so they never shape the order."""
+    """Load the job's sources and unite their words. Encoders are added afterwards, so they never shape the order."""
     loaded, settings = load_all(context, fingerprints), context.job.settings
     union = context.run_stage("union", unite, loaded, shared_only=shared_only)
     require_linked(union, loaded)

@@ -7,7 +7,7 @@ from typing import Any
 
 from llme_dask import formats
 from llme_dask.config.job import Job, make_job
-from llme_dask.config.locations import Location
+from llme_dask.config.locations import Location, without_secrets
 from llme_dask.config.settings import Settings
 from llme_dask.config.source import Source, SourceLike
 from llme_dask.encoders.model import Model, find_model
@@ -15,12 +15,15 @@ from llme_dask.engine.context import JobContext, Step, call_directly, open_job
 from llme_dask.engine.progress import Progress
 from llme_dask.engine.tasks import WORK_VERSION
 from llme_dask.errors import log
+from llme_dask.formats.links import links_fingerprint
 from llme_dask.merge import planning
 from llme_dask.merge.inputs import load_inputs
 from llme_dask.merge.methods import METHODS
 from llme_dask.merge.release import check_release, gate, predecessor
 from llme_dask.result.reader import Result
 from llme_dask.stages.align import align
+from llme_dask.stages.follow import follow_links
+from llme_dask.stages.links import load_links
 from llme_dask.stages.publish import publish
 from llme_dask.store import Folder, key_of
 from llme_dask.store.manifest import MANIFEST, read_manifest, whole_manifest
@@ -52,10 +55,11 @@ def build(context: JobContext) -> Folder:
     """Write the version for `context.job`, leaving the latest as it is. Use `JobContext.for_job` to build several."""
     job = context.job
     fingerprints = context.concurrently(formats.fingerprint, job.sources)
+    link_files = {links_fingerprint(location): location for location in job.settings.links}
     models = [find_model(encoder) for encoder in job.settings.encoder]
     sources = _describe_sources(job, fingerprints, models)
     identities = [(source["fingerprint"], source["name"], source["weight"]) for source in sources]
-    fingerprint = key_of(WORK_VERSION, identities, _recorded(job.settings))
+    fingerprint = key_of(WORK_VERSION, identities, sorted(link_files), _recorded(job.settings))
     if latest := _unchanged(context, fingerprint):
         return latest
     previous = predecessor(context.executor.output, fingerprint) if job.release.align else None
@@ -66,10 +70,17 @@ def build(context: JobContext) -> Folder:
     inputs = load_inputs(context, fingerprints, models, shared_only=method.shared_only)
     settings = fit_dim(job.settings, [source.dim for source in inputs.sources], inputs.union.count)
     context = replace(context, job=replace(job, settings=settings))
-    vectors = method.build(context, inputs, planning.fit_to_memory(context, inputs))
+    plan = planning.fit_to_memory(context, inputs)
+    # Before the method, so that a bad row is reported early.
+    links = [context.run_stage("links", load_links, path, own, inputs.union) for own, path in link_files.items()]
+    vectors = method.build(context, inputs, plan)
+    if links:
+        vectors = context.run_stage("follow", follow_links, vectors, inputs.union.count, links, settings)
     for source, loaded in zip(sources, inputs.sources, strict=True):
         source.update(words=loaded.count, dim=loaded.dim)
     about: dict[str, Any] = {"fingerprint": fingerprint, "settings": _recorded(settings), "sources": sources}
+    if links:
+        about["links"] = [{"path": without_secrets(path), "fingerprint": own} for own, path in link_files.items()]
     about["ordered_columns"] = method.ordered_columns
     alignment = context.run_stage("align", align, inputs.union, vectors, previous) if previous else None
     names = [source["name"] for source in sources]
@@ -119,8 +130,9 @@ def _describe_sources(job: Job, fingerprints: Sequence[str], models: Sequence[Mo
 
 
 def _recorded(settings: Settings) -> dict[str, Any]:
-    """The settings that shape the result. Encoders are recorded among the sources."""
-    return settings.model_dump(exclude={"encoder"} if settings.encoder else {"encoder", "encoder_words"})
+    """The settings that shape the result. Encoders and links are recorded apart, with their fingerprints."""
+    unused = {"encoder_words": not settings.encoder, "link_strength": not settings.links}
+    return settings.model_dump(exclude={"encoder", "links", *filter(unused.get, unused)})
 
 
 def _peek_dim(source: Source) -> int:

@@ -46,7 +46,7 @@ class Encoded(Loaded):
         return row_ranges(self.count, shard_rows(self.dim))
 
     def words(self, shard: int) -> pa.ChunkedArray:
-        return _column(self.files, "word")[self.shards[shard]]
+        return _column(self.files, "word")[self.shards[shard]].cast(pa.string())
 
     def blocks(self, shard: int) -> Iterator[np.ndarray]:
         yield self.texts.take(self.files.array("text_of_word")[self.shards[shard]])

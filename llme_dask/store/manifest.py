@@ -51,6 +51,7 @@ class Provenance(TypedDict):
     fingerprint: str
     settings: dict[str, Any]
     sources: list[SourceEntry]
+    links: NotRequired[list[dict[str, str]]]  # each file's path and fingerprint
     ordered_columns: NotRequired[bool]
 
 

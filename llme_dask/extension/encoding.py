@@ -1,0 +1,33 @@
+"""Makes an encoder a source for `extend`: it encodes the words to add, and some of the target's to learn from."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from llme_dask import formats
+from llme_dask.config.source import Source
+from llme_dask.encoders.model import find_model
+from llme_dask.engine.context import JobContext
+from llme_dask.stages.encode import Encoded, encode_words
+from llme_dask.store import key_of
+
+
+@dataclass(frozen=True)
+class _Listed:
+    key: str
+    listed: pa.ChunkedArray
+
+    def words(self, span: slice) -> pa.ChunkedArray:
+        return self.listed[span]
+
+
+def encode_wanted(context: JobContext, target: Source, wanted: Set[str]) -> list[Encoded]:
+    """One source per encoder of the job, with the target's first `encoder_words` words and then the `wanted`."""
+    settings = context.job.settings
+    models = [find_model(encoder) for encoder in settings.encoder]
+    leading = target.model_copy(update={"first": min(settings.encoder_words, target.first or settings.encoder_words)})
+    known = [word for batch in formats.read_batches(leading, lambda warning: None) for word in batch.words]
+    words = list(dict.fromkeys([*known, *sorted(word.strip() for word in wanted)]))
+    listed = _Listed(key_of(words), pa.chunked_array([words], pa.large_string()))
+    return [context.run_stage(f"encode {model.name}", encode_words, model, listed, len(words)) for model in models]

@@ -1,0 +1,184 @@
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from click.testing import CliRunner
+
+import llme_dask
+from llme_dask import LlmeError, formats
+from llme_dask.cli import main
+from llme_dask.config.job import make_job
+from llme_dask.config.knowledge import Encoder
+from llme_dask.config.source import as_source
+from llme_dask.encoders import model as model_module
+from llme_dask.encoders.encoding import encode, texts_of
+from llme_dask.encoders.model import find_model
+from llme_dask.kernels.influence import Influence
+from llme_dask.kernels.rows import unit_rows
+from tests.knowledge.miniature import write_encoder
+from tests.support import make_tables, write_source, write_sources
+
+WORDS, VECTORS = ["new", "york", "cat", "query"], np.random.default_rng(1).standard_normal((4, 5))
+
+
+def stage_of(result, name):
+    return next(stage for stage in result.manifest["stages"] if stage["stage"] == name)
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    """Two sources with 70% of the words each, and an encoder that knows all."""
+    folder = tmp_path_factory.mktemp("world")
+    write_encoder(folder / "mini", *make_tables(share=1)[2])
+    return write_sources(folder, make_tables()[:2]), str(folder / "mini")
+
+
+@pytest.mark.parametrize(
+    ("pooling", "prompt", "pool"),
+    [
+        (None, "", lambda states: states.mean(axis=0)),
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, "", lambda states: states[0]),
+        ({"pooling_mode_max_tokens": True}, "", lambda states: states.max(axis=0)),
+        ({"pooling_mode": "lasttoken"}, "query ", lambda states: states[-1]),
+        ({"pooling_mode": "mean"}, "query ", lambda states: states.mean(axis=0)),
+        ({"pooling_mode": "mean", "include_prompt": False}, "query ", lambda states: states[2:].mean(axis=0)),
+    ],
+)
+def test_a_model_is_run_with_its_own_pooling_and_prompt(tmp_path, pooling, prompt, pool):
+    states, texts = write_encoder(tmp_path, WORDS, VECTORS, pooling=pooling, prompt=prompt), ["cat", "new york", "new"]
+    found = encode(find_model(Encoder(model=tmp_path)), texts)
+    np.testing.assert_allclose(found, [pool(states(prompt + text)) for text in texts], atol=1e-6)
+
+
+@pytest.mark.parametrize(("cased", "texts"), [(False, ["new york", "_"]), (True, ["New York", "_"])])
+def test_case_is_dropped_only_for_a_model_that_ignores_it(tmp_path, cased, texts):
+    write_encoder(tmp_path, WORDS, VECTORS, cased=cased)
+    assert texts_of(find_model(Encoder(model=tmp_path)), pa.array(["New_York", "_"])).to_pylist() == texts
+
+
+def test_a_real_model_from_the_hub_knows_synonyms():
+    model = find_model(Encoder(model="Xenova/all-MiniLM-L6-v2", file="onnx/model_quantized.onnx"))
+    car, automobile, banana = unit_rows(encode(model, ["car", "automobile", "banana"]))
+    assert len(model.recipe.revision) == 40
+    assert car @ automobile > car @ banana + 0.3
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("onnx/model.onnx", None, "needs its weights as an ONNX file"),
+        ("onnx/model.onnx", "junk", "cannot load onnx/model.onnx"),
+        ("tokenizer.json", None, "has no tokenizer.json"),
+        ("tokenizer.json", "{}", "cannot read tokenizer.json"),
+        ("config.json", "{", "is not JSON"),
+        ("config.json", "{}", "is not a transformer"),
+        ("config.json", '{"hidden_size": 7}', "is not a sentence encoder"),
+        ("1_Pooling/config.json", '{"pooling_mode": "weightedmean"}', "pools by weightedmean"),
+    ],
+)
+def test_a_faulty_model_is_explained(tmp_path, file, content, message):
+    write_encoder(tmp_path, WORDS, VECTORS, pooling={"pooling_mode": "mean"})
+    (tmp_path / file).write_text(content) if content else (tmp_path / file).unlink()
+    with pytest.raises(LlmeError, match=message):
+        encode(find_model(Encoder(model=tmp_path)), ["cat"])
+
+
+def test_a_missing_extra_is_named(world, monkeypatch):
+    monkeypatch.setattr(model_module, "find_spec", lambda name: None)
+    with pytest.raises(LlmeError, match=r"pip install 'llme-dask\[encoder\]'"):
+        find_model(Encoder(model=world[1]))
+
+
+def test_an_encoder_is_a_source_for_the_first_words_and_leaves_their_order(world, tmp_path, scheduler):
+    sources, folder = world
+    options = {"method": "conc", "scheduler": scheduler}
+    plain = llme_dask.run(sources, tmp_path, **options)
+    first = llme_dask.run(sources, tmp_path, encoder=folder, encoder_words=120, **options)
+    more = llme_dask.run(sources, tmp_path, encoder=folder, encoder_words=200, **options)
+    assert list(more.words) == list(plain.words)
+    assert [stage_of(result, "encode")["encoded"] for result in (first, more)] == [120, 80]
+    own = more[list(more.words)][:, -15:]
+    expected = encode(find_model(Encoder(model=folder)), list(more.words)[:200])
+    np.testing.assert_allclose(unit_rows(own[:200]), unit_rows(expected), atol=2e-3)
+    assert not own[200:].any()
+
+
+def test_changed_weights_are_encoded_again(world, tmp_path, scheduler):
+    words, vectors = make_tables(share=1)[2]
+    results = []
+    for sign in (1, -1):
+        write_encoder(tmp_path / "model", words, sign * vectors)
+        options = {"method": "avg", "encoder": tmp_path / "model", "scheduler": scheduler}
+        results.append(llme_dask.run(world[0], tmp_path / "out", **options))
+    assert len({result.manifest["sources"][-1]["encoder"]["revision"] for result in results}) == 2
+    assert stage_of(results[1], "encode")["encoded"] == len(results[1])
+
+
+def test_an_encoder_improves_the_default_method_from_the_command_line(world, tmp_path, scheduler):
+    (sources, folder), (words, vectors) = world, make_tables(share=1)[2]
+    common = ["run", *sources, "--out", str(tmp_path), "--dim", "8", "--neighbours", "10", "--scheduler", scheduler]
+    likeness = []
+    for more in ([], ["--encoder", folder, "-s", "mini", "weight=2"]):
+        assert (outcome := CliRunner().invoke(main, common + more)).exit_code == 0, outcome.output
+        result = llme_dask.load(tmp_path)
+        known = [row for row, word in enumerate(words) if word in result]
+        ours, theirs = result[[words[row] for row in known]], unit_rows((vectors - vectors.mean(axis=0))[known])
+        likeness.append(np.corrcoef((ours @ ours.T).ravel(), (theirs @ theirs.T).ravel())[0, 1])
+    assert likeness[1] > likeness[0] + 0.03
+    assert (result.manifest["sources"][-1]["name"], result.manifest["sources"][-1]["weight"]) == ("mini", 2)
+
+
+def test_an_encoder_shapes_a_word_without_attesting_it():
+    influence = Influence((1.0, 1.0, 1.0), (1.0, 1.0, 1.0), (0.0, 0.0, 0.0), encoders=1)
+    present = np.array([[1, 0, 0], [1, 0, 1], [1, 1, 0], [1, 1, 1]], bool)
+    np.testing.assert_allclose(influence.attestation(present), [1.5, 1.5, 3, 3])
+    np.testing.assert_allclose(influence.shares(present)[:2], [[1, 0, 0], [0.5, 0, 0.5]])
+    assert influence.sole_source(present).tolist() == [0, -1, -1, -1]
+
+
+def test_a_config_file_names_encoders_and_links_relative_to_itself(tmp_path):
+    (tmp_path / "models/own").mkdir(parents=True)
+    config = tmp_path / "llme.toml"
+    config.write_text('links = "a.csv"\nencoder = ["owner/own", {model = "models/own", weight = 2}]')
+    settings = make_job(["own.txt"], "out", config=config).settings
+    assert settings.links == [str(tmp_path / "a.csv")]
+    assert [(each.model, each.name, each.weight) for each in settings.encoder] == [
+        ("hf://owner/own", "own-2", 1),
+        (str(tmp_path / "models/own"), "own-3", 2),
+    ]
+
+
+def test_the_flow_takes_one_encoder_or_several():
+    from llme_dask.flows.full import full
+
+    for given in ("owner/a", ["owner/a", {"model": "owner/b", "weight": 2}]):
+        options = full.validate_parameters({"encoder": given, "links": "/a.csv"})
+        settings = make_job(["x"], "out", encoder=options["encoder"], links=options["links"]).settings
+        assert (settings.encoder[0].model, settings.links) == ("hf://owner/a", ["/a.csv"])
+    assert '"type": "string"' in json.dumps(full.parameters.properties["encoder"])
+
+
+def test_extend_gives_vectors_to_words_and_phrases_that_no_source_has(tmp_path, scheduler):
+    (words, true), _, known = make_tables(600, share=1)
+    write_encoder(tmp_path / "model", *known)
+    target, out = write_source(tmp_path / "target.txt", words[:550], true[:550]), str(tmp_path / "out.parquet")
+    (tmp_path / "words.txt").write_text("\n".join([*words[540:], "w1 w2"]))
+    common = ["extend", target, "--encoder", str(tmp_path / "model"), "-o", out, "--mapper", "ridge"]
+    assert "--words" in CliRunner().invoke(main, common).output
+    outcome = CliRunner().invoke(main, [*common, "--words", str(tmp_path / "words.txt"), "--scheduler", scheduler])
+    assert outcome.exit_code == 0, outcome.output
+    found = dict(zip(*formats.read_table(as_source(out)), strict=True))
+    assert set(found) == {*words, "w1 w2"}
+    predicted = unit_rows(np.array([found[word] for word in words[550:]]))
+    assert (predicted * unit_rows(true[550:])).sum(axis=1).mean() > 0.8
+
+
+@pytest.mark.parametrize(("words", "dims", "fitted"), [(300, (12, 9), 21), (12, (12, 9), 11)])
+def test_the_default_dimension_fits_the_sources(tmp_path, scheduler, caplog, words, dims, fitted):
+    caplog.set_level("INFO", "llme")
+    sources = write_sources(tmp_path, make_tables(words, dims, share=1))
+    assert llme_dask.run(sources, tmp_path / "out", scheduler=scheduler).dim == fitted
+    assert f"The sources give {fitted} dimensions" in caplog.text
+    with pytest.raises(LlmeError, match="--dim 300"):
+        llme_dask.run(sources, tmp_path / "out", dim=300, scheduler=scheduler)
