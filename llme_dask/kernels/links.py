@@ -52,9 +52,9 @@ def link_moves(vectors: np.ndarray, links: Links, vectors_of: Callable[[np.ndarr
         totals[touched] += np.bincount(places, shares)
     evidence = np.minimum(np.bincount(slots, np.abs(links.weights), 2 * count), 1)
     sums *= np.divide(evidence, totals, out=np.zeros(2 * count), where=totals > 0)[:, None]
-    toward, away = sums[:count], sums[count:]
-    away -= np.einsum("wd,wd->w", away, vectors)[:, None] * vectors
-    return PULL * toward - PUSH * away
+    moves = PULL * sums[:count] - PUSH * sums[count:]
+    # The part along the word itself would not turn it, but would turn the words that it is carried to.
+    return moves - np.einsum("wd,wd->w", moves, vectors)[:, None] * vectors
 
 
 def carried_moves(vectors: np.ndarray, nearest: np.ndarray, carriers: np.ndarray, moves: np.ndarray) -> np.ndarray:

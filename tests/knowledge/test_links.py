@@ -34,7 +34,7 @@ def by_hand(vectors, links, strength):
             sizes = np.maximum(sign * weights[word], 0)
             shares = sizes * np.maximum(vectors @ own, 0.01)
             means.append(min(1, sizes.sum()) * shares @ vectors / (shares.sum() or 1))
-        moves[word] = kernel.PULL * means[0] - kernel.PUSH * (means[1] - means[1] @ own * own)
+        moves[word] = (np.eye(len(own)) - np.outer(own, own)) @ (kernel.PULL * means[0] - kernel.PUSH * means[1])
     moved = vectors.astype(float)
     for word, own in enumerate(vectors):
         others = linked[linked != word]
