@@ -11,11 +11,11 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from llme_dask.evaluation.lookup import gather
 
 from llme_dask import formats, load
 from llme_dask.config.source import as_source
 from llme_dask.evaluation.catalogue import MEAN_OF, load_tasks
-from llme_dask.evaluation.lookup import gather
 from llme_dask.formats.links import read_links
 
 

@@ -22,14 +22,19 @@ def command(sources: tuple[Source, ...], out: str | None, as_json: bool, **optio
     """Estimate a run's memory, disk and time."""
     job = make_job(sources, out or ".", **options)
 
+    from llme_dask.encoders.model import find_model
     from llme_dask.engine.cluster import connect
+    from llme_dask.merge.knowledge_costs import encode_costs, with_encoders
+    from llme_dask.merge.pipeline import fit_dim
     from llme_dask.merge.planning import capacity_of, make_plan, measure_sizes
     from llme_dask.result.summary import print_table, size_text
 
     with connect(job.resources) if job.resources.scheduler else nullcontext() as client:
         capacity = capacity_of(job.resources, client)
-    sizes = measure_sizes(job.sources)
-    plan = make_plan(sizes, job.settings, capacity)
+    models = [find_model(encoder) for encoder in job.settings.encoder]
+    sizes = with_encoders(measure_sizes(job.sources), models, job.settings)
+    settings = fit_dim(job.settings, sizes.dims, sizes.words)
+    plan = make_plan(sizes, settings, capacity, encode_costs(models, sizes.counts[-1]))
     rows = {
         cost.stage: (plan.at_once[cost.stage], plan.memory(cost), cost.disk, plan.seconds(cost)) for cost in plan.costs
     }

@@ -8,7 +8,8 @@ from scipy import sparse
 
 from llme_dask.kernels.rows import row_ranges
 
-PULL, PUSH = 0.5, 0.15
+PULL, PUSH = 0.6, 0.2
+HALF_WEIGHT = 0.5  # links of this weight together move a word half as far as very many would
 OWN_SHARE = 0.25
 CARRIERS = 20
 CARRY_RIDGE = 0.1
@@ -50,7 +51,8 @@ def link_moves(vectors: np.ndarray, links: Links, vectors_of: Callable[[np.ndarr
         touched, places = np.unique(slots[span], return_inverse=True)
         sums[touched] += sparse.csr_array((shares, (places, np.arange(len(shares))))) @ others
         totals[touched] += np.bincount(places, shares)
-    evidence = np.minimum(np.bincount(slots, np.abs(links.weights), 2 * count), 1)
+    weights = np.bincount(slots, np.abs(links.weights), 2 * count)
+    evidence = weights / (weights + HALF_WEIGHT)
     sums *= np.divide(evidence, totals, out=np.zeros(2 * count), where=totals > 0)[:, None]
     moves = PULL * sums[:count] - PUSH * sums[count:]
     # The part along the word itself would not turn it, but would turn the words that it is carried to.

@@ -18,6 +18,7 @@ from llme_dask.errors import log
 from llme_dask.formats.links import links_fingerprint
 from llme_dask.merge import planning
 from llme_dask.merge.inputs import load_inputs
+from llme_dask.merge.knowledge_costs import encode_costs
 from llme_dask.merge.methods import METHODS
 from llme_dask.merge.release import check_release, gate, predecessor
 from llme_dask.result.reader import Result
@@ -67,6 +68,7 @@ def build(context: JobContext) -> Folder:
         dims = context.concurrently(_peek_dim, job.sources) + [model.dim for model in models]
         planning.check_dim(job.settings, dims)
     method = METHODS[job.settings.method]
+    planning.hold_to_memory(context, encode_costs(models, job.settings.encoder_words))
     inputs = load_inputs(context, fingerprints, models, shared_only=method.shared_only)
     settings = fit_dim(job.settings, [source.dim for source in inputs.sources], inputs.union.count)
     context = replace(context, job=replace(job, settings=settings))

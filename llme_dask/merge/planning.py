@@ -17,6 +17,7 @@ from llme_dask.engine.workers import worker_memory
 from llme_dask.errors import LlmeError
 from llme_dask.merge.costs import CLIENT_MEMORY, WORKER_MEMORY, Cost, Sizes, stage_costs
 from llme_dask.merge.inputs import Inputs
+from llme_dask.merge.knowledge_costs import link_costs
 from llme_dask.result.summary import size_text
 from llme_dask.stages.solve import STRIP, block_width
 
@@ -66,30 +67,50 @@ def capacity_of(resources: Resources, client: Client | None = None) -> Capacity:
 def fit_to_memory(context: JobContext, inputs: Inputs) -> Plan:
     """Plan the job for its cluster, and hold the stages to that plan."""
     counts, dims = zip(*((source.count, source.dim) for source in inputs.sources), strict=True)
-    resources, union = context.job.resources, inputs.union
-    capacity = capacity_of(resources, context.executor.cluster.client if resources.scheduler else None)
+    union, capacity = inputs.union, _capacity(context)
     plan = make_plan(Sizes(counts, dims, union.count, tuple(union.overlap["only"])), context.job.settings, capacity)
     context.executor.at_once.update(plan.limits())
     return plan
 
 
-def make_plan(sizes: Sizes, settings: Settings, capacity: Capacity) -> Plan:
-    """The quickest plan that fits in memory."""
+def hold_to_memory(context: JobContext, costs: Sequence[Cost]) -> None:
+    """Limit or refuse stages that run before the sources' sizes are known, and so before there is a plan."""
+    for cost in costs:
+        if not (at_once := _most_at_once(cost, capacity := _capacity(context))):
+            raise _too_large(cost, capacity)
+        context.executor.at_once.update(Plan(capacity, [cost], {cost.stage: at_once}, 0).limits())
+
+
+def _capacity(context: JobContext) -> Capacity:
+    resources = context.job.resources
+    return capacity_of(resources, context.executor.cluster.client if resources.scheduler else None)
+
+
+def make_plan(sizes: Sizes, settings: Settings, capacity: Capacity, earlier: Sequence[Cost] = ()) -> Plan:
+    """The quickest plan that fits in memory, with the `earlier` stages' costs among its own."""
     check_dim(settings, sizes.dims, sizes.words)
     block, plans = block_width(settings, sizes.words), []
+
+    def costs_at(panel: int) -> list[Cost]:
+        *merging, publish = stage_costs(sizes, settings, block, panel)
+        return [*earlier, *merging, *link_costs(sizes, settings), publish]
+
     for panel in range(STRIP, block + STRIP, STRIP):
-        costs = stage_costs(sizes, settings, block, panel)
+        costs = costs_at(panel)
         at_once = {cost.stage: _most_at_once(cost, capacity) for cost in costs}
         if all(at_once.values()):
             plans.append(Plan(capacity, costs, at_once, panel))
     if not plans:
-        worst = max(stage_costs(sizes, settings, block, STRIP), key=lambda cost: cost.task_memory)
-        smaller = "--neighbours" if worst.stage == "weights" else "--first"
-        raise LlmeError(
-            f"the {worst.stage} stage needs {size_text(capacity.needs(worst, 1))} of memory, and "
-            f"{size_text(capacity.memory)} is allowed; raise --memory, or make the job smaller with {smaller}"
-        )
+        raise _too_large(max(costs_at(STRIP), key=lambda cost: cost.task_memory), capacity)
     return min(plans, key=lambda plan: sum(map(plan.seconds, plan.costs)))
+
+
+def _too_large(cost: Cost, capacity: Capacity) -> LlmeError:
+    smaller = {"weights": "--neighbours", "encode": "a smaller --encoder"}.get(cost.stage, "--first")
+    return LlmeError(
+        f"the {cost.stage} stage needs {size_text(capacity.needs(cost, 1))} of memory, and "
+        f"{size_text(capacity.memory)} is allowed; raise --memory, or make the job smaller with {smaller}"
+    )
 
 
 def _most_at_once(cost: Cost, capacity: Capacity) -> int:

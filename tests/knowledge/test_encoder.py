@@ -182,3 +182,11 @@ def test_the_default_dimension_fits_the_sources(tmp_path, scheduler, caplog, wor
     assert f"The sources give {fitted} dimensions" in caplog.text
     with pytest.raises(LlmeError, match="--dim 300"):
         llme_dask.run(sources, tmp_path / "out", dim=300, scheduler=scheduler)
+
+
+def test_encoders_and_links_are_in_the_plan(world, tmp_path):
+    (sources, folder), links = world, str(tmp_path / "links.csv")
+    outcome = CliRunner().invoke(main, ["plan", *sources, "--encoder", folder, "--links", links, "--json"])
+    assert {"encode", "links", "follow"} <= json.loads(outcome.stdout).keys()
+    with pytest.raises(LlmeError, match="the encode stage needs"):
+        llme_dask.run(sources, tmp_path / "out", encoder=folder, memory="700MiB")

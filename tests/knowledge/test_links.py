@@ -33,7 +33,7 @@ def by_hand(vectors, links, strength):
         for sign in (1, -1):
             sizes = np.maximum(sign * weights[word], 0)
             shares = sizes * np.maximum(vectors @ own, 0.01)
-            means.append(min(1, sizes.sum()) * shares @ vectors / (shares.sum() or 1))
+            means.append(sizes.sum() / (sizes.sum() + kernel.HALF_WEIGHT) * shares @ vectors / (shares.sum() or 1))
         moves[word] = (np.eye(len(own)) - np.outer(own, own)) @ (kernel.PULL * means[0] - kernel.PUSH * means[1])
     moved = vectors.astype(float)
     for word, own in enumerate(vectors):
@@ -73,6 +73,8 @@ def test_wordnet_gives_synonyms_hypernyms_and_antonyms_once(tmp_path):
         (tmp_path / name).write_text(text)
     pulls = ["dog domestic_dog", "animal dog", "animal domestic_dog", "hot warm", "cold icy"]
     assert sorted(read_links(str(tmp_path))) == sorted([("cold", "hot", -1), *((*pair.split(), 1) for pair in pulls)])
+    (tmp_path / "index.noun").write_text("  1 The licence.\nanimal n 4 1 ~ 4 0 00000007 00000008 00000009 00000002\n")
+    assert ("animal", "dog", 0.5) in read_links(str(tmp_path))
     (tmp_path / "data.adv").write_text("00000001 02 r 05 fast 0\n")
     with pytest.raises(LlmeError, match=r"data\.adv, line 1"):
         list(read_links(str(tmp_path)))
