@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from llme_dask.kernels.rows import row_ranges
+from llme_dask.kernels.rows import row_ranges, unit_rows
 
 PULL, PUSH = 0.6, 0.2
 HALF_WEIGHT = 0.5  # links of this weight together move a word half as far as very many would
@@ -67,3 +67,13 @@ def carried_moves(vectors: np.ndarray, nearest: np.ndarray, carriers: np.ndarray
         weights = np.linalg.solve(near @ near.mT + ridge, near @ vectors[span, :, None])
         carried[span] = (weights.mT @ moves[nearest[span]])[:, 0]
     return carried
+
+
+def blended_moves(own: np.ndarray, carried: np.ndarray) -> np.ndarray:
+    """The moves of linked words, from their `own` and those `carried` to them; each is (n_words, dim).
+
+    What runs against a word's own move is dropped, or two close words would hand each other their opposite moves.
+    """
+    direction = unit_rows(own)
+    against = np.minimum(np.einsum("wd,wd->w", carried, direction), 0)[:, None] * direction
+    return OWN_SHARE * own + (1 - OWN_SHARE) * (carried - against)

@@ -8,7 +8,7 @@ import numpy as np
 from llme_dask.config.settings import Settings
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.kernels.cells import Cells, assign_cells, build_cells, cell_count
-from llme_dask.kernels.links import CARRIERS, OWN_SHARE, Links, carried_moves, distinct, link_moves
+from llme_dask.kernels.links import CARRIERS, Links, blended_moves, carried_moves, distinct, link_moves
 from llme_dask.kernels.recall import EXACT_UP_TO, tune_reach
 from llme_dask.kernels.rows import unit_rows
 from llme_dask.kernels.search import cell_neighbours, exact_neighbours
@@ -96,5 +96,5 @@ def _follow(part: Part, span: slice, vectors: Vectors, search: _Search, strength
         cells = Cells(*(files.array(f"step-carriers.cells.{name}") for name in Cells._fields))
         nearest = cell_neighbours(rows, own, carriers, search.k, cells, search.reach)
     moved, linked = carried_moves(rows, nearest, carriers, moves), files.array(f"step-{part.name}.rows") - span.start
-    moved[linked] += OWN_SHARE * (files.array(f"step-{part.name}.moves") - moved[linked])
+    moved[linked] = blended_moves(files.array(f"step-{part.name}.moves"), moved[linked])
     part.save(part.name, unit_rows(rows + strength * moved))
