@@ -1,11 +1,12 @@
 # Needs Python 3.11+, make and a C++ compiler. uv is installed into .tools if it is missing.
 UV := $(shell command -v uv || echo .tools/uv/bin/uv)
 DEMO_MODELS := hf://sentence-transformers/all-MiniLM-L6-v2 hf://distilbert/distilgpt2 hf://google-t5/t5-small
+DEMO_ENCODER := Xenova/all-MiniLM-L6-v2
 
 .PHONY: demo test lint
 
 demo: $(UV)
-	$(UV) run --locked --no-dev llme run $(DEMO_MODELS) --out demo
+	$(UV) run --locked --no-dev --extra encoder llme run $(DEMO_MODELS) --encoder $(DEMO_ENCODER) --out demo
 	@for word in king Paris quickly; do echo; echo "$$word:"; $(UV) run --no-sync llme similar demo $$word -n 5 || exit; done
 
 test: $(UV)
