@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from llme_dask.config.locations import without_secrets
-from llme_dask.config.source import Source
+from llme_dask.config.source import Source, as_source
 from llme_dask.errors import LlmeError, log
 
 if TYPE_CHECKING:
@@ -21,7 +21,8 @@ _SECONDS_BETWEEN_LINES = 10
 @click.argument("file")
 @click.option("-o", "--out", required=True, metavar="FILE", help="A .npy matrix, or .parquet with the texts too.")
 @click.option("--column", metavar="NAME", help="The column of a table that holds the texts.  [default: text]")
-def command(folder: str, file: str, out: str, column: str | None) -> None:
+@click.option("--encoding", default="utf-8", show_default=True, help="The text encoding of FILE.")
+def command(folder: str, file: str, out: str, column: str | None, encoding: str) -> None:
     """Turn texts into vectors of unit length.
 
     FILE is a CSV, TSV or Parquet table, or has one text on each line. The output has a row for each text, in order.
@@ -30,9 +31,9 @@ def command(folder: str, file: str, out: str, column: str | None) -> None:
     from llme_dask.formats.texts import read_texts, write_text_vectors
     from llme_dask.result.reader import load
 
-    result = load(folder)
+    result, texts_in = load(folder), as_source({"path": file, "encoding": encoding})
     refuse_overwriting([out], [file, Source(path=folder)])
-    batches = ((texts, result.encode(texts)) for texts in read_texts(file, column))
+    batches = ((texts, result.encode(texts)) for texts in read_texts(file, column, texts_in.encoding))
     write_text_vectors(out, _with_progress(batches, without_secrets(file)), result.dim)
     log.info("Wrote %s", without_secrets(out))
 

@@ -56,7 +56,7 @@ def _choose_column(names: list[str], column: str | None) -> str | None:
 
 
 def _no_column(names: list[str], column: str | None) -> str:
-    listed = ", ".join(repr(name[:30]) for name in names[:12]) or "none that holds text"
+    listed = ", ".join(repr(name[:30]) for name in names[:12]) or "none with text"
     return f"no column is named {column or 'text'!r}; name one with --column. Its columns are: {listed}"
 
 
@@ -65,7 +65,7 @@ def _table_texts(location: str, column: str | None, encoding: str) -> Iterator[s
     rows = [[cell.strip().strip('"') for cell in re.split(r"[,;|\t]", line)] for line in leading]
     if (chosen := next(filter(None, (_choose_column(cells, column) for cells in rows)), None)) is None:
         raise LlmeError(f"{without_secrets(location)}: {_no_column(rows[0] if rows else [], column)}")
-    shape = TableShape("the header's columns, and no more", [re.escape(_plain(chosen))], lambda _: True, texts=True)
+    shape = TableShape("as many cells as the header", [re.escape(_plain(chosen))], lambda _: True, texts=True)
     for row in read_rows(location, shape, encoding):
         yield "".join(row.cells)
 

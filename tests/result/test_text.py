@@ -215,6 +215,14 @@ def test_encode_refuses_and_writes_nothing(folder, tmp_path, name, content, out,
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {name: content}
 
 
+def test_encode_takes_the_encoding_that_its_message_asks_for(folder, result, tmp_path):
+    (tmp_path / "in.txt").write_bytes(b"caf\xe9\n")
+    command = ("encode", folder, tmp_path / "in.txt", "-o", tmp_path / "out.npy", "--encoding")
+    assert "not a text encoding" in llme(*command, "nonsense").stderr
+    llme(*command, "cp1252")
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), result.encode(["café"]), atol=1e-5)
+
+
 def test_encode_does_not_write_over_the_result(folder, tmp_path):
     (tmp_path / "in.txt").write_text("card\n")
     assert "already an input" in llme("encode", folder, tmp_path / "in.txt", "-o", folder / "part-00000.parquet").stderr
