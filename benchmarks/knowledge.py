@@ -11,11 +11,11 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from llme_dask.evaluation.lookup import gather
 
 from llme_dask import formats, load
 from llme_dask.config.source import as_source
 from llme_dask.evaluation.catalogue import MEAN_OF, load_tasks
+from llme_dask.evaluation.word_vectors import select_words
 from llme_dask.formats.links import read_links
 
 
@@ -28,9 +28,9 @@ def score(options):
     covered["GL"] = covered["GL"].among(formats.read_table(first).words)
     wanted = set().union(*(task.words() for task in [*tasks.values(), *covered.values()]))
     for path in options.paths:
-        lookup = gather(load(path).batches(), wanted, fold=False)
-        scores = {name: 100 * task.attempt(lookup).score for name, task in covered.items()}
-        whole = {name: 100 * tasks[name].attempt(lookup).score for name in ("MEN", "RW", "WS")}
+        lookup = select_words(load(path).batches(), wanted, fold=False)
+        scores = {name: 100 * task.evaluate(lookup).score for name, task in covered.items()}
+        whole = {name: 100 * tasks[name].evaluate(lookup).score for name in ("MEN", "RW", "WS")}
         print(f"{path}\n  SIM {np.mean([scores[name] for name in MEAN_OF]):.2f}", shown(scores))
         print("  all pairs:", shown(whole), flush=True)
 
