@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from llme_dask.engine.executor import StageExecutor
+from llme_dask.errors import log
 from llme_dask.kernels.rows import centred_rows, to_float32, to_int16, unit_rows
 from llme_dask.stages.load import Loaded
 from llme_dask.store import Part, RowParts
@@ -32,6 +33,8 @@ def prepare_source(executor: StageExecutor, loaded: Loaded, centre: bool, *, com
             if centre:
                 sums = stage.map(_sum_rows, {f"sum-{name}": number for name, number in shards.items()}, loaded)
                 mean = np.sum([each["sum"] for each in sums], axis=0) / loaded.count
+                if loaded.count > 1 and mean @ mean > 1 - 1e-6:
+                    log.warning(f"{loaded.name} gives every word the same vector, so it says nothing about them")
             stage.map(_prepare, shards, loaded, mean, compact)
     return Prepared(loaded, stage.key, parts)
 

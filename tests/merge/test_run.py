@@ -171,11 +171,8 @@ def test_sources_that_share_few_words_get_a_warning(tmp_path, merge, caplog, sha
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("count", [1, 2])
-def test_sources_of_equal_vectors_give_a_result_or_a_message(tmp_path, merge, method, count):
-    tables = [([f"w{n}" for n in range(150)], np.full((150, 12), value + 1)) for value in range(count)]
-    try:
-        result = merge(write_sources(tmp_path, tables), method=method)
-    except LlmeError as error:
-        assert "the same vector" in str(error)
-    else:
-        np.testing.assert_allclose(np.linalg.norm(result[result.words], axis=1), 1, atol=1e-5)
+def test_sources_of_equal_vectors_give_a_result(tmp_path, merge, caplog, method, count):
+    tables = [([f"w{n}" for n in range(300)], np.full((300, 12), value + 0.5)) for value in range(count)]
+    result = merge(write_sources(tmp_path, tables), method=method, dim=4, max_rounds=2)
+    np.testing.assert_allclose(np.linalg.norm(result[result.words], axis=1), 1, atol=1e-5)
+    assert ("source0 gives every word the same vector" in caplog.text) == (method in ("anchored", "lle", "gcca"))
