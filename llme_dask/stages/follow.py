@@ -1,7 +1,7 @@
 """Follow: linked words move, and every word takes on the moves of the linked words that rebuild it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Following(TypedDict):
     carriers: int
 
 
-class _Search(NamedTuple):
+class _Search(TypedDict):
     k: int
     reach: float | None  # None: search exactly
 
@@ -44,7 +44,7 @@ def follow_links(
             linked = sum(each["words"] for each in stage.map(_store_moves, moving, vectors, links, detail="moves"))
             carriers = min(linked, max(CARRIERS + 1, CARRIER_VALUES // vectors.dim))
             search = stage.one(_store_carriers, list(moving), carriers, vectors, target, seed, name="step-carriers")
-            stage.map(_follow, parts.ranges, vectors, _Search(search["k"], search["reach"]), strength)
+            stage.map(_follow, parts.ranges, vectors, search, strength)
             stage.discard("step-")
             stage.result = Following(words=linked, carriers=carriers)
     return Vectors(stage.key, parts, vectors.dim)
@@ -70,7 +70,7 @@ def _first_rows(files: Folder, names: Sequence[str], count: int) -> np.ndarray:
 
 def _store_carriers(
     part: Part, names: Sequence[str], count: int, vectors: Vectors, target: float, seed: int
-) -> dict[str, float | None]:
+) -> _Search:
     files, rng = part.work.files, np.random.default_rng(seed)
     part.save(f"{part.name}.moves", _first_rows(files, [f"{name}.moves" for name in names], count))
     part.save(f"{part.name}.rows", rows := _first_rows(files, [f"{name}.rows" for name in names], count))
@@ -90,11 +90,11 @@ def _follow(part: Part, span: slice, vectors: Vectors, search: _Search, strength
     carrier_rows, carriers, moves = (files.array(f"step-carriers.{name}") for name in ("rows", "vectors", "moves"))
     own, here = np.full(len(rows), -1, np.int32), np.arange(*np.searchsorted(carrier_rows, [span.start, span.stop]))
     own[carrier_rows[here] - span.start] = here
-    if search.reach is None:
-        nearest = exact_neighbours(rows, own, carriers, search.k)
+    if search["reach"] is None:
+        nearest = exact_neighbours(rows, own, carriers, search["k"])
     else:
         cells = Cells(*(files.array(f"step-carriers.cells.{name}") for name in Cells._fields))
-        nearest = cell_neighbours(rows, own, carriers, search.k, cells, search.reach)
+        nearest = cell_neighbours(rows, own, carriers, search["k"], cells, search["reach"])
     moved, linked = carried_moves(rows, nearest, carriers, moves), files.array(f"step-{part.name}.rows") - span.start
     moved[linked] = blended_moves(files.array(f"step-{part.name}.moves"), moved[linked])
     part.save(part.name, unit_rows(rows + strength * moved))
