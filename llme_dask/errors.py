@@ -13,6 +13,7 @@ _CONNECTION_ERRORS = {
     "aiohttp": ("ClientConnectionError", "ClientPayloadError"),
     "botocore.exceptions": ("ConnectionError", "HTTPClientError", "IncompleteReadError"),
     "httpx": ("NetworkError", "RemoteProtocolError", "TimeoutException"),
+    "httpx2": ("NetworkError", "RemoteProtocolError", "TimeoutException"),
     "requests.exceptions": ("ChunkedEncodingError", "ConnectionError", "Timeout"),
 }
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)

@@ -103,15 +103,15 @@ def sweep_plot(setting: str, by_value: Scores, sources: Scores) -> Figure:
 
 
 @as_png
-def convergence_plot(residuals: Mapping[str, Sequence[float]], tolerance: float | None) -> Figure:
+def convergence_plot(errors: Mapping[str, Sequence[float]], tolerance: float | None) -> Figure:
     figure = Figure((_WIDTH_INCHES, 3))
     panel = figure.subplots()
-    for name, history in residuals.items():
+    for name, history in errors.items():
         panel.semilogy(np.maximum(history, 1e-12), "o-", markersize=4, label=name)
     if tolerance:
         panel.axhline(tolerance, color=SOURCE, linestyle="--", label="tolerance")
     panel.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    panel.set(xlabel="Round", ylabel="Residual")
+    panel.set(xlabel="Round", ylabel="Error bound")
     figure.legend(loc="outside right upper")
     return figure

@@ -102,8 +102,9 @@ class Report:
         for setting, names in self.sweeps.items():
             if by_value := self._labelled(names):
                 images[f"sweep-{setting}"] = plots.sweep_plot(setting, by_value, sources)
-        if residuals := {name: record["residual_by_round"] for name, record in self._solves().items()}:
-            images["convergence"] = plots.convergence_plot(residuals, subject.manifest["settings"].get("tolerance"))
+        # The first release recorded only residuals.
+        if errors := {name: s.get("error_by_round", s["residual_by_round"]) for name, s in self._solves().items()}:
+            images["convergence"] = plots.convergence_plot(errors, subject.manifest["settings"].get("tolerance"))
         return images
 
 

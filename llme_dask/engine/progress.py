@@ -27,7 +27,7 @@ class Progress:
 
 
 def outcome(record: dict[str, Any]) -> str:
-    shapes = {"words": "{:,} words", "recall": "recall {:.3f}", "error": "error {:.3g}"}
+    shapes = {"words": "{:,} words", "recall": "recall {:.3f}", "error": "error bound {:.2g}"}
     facts = [shape.format(record[name]) for name, shape in shapes.items() if record.get(name) is not None]
     return ", ".join(["reused" if record["reused"] else f"{record['seconds']:.1f} s", *facts])
 

@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 
 from llme_dask import formats
 from llme_dask.config.job import make_job
-from llme_dask.config.locations import absolute
 from llme_dask.config.source import Source
 from llme_dask.engine.context import open_job
 from llme_dask.engine.progress import Progress
@@ -19,7 +18,7 @@ from llme_dask.merge.inputs import load_all
 from llme_dask.merge.locally_linear import index_all, prepare_all, search_all, shard_all
 from llme_dask.stages.layout import lay_out
 from llme_dask.stages.union import unite
-from llme_dask.store import Folder
+from llme_dask.store.files import writing_file
 
 _VALUES_PER_GROUP = 1 << 23
 
@@ -28,12 +27,11 @@ def write_neighbours(
     source: Source, output: str, work: str | None, progress: Progress, **options: Any
 ) -> tuple[int, int, float]:
     """Write columns `word` and `neighbours` (row numbers, nearest first). Returns words, k and recall."""
-    folder, _, name = absolute(output).rpartition("/")
-    if not name.lower().endswith(".parquet"):
+    if not output.lower().endswith(".parquet"):
         raise LlmeError(f"{output}: the output must be a .parquet file")
     formats.check_readable(source)
     formats.refuse_overwriting([output], [source])
-    with Folder(folder).writing(name) as path:
+    with writing_file(output) as path:
         path.touch()  # an unwritable destination fails now, not after the search
         with tempfile.TemporaryDirectory(prefix=".llme-", dir=path.parent, ignore_cleanup_errors=True) as scratch:
             job = make_job([source], work or scratch, **options)

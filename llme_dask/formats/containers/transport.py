@@ -1,6 +1,5 @@
 """Finds the file system behind a path or URL, and turns its faults into messages."""
 
-import sys
 import traceback
 import zipfile
 from collections.abc import Iterator
@@ -47,7 +46,7 @@ def exists(location: str) -> bool:
     try:
         files.info(path)
     except OSError as error:
-        if _may_pass(error):
+        if is_transient(error):
             raise
         return False
     return True
@@ -82,7 +81,7 @@ def _on_the_hub(path: str) -> tuple[fsspec.AbstractFileSystem, str]:
     try:
         files.resolve_path(path)
     except Exception as error:
-        if _may_pass(error) and (cached := _in_hub_cache(path)):
+        if is_transient(error) and (cached := _in_hub_cache(path)):
             return LocalFileSystem(), cached
         raise
     return files, path
@@ -113,15 +112,8 @@ def errors_prefixed_by(location: str) -> Iterator[None]:
     except Exception as error:
         if _is_our_mistake(error):
             raise
-        kind = TransientError if _may_pass(error) else LlmeError
+        kind = TransientError if is_transient(error) else LlmeError
         raise kind(f"{without_secrets(location)}: {without_secrets(_cause(error))}") from error
-
-
-def _may_pass(error: Exception) -> bool:
-    """`is_transient`, with the connection errors of httpx2, which the Hub's client uses from its version 2."""
-    client = sys.modules.get("httpx2")
-    kinds = (client.NetworkError, client.RemoteProtocolError, client.TimeoutException) if client else ()
-    return is_transient(error) or isinstance(error, kinds)
 
 
 def _is_our_mistake(error: Exception) -> bool:
@@ -139,7 +131,7 @@ def _cause(error: Exception) -> str:
     if status := getattr(reason, "status", None):
         return f"the server answered {status} {getattr(reason, 'message', '')}"
     if isinstance(error, FileNotFoundError):
-        if _may_pass(error):
+        if is_transient(error):
             return f"the server cannot be reached ({reason})"
         return "no such file or folder" + (f" ({reason})" if reason else "")
     if isinstance(error, zipfile.BadZipFile):
