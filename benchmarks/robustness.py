@@ -52,8 +52,8 @@ class Trial:
         self.tasks = [task.within(set(self.vocabularies[0])) for task in load_tasks(benchmarks, MEAN_OF).values()]
         self.tested = set().union(*(task.words() for task in self.tasks))
 
-    def merged(self, sources, method):
-        version = build(self.run.for_job(make_job(sources, self.run.job.out, method=method)))
+    def merged(self, sources, method, **options):
+        version = build(self.run.for_job(make_job(sources, self.run.job.out, method=method, **options)))
         return Space(*formats.read_table(as_source(version.url)))
 
     def similarity(self, space):
@@ -92,10 +92,14 @@ def hidden(trial):
     count, common = len(trial.paths), trial.common(len(trial.paths))
     words = common[: len(common) // 3]
     sources = [trial.without(number, set(words) - set(words[number::count])) for number in range(count)]
-    for method in METHODS:
-        before, after = (trial.merged(each, method).top_tens(words) for each in (trial.paths, sources))
+    encoder = trial.run.job.settings.encoder
+    for method, options in [("anchored", {}), ("anchored", {"encoder": encoder}) if encoder else ("gcca", {})]:
+        before, after = (trial.merged(each, method, **options).top_tens(words) for each in (trial.paths, sources))
         kept = np.mean([len(old & new) for old, new in zip(before, after, strict=True)]) / 10
-        print(f"{method}: {kept:.3f} of the top ten kept, on {len(words):,} words", flush=True)
+        print(
+            f"{method}{' with the encoder' * bool(options)}: {kept:.3f} of the top ten kept, on {len(words):,} words",
+            flush=True,
+        )
 
 
 def domain(trial):
@@ -119,8 +123,12 @@ def main():
     parser.add_argument("sources", nargs="+")
     parser.add_argument("--benchmarks")
     parser.add_argument("--out", required=True)
+    parser.add_argument("--encoder", action="append", help="For hidden: compare with this, in place of gcca.")
     options = parser.parse_args()
-    with TemporaryDirectory() as scratch, open_job(make_job(options.sources, options.out)) as run:
+    with (
+        TemporaryDirectory() as scratch,
+        open_job(make_job(options.sources, options.out, encoder=options.encoder)) as run,
+    ):
         experiments[options.experiment](Trial(run, options.benchmarks, Path(scratch)))
 
 

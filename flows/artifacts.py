@@ -18,7 +18,7 @@ from llme_dask.store.manifest import read_manifest
 
 _REFRESH_SECONDS = 2
 # The default method's stages. Other methods have fewer, so their bar ends with a jump.
-_STAGES_PER_SOURCE, _STAGES_PER_RUN = 4, 11
+_STAGES_PER_SOURCE, _STAGES_PER_RUN = 5, 10
 
 
 class ProgressArtifacts(Progress):

@@ -213,8 +213,10 @@ def _start_panel(part: Part, columns: slice, problem: Problem, loads: list[str],
     for anchor, linear_map in zip(operator.anchors, problem.gcca.maps(len(problem.sources)), strict=True):
         anchor.add_image(panel, np.pad(linear_map[:, columns], ((0, 0), missing)))
     panel /= problem.layout.importance()[:, None]
-    for column in range(max(columns.start, problem.gcca.rank), columns.stop):
-        panel[:, column - columns.start] = np.random.default_rng([seed, column]).standard_normal(count, np.float32)
+    # A column is constant past the sources' rank, and where their vectors are all the same.
+    sample = panel[:: -(-count // 4096)]
+    for column in np.flatnonzero(np.ptp(sample, axis=0) <= 1e-4 * np.abs(sample).max(axis=0)).tolist():
+        panel[:, column] = np.random.default_rng([seed, columns.start + column]).standard_normal(count, np.float32)
     if problem.balance:
         load = np.zeros(count, np.float32)
         if loads:

@@ -163,21 +163,21 @@ def test_a_partition_damaged_during_the_run(processes, cluster, tls, sources, un
     cluster.traps.pause_in("layout")
     run = processes.llme("run", *sources, "--out", tmp_path, "--scheduler", cluster.address, *FLAGS, env=tls)
     cluster.traps.wait_for_pause()
-    truncate(damaged := min(tmp_path.glob("work/neighbours/*/part-00000.npy")))
+    truncate(damaged := min(tmp_path.glob("work/prepare/*/part-00000.npy")))
     cluster.traps.resume()
     output = run.communicate()[0]
     assert run.returncode == 1
     assert output.splitlines()[-1] == f"Error: {damaged} is cut short or damaged; run again to resume"
     assert_no_noise(output)
     assert_same(llme_dask.run(sources, tmp_path, scheduler=cluster.address, **OPTIONS), undisturbed.result)
-    assert cluster.traps.finished_parts(tmp_path) - undisturbed.parts == {("neighbours", "part-00000"): 1}
+    assert cluster.traps.finished_parts(tmp_path) - undisturbed.parts == {("prepare", "part-00000"): 1}
 
 
 def test_a_damaged_solver_round_restarts_the_solver_alone(cluster, sources, undisturbed, tmp_path):
     cluster.traps.set(r"os.rename .*/round-001\.columns", "pause")
     run = in_background(llme_dask.run, sources, tmp_path, scheduler=cluster.address, **OPTIONS)
     cluster.traps.wait_for_pause()
-    min(tmp_path.glob("work/assemble/*/part-00000.npy")).unlink()
+    min(tmp_path.glob("work/weights/*/part-00000.values.npy")).unlink()
     cluster.traps.resume()
     with pytest.raises(LlmeError, match="run again to resume"):
         run.result()
@@ -185,7 +185,7 @@ def test_a_damaged_solver_round_restarts_the_solver_alone(cluster, sources, undi
         truncate(path)
     result = llme_dask.run(sources, tmp_path, scheduler=cluster.address, **OPTIONS)
     assert_same(result, undisturbed.result)
-    assert {stage for stage, _ in built_stages(result)} == {"assemble", "solve", "sharpen", "place", "publish"}
+    assert {stage for stage, _ in built_stages(result)} == {"weights", "solve", "sharpen", "place", "publish"}
     assert not list(tmp_path.glob("work/solve/*/round-*"))
 
 

@@ -152,7 +152,7 @@ def test_the_watcher_follows_a_folder_through_a_third_a_corrupt_and_a_lost_sourc
     assert served.api.end(run)["type"] == "COMPLETED"
     second = llme_dask.load(out)
     assert second.version != first.version
-    assert {source for _, source in built_stages(second)} == {"third", None}
+    assert {source for stage, source in built_stages(second) if stage in ("load", "prepare", "index")} == {"third"}
     assert {("load", "third"), ("index", "third"), ("neighbours", "third")} <= built_stages(second)
     assert second.words[: len(first)] == first.words, "the deployment aligns by default"
     assert "changes" in served.api.artifacts(run)
