@@ -1,16 +1,18 @@
 import os
 import shutil
 import socket
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from llme_dask.flows.watching import find_sources, refuse_vanished, settled
 
+import llme_dask
 from llme_dask import LlmeError, formats
 from llme_dask.cli.serve import command as serve
 from llme_dask.config.job import choose_sources
 from llme_dask.config.source import Source
-from llme_dask.store import FORMAT_VERSION, Folder, Output
+from llme_dask.store import Folder, Output
 from tests.ports import free_port
 from tests.store.test_s3 import store  # noqa: F401 - a fixture
 
@@ -102,9 +104,10 @@ def test_a_source_has_vanished_unless_it_was_renamed_moved_or_converted(tmp_path
     put(tmp_path, "moved/b.vec", "other.txt", text="c 5 6\n")
     shutil.copy(tmp_path / "b.txt", tmp_path / "renamed.txt")
     sources = [Source(path=str(tmp_path / name)) for name in ("a.txt", "b.txt")]
-    published = [source.model_dump() | {"fingerprint": formats.fingerprint(source)} for source in sources]
+    manifest = llme_dask.load(Path(__file__).parents[1] / "result/stored/format-1").manifest
+    published = [manifest["sources"][0] | s.model_dump() | {"fingerprint": formats.fingerprint(s)} for s in sources]
     output = Output(Folder(str(tmp_path / "out")))
-    output.version("1").write_json("manifest.json", {"format_version": FORMAT_VERSION, "sources": published})
+    output.version("1").write_json("manifest.json", manifest | {"sources": published})
     output.point_to(output.version("1"))
 
     def check(*files):
