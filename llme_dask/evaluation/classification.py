@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 Vectors: TypeAlias = np.ndarray | sparse.csr_array
 FOLDS = 5
@@ -34,8 +35,10 @@ def classified_right(vectors: Vectors, labels: Sequence[str], folds: Sequence[in
             right[test] = np.isin(classes[test], known)
             continue
         scaled = _standardised(vectors, train)
-        inverse_penalty = inverse_penalty or _best_inverse_penalty(scaled[train], classes[train])
-        model = _model(C=inverse_penalty, tol=2e-4).fit(scaled[train], classes[train])
+        model = _model(tol=2e-4)
+        with threadpool_limits(1):  # the products are so small that more threads mostly wait
+            inverse_penalty = inverse_penalty or _best_inverse_penalty(scaled[train], classes[train])
+            model.set_params(C=inverse_penalty).fit(scaled[train], classes[train])
         right[test] = model.predict(scaled[test]) == classes[test]
     return right[tested]
 
