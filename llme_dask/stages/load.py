@@ -69,10 +69,6 @@ def load_source(executor: StageExecutor, source: Source, fingerprint: str) -> Lo
     )
 
 
-def vector_column(vectors: np.ndarray) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(vectors.reshape(-1), vectors.shape[1])
-
-
 def _check_unchanged(stage: Stage[LoadResult], source: Source, fingerprint: str) -> None:
     if formats.fingerprint(source) != fingerprint:
         stage.work.discard([""])

@@ -14,7 +14,6 @@ from llme_dask.engine.tasks import JsonDict
 from llme_dask.errors import log
 from llme_dask.result.parts import sketch_of, word_hashes
 from llme_dask.stages.align import Alignment
-from llme_dask.stages.load import vector_column
 from llme_dask.stages.union import Union
 from llme_dask.stages.vectors import Vectors
 from llme_dask.store import FORMAT_VERSION, Folder, Part, RowParts
@@ -105,7 +104,8 @@ def write_part(part: Part, words: pa.ChunkedArray, rows: np.ndarray, present: np
     """One Parquet part, with what lookups and `most_similar` scan: its words' hashes and a byte sketch of its rows."""
     starts = np.concatenate([[0], np.cumsum(present.sum(axis=1))]).astype(np.int32)
     sources = pa.ListArray.from_arrays(starts, pa.array(names).take(np.nonzero(present)[1]))
-    table = pa.table({"word": words.cast(pa.string()), "vector": vector_column(rows), "sources": sources})
+    vectors = pa.FixedSizeListArray.from_arrays(rows.reshape(-1), rows.shape[1])
+    table = pa.table({"word": words.cast(pa.string()), "vector": vectors, "sources": sources})
     with part.writing(f"{part.name}.parquet", durable=True) as path:
         pq.write_table(table, path, _ROW_GROUP, use_dictionary=["sources.list.element"], **_PARQUET_OPTIONS)
     _save_durably(part, f"{part.name}.sketch", sketch_of(rows))
