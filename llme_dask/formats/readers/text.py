@@ -118,7 +118,7 @@ def _read_range(
         start, stop = (offset if offset == origin else next_line(stream, offset) for offset in (span.start, span.stop))
         parser = _Parser(layout, source, notices, position)
         chunks = range_chunks(stream, start, stop, layout.first_line + position.lines)
-        yield from parser.parse(chunks, to_the_end=last)
+        yield from parser.parse(chunks, to_the_end=last, is_large=True)
 
 
 def _read_layout(head: bytes, file: Opened, source: Source, has_list: bool, notices: Notices) -> tuple[Layout, bytes]:
@@ -187,6 +187,20 @@ def _parse_clean(style: Style, numbered: Chunk) -> tuple[list[str], np.ndarray] 
     return words, np.concatenate([np.asarray(batch.to_tensor()) for batch in table.select(values).to_batches()])
 
 
+def _parse_plain(style: Style, numbered: Chunk) -> tuple[list[str], np.ndarray] | None:
+    """As `_parse_clean`, but first by a kernel that takes only the commonest kind of line, at thrice the speed."""
+    from llme_dask.kernels.decimals import parse_lines  # loading it would slow the reading of a small file
+
+    if isinstance(style, Spaced) and style.decimal == "." and (chunk := numbered[1]).endswith(b"\n"):
+        text, lines = np.frombuffer(chunk, np.uint8), count_lines(chunk)
+        if 2 * lines * style.dim < len(text):
+            vectors, words = np.empty((lines, style.dim), np.float32), np.empty_like(text)
+            if (size := parse_lines(text, vectors, words)) > 0:
+                with suppress(UnicodeDecodeError):
+                    return words[: size - 1].tobytes().decode().split("\n"), vectors
+    return _parse_clean(style, numbered)
+
+
 class _Parser:
     def __init__(self, layout: Layout, source: Source, notices: Notices, position: Position) -> None:
         self.style, self.spell, self.source, self.notices = layout.style, layout.spell, source, notices
@@ -195,9 +209,11 @@ class _Parser:
         self.open_row: tuple[int, str] | None = None
         self.cut_line: int | None = None
 
-    def parse(self, chunks: Iterator[Chunk], *, in_threads: bool = False, to_the_end: bool = True) -> Iterator[Rows]:
+    def parse(
+        self, chunks: Iterator[Chunk], *, in_threads: bool = False, to_the_end: bool = True, is_large: bool = False
+    ) -> Iterator[Rows]:
         """Yield the rows of `chunks`. If they run `to_the_end` of the file, check that the file is whole."""
-        parse_clean = partial(_parse_clean, self.style)
+        parse_clean = partial(_parse_plain if is_large else _parse_clean, self.style)
         outcomes = map_ahead(parse_clean, chunks) if in_threads else ((chunk, parse_clean(chunk)) for chunk in chunks)
         for (line, chunk), clean in outcomes:
             self.position.lines += len(clean[0]) if clean else count_lines(chunk)
