@@ -10,10 +10,12 @@ replay  Four processes of four threads, on however few cores there are. While c 
 
 import argparse
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 from dask.system import CPU_COUNT
+from dask.utils import key_split
 from distributed import Client, LocalCluster, get_task_stream
 from measuring import print_stages
 
@@ -31,6 +33,16 @@ def capped(options):
     print(f"{seconds:.0f} s under {options.limit}; {died} workers died")
 
 
+def print_waits(tasks, moments, seconds):
+    """The replay's `seconds` in which most workers idle, by the kind of task that ends next."""
+    ends = sorted((task["startstops"][-1]["stop"], key_split(task["key"])) for task in tasks)
+    times, kinds = zip(*ends, (np.inf, "the end"), strict=True)
+    waits = Counter()
+    for number, wait in zip(np.searchsorted(times, moments[:-1], "right"), seconds, strict=True):
+        waits[kinds[number]] += wait
+    print("with under eight tasks:", ", ".join(f"{kind} {wait:.1f} s" for kind, wait in waits.most_common(16)))
+
+
 def replay(options):
     cluster = LocalCluster(n_workers=4, threads_per_worker=4, memory_limit="5GiB", **LOOPBACK)
     with cluster, Client(cluster) as client, get_task_stream(client) as stream:
@@ -44,6 +56,7 @@ def replay(options):
     work = np.diff(moments) * np.minimum(running, CPU_COUNT)
     sixteen = (work / running).sum()
     print_stages(result.manifest)
+    print_waits(stream.data, moments, np.where(running < 8, work / running, 0))
     print(f"{len(steps)} tasks, {ended - started:.0f} s here, {work.sum():.0f} core seconds")
     print(f"replay: {sixteen:.1f} s on sixteen cores, of which {work[running == 1].sum():.1f} s with at most one task")
     print(f"replay: {work.sum() / sixteen:.1f} times as fast as the same tasks on one core")

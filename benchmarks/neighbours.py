@@ -1,12 +1,14 @@
-"""Every word's neighbours: `llme neighbours` against Annoy's own queries and faiss, at equal recall and cores.
+"""Every word's neighbours: `llme neighbours` against its peers, at equal recall and cores.
 
-usage: python benchmarks/neighbours.py VECTORS [-k 100]
+usage: python benchmarks/neighbours.py VECTORS [-k 100] [--peers NAME...] [--pynndescent JSON...]
 
-llme searches every word. Each peer builds its whole index, is tuned to llme's recall, and answers a random
-sample of the words; its query time is scaled up to all of them. Reading the file is left out on both sides.
+llme searches every word. faiss and Annoy build their whole index, are tuned to llme's recall, and answer a random
+sample of the words; their query time is scaled up to all of them. PyNNDescent builds its whole graph once for each
+JSON object of its options, after a small build that compiles it. Reading the file is left out on both sides.
 """
 
 import argparse
+import json
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -63,6 +65,26 @@ def annoy(vectors, k):
     return 32_000, search
 
 
+PEERS = {"ivf": (faiss_ivf, 1000, 10_000), "hnsw": (faiss_hnsw, 1000, 10_000), "annoy": (annoy, 200, 400)}
+
+
+def pynndescent(vectors, k, settings):
+    """Each word's neighbours, itself among them, and the seconds that they took."""
+    from pynndescent import NNDescent  # its import alone compiles for a long time
+
+    settings = {"metric": "dot", "n_neighbors": k + 1, "n_jobs": CPU_COUNT, "random_state": 0} | settings
+    NNDescent(vectors[:20_000], **settings)
+    started = time.perf_counter()
+    graph = NNDescent(vectors, **settings).neighbor_graph[0]
+    return graph[:, : k + 1], time.perf_counter() - started
+
+
+def true_neighbours(vectors, rows, k):
+    scores = vectors[rows] @ vectors.T
+    scores[np.arange(len(rows)), rows] = -np.inf
+    return np.array([np.argpartition(-line, k)[:k] for line in scores])
+
+
 def recall(found, truth):
     return np.mean([len(np.intersect1d(a, b)) for a, b in zip(found, truth, strict=True)]) / truth.shape[1]
 
@@ -81,18 +103,23 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("vectors")
     parser.add_argument("-k", type=int, default=100)
+    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
+    parser.add_argument("--pynndescent", nargs="*", type=json.loads, default=[])
     options = parser.parse_args()
     found, seconds, whole = ours(options.vectors, options.k)
     vectors = unit_rows(formats.read_table(as_source(options.vectors)).vectors)
     shuffled = np.random.default_rng(1).permutation(len(vectors))
     sample = shuffled[:1000]
-    scores = vectors[sample] @ vectors.T
-    scores[np.arange(len(sample)), sample] = -np.inf
-    truth = np.array([np.argpartition(-line, options.k)[: options.k] for line in scores])
+    truth = np.concatenate([true_neighbours(vectors, rows, options.k) for rows in np.array_split(sample, 10)])
     target = recall(found[sample], truth)
     print(f"{len(vectors):,} words, k = {options.k}, {CPU_COUNT} cores, {blas_name()}")
     print(f"llme: recall {target:.3f} in {seconds:.1f} s ({whole:.1f} s for the whole command)")
-    for peer, tuned_on, timed_on in ((faiss_ivf, 1000, 10_000), (faiss_hnsw, 1000, 10_000), (annoy, 200, 400)):
+    print(f"llme: {np.round(np.array([seconds, whole]) * CPU_COUNT / len(vectors) * 1e6)} core µs a word", flush=True)
+    for settings in options.pynndescent:
+        graph, build = pynndescent(vectors, options.k, settings)
+        reached = recall(graph[sample], truth)
+        print(f"pynndescent {settings}: recall {reached:.3f} in {build:.1f} s, {build / seconds:.2f}x", flush=True)
+    for peer, tuned_on, timed_on in map(PEERS.get, options.peers):
         started = time.perf_counter()
         first_effort, search = peer(vectors, options.k)
         build = time.perf_counter() - started
