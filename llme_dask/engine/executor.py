@@ -32,19 +32,28 @@ class StageExecutor:
     records: list[JsonDict] = field(default_factory=list)
     # How many tasks of a stage fit in one worker's memory at once, by the stage's name; no limit if not listed.
     at_once: dict[str, int] = field(default_factory=dict)
+    _temporary: list[Work] = field(default_factory=list)
     _building: defaultdict[str, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
     # The receipts of the stages that this run has written or checked. It holds the lock, so once is enough.
     _finished: dict[str, JsonDict] = field(default_factory=dict)
 
     @contextmanager
     def stage(
-        self, name: str, *depends_on: Any, source: str | None = None, returns: type[StageResult] | None = None
+        self,
+        name: str,
+        *depends_on: Any,
+        source: str | None = None,
+        returns: type[StageResult] | None = None,
+        temporary: bool = False,
     ) -> Iterator["Stage[StageResult]"]:
         """Open the stage with this fingerprint. Unless `stage.done`, the body does its work and sets `stage.result`.
 
-        `returns` is that result's type: a TypedDict of JSON values, which goes into the manifest.
+        `returns` is that result's type: a TypedDict of JSON values, which goes into the manifest. A `temporary`
+        stage's files are large but quick to make again, so they are kept only until `delete_temporary`.
         """
         work = self.output.work(name, key_of(WORK_VERSION, name, *depends_on))
+        if temporary:
+            self._temporary.append(work)
         with self._building[work.key]:  # two sources may have the same content
             started, earlier = time.perf_counter(), copy.deepcopy(self._finished.get(work.key)) or work.receipt()
             stage: Stage[StageResult] = Stage(
@@ -67,6 +76,12 @@ class StageExecutor:
         record = {"stage": name, "source": source, "key": work.key, "reused": stage.done, **stage.costs, **stage.result}
         self.records.append(record)
         self.progress.finish(stage.title, record)
+
+    def delete_temporary(self) -> None:
+        while self._temporary:
+            work = self._temporary.pop()
+            self._finished.pop(work.key, None)
+            work.discard([""])
 
 
 @dataclass

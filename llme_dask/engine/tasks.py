@@ -23,7 +23,7 @@ from llme_dask.store.folder import before_reading, storage_fault
 
 JsonDict = dict[str, Any]
 # Raise this when any stage's files or results change, so that old work is not reused.
-WORK_VERSION = 3
+WORK_VERSION = 4
 RETRY_PAUSES_SECONDS = (1, 4)
 _SECONDS_BETWEEN_CHECKS = 2
 _importing = threading.Lock()  # threads that import large packages side by side can deadlock

@@ -26,7 +26,9 @@ from llme_dask.extension.settings import MapperSettings
 from llme_dask.extension.target import TargetNotes
 from llme_dask.formats.rows import shown
 from llme_dask.formats.word_lists import read_word_list
+from llme_dask.merge.costs import prepare_cost, union_cost
 from llme_dask.merge.inputs import load_all, prepare
+from llme_dask.merge.planning import hold_to_memory, limit_loading, sizes_apart
 from llme_dask.stages.loaded import Loaded
 from llme_dask.stages.union import unite
 from llme_dask.store.files import writing_file
@@ -129,10 +131,13 @@ class _Extender:
     ) -> None:
         self._context, self._settings = context, settings
         loaded, sources = list(encoded), context.job.sources
+        limit_loading(context)
         if sources:
             loaded = load_all(context, context.concurrently(formats.fingerprint, sources)) + loaded
-        self._sources = context.concurrently(lambda source: prepare(context, source, centre=False), loaded)
+        sizes = sizes_apart(loaded)
+        hold_to_memory(context, [union_cost(sizes), prepare_cost(sizes, 4)])
         self._union = context.run_stage("union", unite, loaded)
+        self._sources = context.concurrently(lambda source: prepare(context, source, centre=False), loaded)
         self._offered: list[str] = self._union.words().to_pylist()
         self._notes = TargetNotes(self._offered, spool, settings.seed)
 
@@ -142,6 +147,8 @@ class _Extender:
             if unknown:
                 unknown.difference_update(batch.words)
             yield batch
+        sources = [source.loaded for source in self._sources]
+        hold_to_memory(self._context, [stages.predict_cost(self._union, sources, self._notes, self._settings)])
         fitted = self._context.run_stage("fit", stages.fit, self._notes, self._union, self._sources, self._settings)
         ids = self._new_ids(wanted, unknown)
         parts = self._context.run_stage("predict", stages.predict, fitted, self._union, self._sources, ids)

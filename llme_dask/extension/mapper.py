@@ -20,7 +20,7 @@ from llme_dask.store import Folder
 from llme_dask.store.files import writing_file
 
 _FORMAT = 1
-_BLOCK = 4096
+BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +67,7 @@ class Mapper:
         """Vectors and each source's share in them, from each word's row in each source's table (or -1)."""
         shares = source_shares(self.grams, lookup >= 0)
         vectors = np.zeros((len(lookup), self.dim), np.float32)
-        for block in row_ranges(len(lookup), _BLOCK):
+        for block in row_ranges(len(lookup), BLOCK_ROWS):
             images, log_lengths = vectors[block], np.zeros(shares[block].shape, np.float32)
             for number, source_map in enumerate(self.maps):
                 if len(words := np.flatnonzero(shares[block, number])):

@@ -11,9 +11,11 @@ from llme_dask.engine.executor import StageExecutor, part_rows
 from llme_dask.errors import LlmeError
 from llme_dask.extension.combining import combine
 from llme_dask.extension.fitting import Pairs, SourceFit, fit_network, fit_source, split_words
-from llme_dask.extension.mapper import Mapper
+from llme_dask.extension.mapper import BLOCK_ROWS, Mapper
 from llme_dask.extension.settings import FEWEST_SHARED, MapperSettings
 from llme_dask.extension.target import TargetNotes
+from llme_dask.merge.costs import MIB, Cost
+from llme_dask.stages.load import Loaded
 from llme_dask.stages.prepare import Prepared
 from llme_dask.stages.union import Union
 from llme_dask.store import Folder, Part, RowParts, key_of
@@ -79,6 +81,19 @@ def _fit_one(executor: StageExecutor, name: str, pairs: Pairs, settings: MapperS
     return fit_source(pairs, settings, fit_network(pairs, settings, show)[0])
 
 
+def predict_cost(union: Union, sources: Sequence[Loaded], target: TargetNotes, settings: MapperSettings) -> Cost:
+    """A task maps each source's anchors and their errors, and packs the anchors in cells."""
+    shared = np.minimum((union.lookup()[target.is_shared] >= 0).sum(axis=0), settings.max_shared)
+    dims, rows = np.array([source.dim for source in sources]), _rows_per_part(union.count, target.dim)
+    anchors = 0 if settings.mapper in ("ridge", "network") else float(shared @ (7 * dims + 4 * target.dim))
+    block = 16 * BLOCK_ROWS * (dims.max() + target.dim + settings.hidden_units)
+    return Cost("predict", 80 * MIB + anchors + block + 4 * rows * target.dim, -(-union.count // rows), 0, 0)
+
+
+def _rows_per_part(count: int, dim: int) -> int:
+    return max(_FEWEST_PART_ROWS, part_rows(count, dim // 4 + 1))
+
+
 def predict(
     executor: StageExecutor, fitted: Fitted, union: Union, sources: Sequence[Prepared], ids: np.ndarray
 ) -> RowParts:
@@ -86,7 +101,7 @@ def predict(
     dim = fitted.mapper().dim
     chosen = key_of(np.packbits(np.isin(np.arange(union.count), ids)).tobytes().hex())
     with executor.stage("predict", fitted.key, chosen) as stage:
-        parts = RowParts(stage.files, len(ids), max(_FEWEST_PART_ROWS, part_rows(len(ids), dim // 4 + 1)))
+        parts = RowParts(stage.files, len(ids), _rows_per_part(len(ids), dim))
         if not stage.done:
             stage.map(_predict, {name: ids[span] for name, span in parts.ranges.items()}, fitted, union, sources)
             stage.result = {"words": len(ids)}

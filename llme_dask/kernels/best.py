@@ -91,7 +91,7 @@ def offer(
             for place in range(np.uint64(start), np.uint64(stop)):
                 score = line[place] * scales[place]
                 if score >= floor and rows[place] >= 0 and rows[place] != own[query]:
-                    floor = _push(heap, score, rows[place])
+                    floor = max(floor, _push(heap, score, rows[place]))
         floors[query] = floor
 
 

@@ -20,7 +20,7 @@ from numba.core.registry import cpu_target
 # What numba compiles for, which its settings may cut below what the processor has.
 CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 LANES = 16  # floats in a cache line
-_LONG, _WORD, _FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
+_LONG, _WORD, _SHORT, _FLOAT = ir.IntType(64), ir.IntType(32), ir.IntType(16), ir.FloatType()
 _FLOATS = ir.VectorType(_FLOAT, LANES)
 _FUSED = ("contract",)
 
@@ -54,8 +54,8 @@ def _row(context: Any, builder: Any, kind: Any, matrix: Any, row: Any) -> tuple[
     return builder.add(builder.ptrtoint(array.data, _LONG), offset), builder.extract_value(array.shape, 1)
 
 
-def _at(builder: Any, address: Any, column: Any, element: Any) -> Any:
-    return builder.inttoptr(builder.add(address, builder.mul(column, _LONG(4))), element.as_pointer())
+def _at(builder: Any, address: Any, column: Any, element: Any, size: int = 4) -> Any:
+    return builder.inttoptr(builder.add(address, builder.mul(column, _LONG(size))), element.as_pointer())
 
 
 def _repeated(builder: Any, value: Any) -> Any:
@@ -80,11 +80,15 @@ def prefetch_row(_: Any, matrix: Any, row: Any) -> Any:
 
 @intrinsic
 def add_scaled_row(_: Any, target: Any, target_row: Any, source: Any, source_row: Any, factor: Any, skip: Any) -> Any:
-    """`target[target_row, skip:] += factor * source[source_row, skip:]`: float32, C order, `skip` in whole LANES.
+    """`target[target_row, skip:] += factor * source[source_row, skip:]`: C order, `skip` in whole LANES.
 
-    Rows are so short that numba's own loop spends most of its time on checks.
+    `target` is float32, and `source` that or int16. Rows are so short that numba's own loop spends most of its time
+    on checks.
     """
-    if not all(matrix.dtype == numba.float32 and matrix.layout == "C" for matrix in (target, source)):
+    is_short = source.dtype == numba.int16
+    if not all(matrix.layout == "C" for matrix in (target, source)) or target.dtype != numba.float32:
+        return None
+    if not is_short and source.dtype != numba.float32:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
@@ -95,7 +99,12 @@ def add_scaled_row(_: Any, target: Any, target_row: Any, source: Any, source_row
         for start, stop, step, scale in ((given[5], whole, LANES, factors), (whole, width, 1, given[4])):
             with cgutils.for_range_slice(builder, start, stop, _LONG(step)) as (column, _):
                 place = _at(builder, into, column, scale.type)
-                term = builder.fmul(scale, builder.load(_at(builder, read, column, scale.type), align=4), flags=_FUSED)
+                if is_short:
+                    kind = _SHORT if step == 1 else ir.VectorType(_SHORT, step)
+                    values = builder.sitofp(builder.load(_at(builder, read, column, kind, 2), align=2), scale.type)
+                else:
+                    values = builder.load(_at(builder, read, column, scale.type), align=4)
+                term = builder.fmul(scale, values, flags=_FUSED)
                 builder.store(builder.fadd(builder.load(place, align=4), term, flags=_FUSED), place, align=4)
 
     return numba.void(target, numba.int64, source, numba.int64, numba.float32, numba.int64), generate
@@ -121,9 +130,14 @@ def add_four_rows(_: Any, matrix: Any, row: Any, first: Any, factors: Any, skip:
 
 @intrinsic
 def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
-    """Set the 4 x 4 tile of `gram` at (left, right) from float32 `rows`, whose length is a multiple of LANES."""
-    lanes = 16 if "+avx512f" in CPU_FEATURES else 8
-    vector = ir.VectorType(_FLOAT, lanes)
+    """Set the 4 x 4 tile of `gram` at (left, right) from float32 or int16 `rows` that fill whole cache lines.
+
+    Processors multiply int16 in pairs, twice as fast. The sums fit 32 bits for rows from `rows.to_int16`.
+    """
+    lanes, is_short = 16 if "+avx512f" in CPU_FEATURES else 8, rows.dtype == numba.int16
+    vector = ir.VectorType(_WORD if is_short else _FLOAT, lanes)
+    stored, size = (ir.VectorType(_SHORT, 2 * lanes), 2) if is_short else (vector, 4)
+    evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
         def four_rows(kind: Any, matrix: Any, first: Any) -> list[Any]:
@@ -132,22 +146,34 @@ def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
         def pick(pair: list[Any], chosen: range) -> Any:
             return builder.shuffle_vector(*pair, ir.VectorType(_WORD, len(chosen))(list(chosen)))
 
+        def add(left: Any, right: Any) -> Any:
+            return builder.add(left, right) if is_short else builder.fadd(left, right, flags=_FUSED)
+
+        def multiply(left: Any, right: Any) -> Any:
+            if not is_short:
+                return builder.fmul(left, right, flags=_FUSED)
+            terms = builder.mul(*(builder.sext(side, ir.VectorType(_WORD, 2 * lanes)) for side in (left, right)))
+            return builder.add(pick([terms, terms], evens), pick([terms, terms], odds))
+
         lefts, rights = (four_rows(rows, given[0], first) for first in given[1:3])
         width, targets = _row(context, builder, rows, given[0], _LONG(0))[1], four_rows(gram, given[3], given[1])
         # As many sums at a time as a register has lanes: more would not fit in the registers.
         for group in (slice(first, first + lanes // 4) for first in range(0, 4, lanes // 4)):
             sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(lanes)]
-            with cgutils.for_range_slice(builder, _LONG(0), width, _LONG(lanes)) as (column, _):
-                sides = (lefts[group], rights)
-                ups, downs = ([builder.load(_at(builder, a, column, vector), align=4) for a in side] for side in sides)
+            with cgutils.for_range_slice(builder, _LONG(0), width, _LONG(stored.count)) as (column, _):
+                ups, downs = (
+                    [builder.load(_at(builder, row, column, stored, size), align=size) for row in side]
+                    for side in (lefts[group], rights)
+                )
                 for number, total in enumerate(sums):
-                    term = builder.fmul(ups[number // 4], downs[number % 4], flags=_FUSED)
-                    builder.store(builder.fadd(builder.load(total), term, flags=_FUSED), total)
+                    builder.store(add(builder.load(total), multiply(ups[number // 4], downs[number % 4])), total)
             # Adding even lanes to odd ones, again and again, leaves all the sums in one vector.
-            level, evens, odds = [builder.load(total) for total in sums], range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+            level = [builder.load(total) for total in sums]
             while len(level) > 1:
                 pairs = [level[n : n + 2] for n in range(0, len(level), 2)]
-                level = [builder.fadd(pick(pair, evens), pick(pair, odds)) for pair in pairs]
+                level = [add(pick(pair, evens), pick(pair, odds)) for pair in pairs]
+            if is_short:
+                level = [builder.sitofp(level[0], ir.VectorType(_FLOAT, lanes))]
             for number, address in enumerate(targets[group]):
                 four = pick(level * 2, range(4 * number, 4 * number + 4))
                 builder.store(four, _at(builder, address, given[2], four.type), align=4)

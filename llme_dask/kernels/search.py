@@ -18,7 +18,12 @@ _ROUNDS = (np.nan, 0.75, 1.0)
 
 
 def exact_neighbours(
-    queries: np.ndarray, own: np.ndarray, vectors: np.ndarray, k: int, among: np.ndarray | None = None
+    queries: np.ndarray,
+    own: np.ndarray,
+    vectors: np.ndarray,
+    k: int,
+    among: np.ndarray | None = None,
+    floors: np.ndarray | None = None,
 ) -> np.ndarray:
     """Find the `k` rows of `vectors` with the highest product with each query, nearest first.
 
@@ -29,17 +34,25 @@ def exact_neighbours(
         Each query's own row, which is never returned; -1 if it has none.
     among : (n_candidates,)
         The rows to choose from; all by default. There must be `k` besides a query's own.
+    floors : (n_queries,)
+        The least product that counts. A query with fewer than `k` such rows gets -1 for the rest.
     """
     rows = np.arange(len(vectors)) if among is None else among
     spans = row_ranges(len(rows), 8 * _EXACT_BLOCK)
-    return exact_among(queries, own, ((rows[s], vectors[s if among is None else rows[s]]) for s in spans), k)
+    return exact_among(queries, own, ((rows[s], vectors[s if among is None else rows[s]]) for s in spans), k, floors)
 
 
 def exact_among(
-    queries: np.ndarray, own: np.ndarray, blocks: Iterable[tuple[np.ndarray, np.ndarray]], k: int
+    queries: np.ndarray,
+    own: np.ndarray,
+    blocks: Iterable[tuple[np.ndarray, np.ndarray]],
+    k: int,
+    least: np.ndarray | None = None,
 ) -> np.ndarray:
     """As `exact_neighbours`, among candidates that arrive as blocks of (row numbers, vectors)."""
     heaps, floors = empty_heaps(len(queries), k)
+    if least is not None:
+        floors[:] = least
     for rows, vectors in blocks if k else ():
         for columns in row_ranges(len(rows), _EXACT_BLOCK):
             block, numbers = to_float32(vectors[columns]), rows[columns].astype(np.int32)

@@ -98,12 +98,10 @@ def add_block_product(
     """
     end = first_column + len(block)
     for word in range(len(stops)):
-        entry, into = cursors[word], total[word]
+        entry = cursors[word]
         while entry < stops[word] and columns[entry] < end:
             prefetch_row(block, min(columns[min(entry + 3, stops[word] - 1)], end - 1) - first_column)
-            row, value = block[np.uint64(columns[entry] - first_column)], values[entry]
-            for column in range(len(into)):
-                into[column] += value * np.float32(row[column])
+            add_scaled_row(total, word, block, columns[entry] - first_column, values[entry], 0)
             entry += 1
         cursors[word] = entry
 

@@ -152,25 +152,25 @@ def _merge_neighbours(
 
 
 @kernel
-def _scratch(size: int) -> np.ndarray:
+def _scratch(size: int, like: np.ndarray) -> np.ndarray:
     """Zeros that start on a cache line."""
-    memory = np.zeros(size + LANES, np.float32)
-    return memory[-np.int64(memory.ctypes.data) % 64 // 4 :]
+    memory = np.zeros(size + 64, like.dtype)
+    return memory[-np.int64(memory.ctypes.data) % 64 // like.itemsize :]
 
 
 @kernel
 def _gather(table: _Sources, source: int, own: int, neighbours: np.ndarray, scratch: np.ndarray) -> np.ndarray:
-    """The neighbours' vectors and then the word's own, as a matrix in `scratch`, padded to whole cache lines."""
+    """The neighbours' stored rows and then the word's own, as a matrix in `scratch`, padded to whole cache lines."""
     address, rows, dim = table.places[source]
     vectors, count = numba.carray(_pointer_to(address, table.kind), (rows, dim)), np.count_nonzero(neighbours >= 0)
-    width = dim + -dim % LANES
+    width = dim + -dim % (64 // scratch.itemsize)
     local = scratch[: (count + 1) * width].reshape(count + 1, width)
     for place in range(count + 1):
         if place + 3 < count:
             prefetch_row(vectors, neighbours[place + 3])
         row = np.uint64(neighbours[place] if place < count else own)
         for column in range(dim):
-            local[place, column] = np.float32(vectors[row, column]) * table.step
+            local[place, column] = vectors[row, column]
         for column in range(dim, width):
             local[place, np.uint64(column)] = 0
     return local
@@ -187,8 +187,8 @@ def _solve_exactly(
     out: np.ndarray,
 ) -> None:
     most, widest = neighbours.shape[2] + 4, np.diff(starts).max() + LANES
-    rows, gram = _scratch(most * (table.places[:, 2].max() + LANES)), np.empty((most, most), np.float32)
-    systems = _scratch(widest * widest)
+    rows, gram = _scratch(most * (table.places[:, 2].max() + 2 * LANES), table.kind), np.empty((most, most), np.float32)
+    systems = _scratch(widest * widest, gram)
     for word in range(len(own)):
         weights = out[starts[word] : starts[word + 1]]
         size = len(weights)
@@ -200,7 +200,7 @@ def _solve_exactly(
                 continue
             # Tiles may run up to three rows past `local`; they land in parts of `gram` that are not read.
             local = _gather(table, source, own[word, source], neighbours[word, source], rows)
-            count, places, vote = len(local) - 1, slots[word, source].view(np.uint32), votes[source]
+            count, places, vote = len(local) - 1, slots[word, source].view(np.uint32), votes[source] * table.step**2
             for left in range(0, count + 1, 4):
                 for right in range(0, left + 1, 4):
                     gram_tile(local, left, right, gram)
@@ -257,6 +257,8 @@ def _descend(
         weights[:] = np.random.random(len(weights)) * 2 / len(weights)
         sources = np.flatnonzero(own[word] >= 0)
         gathered = [_gather(table, s, own[word, s], neighbours[word, s], scratch[s]) for s in sources]
+        for local in gathered:
+            np.multiply(local, table.step, local)
         squares, gradient = np.full(len(weights), 1e-12, np.float32), np.empty(len(weights), np.float32)
         for _ in range(_STEPS):
             gradient[:] = 0

@@ -3,6 +3,7 @@
 The constants are fitted to the runs in docs/performance.md.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,11 +15,13 @@ from llme_dask.kernels.recall import RECALL_SAMPLE
 from llme_dask.stages.blocks import BLOCK_VALUES
 from llme_dask.stages.neighbours import is_exact
 from llme_dask.stages.searches import CELL_SHARD_BYTES
+from llme_dask.stages.vectors import PUBLISHED_PART_ROWS
 from llme_dask.stages.weights import HALO_BYTES
 
 MIB = 2**20
 WORKER_MEMORY = 380 * MIB  # a worker's libraries and compiled kernels
 CLIENT_MEMORY = 300 * MIB  # counted when the client shares the machine
+LOAD_MEMORY = 250 * MIB  # of one task, whatever the source
 REFERENCE_RATE = 70e9  # float32 operations per second of the core that the times were measured on
 _DISTINCT_NEIGHBOURS = 0.8  # sources partly agree on a word's neighbours
 
@@ -40,23 +43,20 @@ class Cost(NamedTuple):
     longest: float = 0  # the longest task that cannot be split
 
 
+def result_dim(settings: Settings, dims: Sequence[int]) -> int:
+    return {"conc": sum(dims), "avg": max(dims)}.get(settings.method, settings.dim)
+
+
 def stage_costs(sizes: Sizes, settings: Settings, block: int, panel: int) -> list[Cost]:
     """Each stage's cost, in order. `block` and `panel` are the solver's widths."""
     counts, dims, n = np.array(sizes.counts, float), np.array(sizes.dims, float), sizes.words
-    values, rows = counts @ dims, counts.sum()
-    dim = {"conc": dims.sum(), "avg": dims.max()}.get(settings.method, settings.dim)
+    values = counts @ dims
+    dim = result_dim(settings, sizes.dims)
     result, shards, is_local = 4.0 * n * dim, _tasks(values, 1 << 23), settings.method in ("anchored", "lle")
     first = [
-        Cost("load", 250 * MIB, shards, 4 * values, 1e-7 * values),
-        Cost(
-            "union",
-            40 * MIB + 60 * rows + (90 + 9 * len(dims)) * n,
-            shards,
-            (30 + 4 * len(dims)) * n,
-            2.5e-6 * rows,
-            8e-7 * rows,
-        ),
-        Cost("prepare", 150 * MIB, shards, (2 if is_local else 4) * values, 3e-8 * values),
+        Cost("load", LOAD_MEMORY, shards, 4 * values, 1e-7 * values),
+        union_cost(sizes),
+        prepare_cost(sizes, 2 if is_local else 4),
     ]
     joint, summing = 8 * (dims.sum() + len(dims)) ** 2, 4 * (counts * dims) @ dims / REFERENCE_RATE + 2e-8 * values
     eigensolve = (6 * dims.sum() ** 3 + 20 * (dims**3).sum()) / REFERENCE_RATE
@@ -74,13 +74,40 @@ def stage_costs(sizes: Sizes, settings: Settings, block: int, panel: int) -> lis
                 2e4 * dims.sum() ** 2 / REFERENCE_RATE,
             )
         )
-    publish = Cost(
-        "publish", 3.5 * 4 * min(n, 65536) * dim + 40 * MIB, _tasks(n, 65536), 1.25 * result, 1.5e-8 * result
-    )
+    publish = _publish_cost(n, dim, 3.5)
     if is_local:
         return [*first, *_locally_linear(sizes, settings, block, panel, linear), publish]
     project = Cost("project", 24 * BLOCK_VALUES + 40 * MIB, _tasks(n, 32768), result, 2e-8 * (values + n * dim))
     return [*first, *([] if settings.method in ("conc", "avg") else linear), project, publish]
+
+
+def union_cost(sizes: Sizes) -> Cost:
+    rows, words, sources = sum(sizes.counts), sizes.words, len(sizes.counts)
+    memory, disk = 40 * MIB + 60 * rows + (90 + 9 * sources) * words, (30 + 4 * sources) * words
+    return Cost("union", memory, _tasks(np.dot(sizes.counts, sizes.dims), 1 << 23), disk, 2.5e-6 * rows, 8e-7 * rows)
+
+
+def prepare_cost(sizes: Sizes, value_bytes: int) -> Cost:
+    values = float(np.dot(sizes.counts, sizes.dims))
+    return Cost("prepare", 150 * MIB, _tasks(values, 1 << 23), value_bytes * values, 7e-9 * value_bytes * values)
+
+
+def search_costs(sizes: Sizes, settings: Settings) -> list[Cost]:
+    """The costs of `llme neighbours`, in which every word is a candidate."""
+    costs = stage_costs(sizes, settings.model_copy(update={"method": "lle"}), 1, 1)
+    return costs[: [cost.stage for cost in costs].index("neighbours") + 1]
+
+
+def align_costs(words: int, dim: int) -> list[Cost]:
+    """What `--align` adds, and what publishing then needs. `words` and `dim` are the larger of two versions'."""
+    part = 4.0 * min(words, PUBLISHED_PART_ROWS) * dim
+    aligning = 80 * MIB + max(200 * words, 4 * part + 16 * words, 60 * dim**2)
+    return [Cost("align", aligning, _tasks(words, PUBLISHED_PART_ROWS), 30 * words, 0), _publish_cost(words, dim, 5.5)]
+
+
+def _publish_cost(words: int, dim: int, copies: float) -> Cost:
+    part, result = 4.0 * min(words, PUBLISHED_PART_ROWS) * dim, 4.0 * words * dim
+    return Cost("publish", copies * part + 40 * MIB, _tasks(words, PUBLISHED_PART_ROWS), 1.25 * result, 1e-8 * result)
 
 
 def _tasks(amount: float, per_task: float) -> int:
@@ -129,7 +156,7 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, li
         ),
         Cost(
             "layout",
-            (70 + 18 * sources) * n + 16 * rows,
+            30 * MIB + (70 + 18 * sources) * n + 16 * rows,
             1,
             (13 + 4 * sources) * n + 20 * rows,
             6e-7 * rows,
@@ -156,12 +183,8 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, li
             "solve", solver_task, -(-block // panel), 2.0 * (n - alone) * dim, solving, solving * min(1, panel / block)
         ),
     ]
+    memory = 16384 * (16 * dim + 8 * dims.max()) + 10 * listed + 40 * MIB + (1 + 4 * sources) * (n - alone)
     if anchored:
-        memory = 16384 * (16 * dim + 8 * dims.max()) + 10 * listed + 40 * MIB + (1 + 4 * sources) * (n - alone)
-        costs.append(
-            Cost(
-                "sharpen", memory, _tasks(n - alone, 8192), 2.0 * (n - alone) * dim, 6e-10 * (entries - k * alone) * dim
-            )
-        )
-        costs.append(Cost("place", memory, partitions, 2.0 * n * dim, alone * dim * (1e-9 * k + 4e-8)))
-    return costs
+        sharpening = 3e-10 * (entries - k * alone) * dim
+        costs.append(Cost("sharpen", memory, _tasks(n - alone, 8192), 2.0 * (n - alone) * dim, sharpening))
+    return [*costs, Cost("place", memory, partitions, 2.0 * n * dim, alone * dim * (3e-10 * k + 2e-8) + 1e-8 * n * dim)]

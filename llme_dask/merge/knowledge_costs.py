@@ -6,7 +6,7 @@ from dataclasses import replace
 from llme_dask.config.settings import Settings
 from llme_dask.encoders.model import SAFETENSORS, Model
 from llme_dask.kernels.links import LINKS_AT_ONCE
-from llme_dask.merge.costs import MIB, Cost, Sizes
+from llme_dask.merge.costs import MIB, Cost, Sizes, result_dim
 from llme_dask.stages import encode, follow, links
 
 _TORCH_MEMORY = 450 * MIB
@@ -39,7 +39,7 @@ def link_costs(sizes: Sizes, settings: Settings) -> list[Cost]:
     """The links are not counted in advance, so every word is taken to have some."""
     if not settings.links:
         return []
-    words, dim = sizes.words, {"conc": sum(sizes.dims), "avg": max(sizes.dims)}.get(settings.method, settings.dim)
+    words, dim = sizes.words, result_dim(settings, sizes.dims)
     reading = 60 * MIB + 200 * links.PART_LINKS + 80 * min(words, links.WORDS_AT_ONCE)
     carried, own = min(words * dim, follow.CARRIER_VALUES), min(words * dim, follow.PART_VALUES)
     following = 60 * MIB + max(12 * carried + 20 * own, 28 * own + 12 * LINKS_AT_ONCE * dim)

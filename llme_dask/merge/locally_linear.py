@@ -37,7 +37,8 @@ def anchored(context: JobContext, inputs: Inputs, plan: Plan) -> Vectors:
 
 def lle(context: JobContext, inputs: Inputs, plan: Plan) -> Vectors:
     problem = _problem(context, inputs, index_all(context, prepare_all(context, inputs.sources)), None)
-    return context.run_stage("solve", solve, problem, context.job.settings, plan.panel_width)
+    solved = context.run_stage("solve", solve, problem, context.job.settings, plan.panel_width)
+    return context.run_stage("place", place, solved, problem.layout, problem.matrix, problem.sources)
 
 
 def prepare_all(context: JobContext, sources: Sequence[Loaded]) -> list[Prepared]:

@@ -17,6 +17,7 @@ from llme_dask.engine.tasks import WORK_VERSION
 from llme_dask.errors import log
 from llme_dask.formats.links import links_fingerprint
 from llme_dask.merge import planning
+from llme_dask.merge.costs import align_costs, result_dim
 from llme_dask.merge.inputs import load_inputs
 from llme_dask.merge.knowledge_costs import encode_costs
 from llme_dask.merge.methods import METHODS
@@ -49,6 +50,7 @@ def run_job(job: Job, progress: Progress | None = None, step: Step = call_direct
             previous = predecessor(context.executor.output, read_manifest(version)["fingerprint"])
             context.run_stage("gate", gate, version, previous, job.release.gate_benchmarks, job.release.gate_margin)
         context.executor.output.point_to(version)
+        context.executor.delete_temporary()
     return version
 
 
@@ -69,10 +71,15 @@ def build(context: JobContext) -> Folder:
         planning.check_dim(job.settings, dims)
     method = METHODS[job.settings.method]
     planning.hold_to_memory(context, encode_costs(models, job.settings.encoder_words))
+    planning.limit_loading(context)
     inputs = load_inputs(context, fingerprints, models, shared_only=method.shared_only)
     settings = fit_dim(job.settings, [source.dim for source in inputs.sources], inputs.union.count)
     context = replace(context, job=replace(job, settings=settings))
     plan = planning.fit_to_memory(context, inputs)
+    if previous:
+        before = read_manifest(previous)
+        dim = max(before["dim"], result_dim(settings, [source.dim for source in inputs.sources]))
+        planning.hold_to_memory(context, align_costs(max(before["words"], inputs.union.count), dim))
     # Before the method, so that a bad row is reported early.
     links = [context.run_stage("links", load_links, path, own, inputs.union) for own, path in link_files.items()]
     vectors = method.build(context, inputs, plan)

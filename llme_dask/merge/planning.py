@@ -1,10 +1,11 @@
 """Fits a job to its data and its memory before any heavy work, or refuses it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import xxhash
 from dask.system import CPU_COUNT
 from distributed import Client
 from distributed.system import MEMORY_LIMIT
@@ -15,10 +16,11 @@ from llme_dask.config.source import Source
 from llme_dask.engine.context import JobContext
 from llme_dask.engine.workers import worker_memory
 from llme_dask.errors import LlmeError
-from llme_dask.merge.costs import CLIENT_MEMORY, WORKER_MEMORY, Cost, Sizes, stage_costs
+from llme_dask.merge.costs import CLIENT_MEMORY, LOAD_MEMORY, WORKER_MEMORY, Cost, Sizes, stage_costs
 from llme_dask.merge.inputs import Inputs
 from llme_dask.merge.knowledge_costs import link_costs
 from llme_dask.result.summary import size_text
+from llme_dask.stages.load import Loaded
 from llme_dask.stages.solve import STRIP, block_width
 
 _DEFAULT_MEMORY_SHARE = 0.8
@@ -66,19 +68,30 @@ def capacity_of(resources: Resources, client: Client | None = None) -> Capacity:
 
 def fit_to_memory(context: JobContext, inputs: Inputs) -> Plan:
     """Plan the job for its cluster, and hold the stages to that plan."""
-    counts, dims = zip(*((source.count, source.dim) for source in inputs.sources), strict=True)
-    union, capacity = inputs.union, _capacity(context)
-    plan = make_plan(Sizes(counts, dims, union.count, tuple(union.overlap["only"])), context.job.settings, capacity)
+    sizes = replace(sizes_apart(inputs.sources), words=inputs.union.count, only=tuple(inputs.union.overlap["only"]))
+    plan = make_plan(sizes, context.job.settings, _capacity(context))
     context.executor.at_once.update(plan.limits())
     return plan
 
 
 def hold_to_memory(context: JobContext, costs: Sequence[Cost]) -> None:
-    """Limit or refuse stages that run before the sources' sizes are known, and so before there is a plan."""
+    """Limit or refuse stages that are outside a merge's plan."""
     for cost in costs:
         if not (at_once := _most_at_once(cost, capacity := _capacity(context))):
             raise _too_large(cost, capacity)
         context.executor.at_once.update(Plan(capacity, [cost], {cost.stage: at_once}, 0).limits())
+
+
+def limit_loading(context: JobContext) -> None:
+    """Hold loading to the memory. Nothing is refused yet, since the plan can then name the greatest need."""
+    cost = Cost("load", LOAD_MEMORY, 1, 0, 0)
+    context.executor.at_once.update(Plan(_capacity(context), [cost], {}, 0).limits())
+
+
+def sizes_apart(sources: Sequence[Loaded]) -> Sizes:
+    """The sizes if the sources shared no word, which bounds the union before it is known."""
+    counts, dims = zip(*((source.count, source.dim) for source in sources), strict=True)
+    return Sizes(counts, dims, sum(counts), counts)
 
 
 def _capacity(context: JobContext) -> Capacity:
@@ -119,15 +132,15 @@ def _most_at_once(cost: Cost, capacity: Capacity) -> int:
 
 
 def measure_sizes(sources: Sequence[Source]) -> Sizes:
-    """Read the sources through once, keeping only their words."""
+    """Read the sources through once, keeping only their words' hashes."""
     vocabularies, dims = [], []
     for source in sources:
         words = []
         for batch in formats.read_batches(source):
-            words.append(pa.array(batch.words, pa.large_string()))
-        vocabularies.append(pa.concat_arrays(words))
+            words.append(np.array([xxhash.xxh3_64_intdigest(word.encode()) for word in batch.words], np.uint64))
+        vocabularies.append(np.concatenate(words))
         dims.append(batch.vectors.shape[1])
-    rows = pa.concat_arrays(vocabularies).dictionary_encode().indices.to_numpy()
+    rows = np.unique(np.concatenate(vocabularies), return_inverse=True)[1]
     counts, is_alone = [len(words) for words in vocabularies], np.bincount(rows) == 1
     only = [int(is_alone[own].sum()) for own in np.split(rows, np.cumsum(counts)[:-1])]
     return Sizes(tuple(counts), tuple(dims), len(is_alone), tuple(only))

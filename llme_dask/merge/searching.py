@@ -14,8 +14,10 @@ from llme_dask.engine.context import open_job
 from llme_dask.engine.progress import Progress
 from llme_dask.errors import LlmeError
 from llme_dask.kernels.rows import row_ranges
+from llme_dask.merge.costs import search_costs
 from llme_dask.merge.inputs import load_all
 from llme_dask.merge.locally_linear import index_all, prepare_all, search_all, shard_all
+from llme_dask.merge.planning import hold_to_memory, limit_loading, sizes_apart
 from llme_dask.stages.layout import lay_out
 from llme_dask.stages.union import unite
 from llme_dask.store.files import writing_file
@@ -36,12 +38,14 @@ def write_neighbours(
         with tempfile.TemporaryDirectory(prefix=".llme-", dir=path.parent, ignore_cleanup_errors=True) as scratch:
             job = make_job([source], work or scratch, **options)
             with open_job(job, progress) as context:
+                limit_loading(context)
                 (loaded,) = load_all(context, [formats.fingerprint(source)])
+                hold_to_memory(context, search_costs(sizes_apart([loaded]), job.settings))
                 indexes = index_all(context, prepare_all(context, [loaded]))
                 union = context.run_stage("union", unite, [loaded])
                 layout = context.run_stage("layout", lay_out, union, indexes, None)
                 (found,) = search_all(context, shard_all(context, indexes, layout), layout)
-                origin, position = layout.origin(0), layout.position()[union.rows_of(0)]
+                origin, position = layout.origin(0), layout.destination(0)
                 schema = pa.schema({"word": pa.string(), "neighbours": pa.list_(pa.int32())})
                 with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
                     for shard, held in enumerate(loaded.shards):

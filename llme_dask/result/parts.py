@@ -19,6 +19,7 @@ from llme_dask.store import Folder, npy_headers
 from llme_dask.store.manifest import Manifest
 
 _BATCH_ROWS = 8192
+_CACHED_ROWS = 256
 _FEW_ROWS = 100  # so few are quicker taken one by one than sorted into parts
 
 
@@ -30,8 +31,10 @@ def word_hashes(words: Iterable[str]) -> np.ndarray:
 def sketch_of(rows: np.ndarray) -> np.ndarray:
     """Round (n, dim) rows to bytes: n records of a `scale` and its `codes`, whose product is near the row."""
     sketch = np.empty(len(rows), [("scale", "<f4"), ("codes", "i1", (rows.shape[1],))])
-    sketch["scale"] = np.abs(rows).max(axis=1, initial=1e-30) / 127
-    sketch["codes"] = np.rint(rows / sketch["scale"][:, None])
+    for start in range(0, len(rows), _CACHED_ROWS):
+        block, into = rows[start : start + _CACHED_ROWS], sketch[start : start + _CACHED_ROWS]
+        into["scale"] = np.abs(block).max(axis=1, initial=1e-30) / 127
+        into["codes"] = np.rint(block / into["scale"][:, None])
     return sketch
 
 

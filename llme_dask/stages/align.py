@@ -14,7 +14,7 @@ from llme_dask.kernels.procrustes import best_rotation, cross_product, nearest_o
 from llme_dask.kernels.rows import unit_rows
 from llme_dask.result.summary import alignment_fault
 from llme_dask.stages.blocks import summed
-from llme_dask.stages.union import Union
+from llme_dask.stages.union import Union, mapped_words, save_words
 from llme_dask.stages.vectors import Vectors
 from llme_dask.store import Folder, Part
 from llme_dask.store.manifest import read_manifest
@@ -67,7 +67,7 @@ class Alignment:
             rows[live], rows[~live] = unit_rows(new @ self.rotation()), old
         else:  # another dimension: retired words are carried into the new space instead
             rows[live], rows[~live] = new, unit_rows(old @ self.rotation().T)
-        words = pq.read_table(self.files.path("words.parquet"), use_threads=False)["word"][span]
+        words = mapped_words(self.files, "words")[span]
         return words, rows, (union.lookup()[union_rows] >= 0) & live[:, None]
 
 
@@ -108,8 +108,7 @@ def _match_rows(part: Part, union: Union, version: Folder, names: list[str]) -> 
     was_live = pc.list_value_length(before["sources"]).to_numpy() > 0
     kept, lost = np.flatnonzero(was_live & (found >= 0)), np.flatnonzero(was_live & (found < 0))
     appended, gained = (np.setdiff1d(np.arange(len(new)), rows) for rows in (found, found[kept]))
-    with part.writing("words.parquet") as path:
-        pq.write_table(pa.table({"word": pa.concat_arrays([old, new.take(appended)])}), path, use_dictionary=False)
+    save_words(part, "words", pa.concat_arrays([old, new.take(appended)]))
     part.save("union_row", np.concatenate([found, appended]).astype(np.int32))
     part.save("kept", kept)
     changes = {"kept": len(kept), "gained": len(gained), "lost": len(lost), "retired": int((found < 0).sum())}

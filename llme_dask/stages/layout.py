@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 import numpy as np
+import xxhash
 
 from llme_dask.engine.executor import StageExecutor, part_rows
 from llme_dask.kernels.influence import Influence
@@ -15,6 +16,8 @@ from llme_dask.stages.union import RowMaps, Union, save_maps
 from llme_dask.store import Part
 
 _SHARED_PART_ROWS, _SOLE_PART_ROWS = 8192, 16384
+# A source up to this size may add so many shared words to a larger one without changing that one's search.
+MINOR_SOURCE, _MOST_ADDED = 25_000, 2048
 
 
 class LayoutResult(TypedDict):
@@ -23,6 +26,7 @@ class LayoutResult(TypedDict):
     host: int | None
     placed_sources: list[int]
     candidates: list[int]
+    orders: list[str]
 
 
 @dataclass(frozen=True)
@@ -30,22 +34,31 @@ class Layout(RowMaps):
     """The union in three runs, each with similar words adjacent, which keeps sparse reads close.
 
     First come the words that several sources know, then those of one source that keep the eigensolver's rows, then
-    those that are placed. Each source's rows are renumbered in this order too.
+    those that are placed. Each source's rows are renumbered too: its candidates, then the others, each by cell.
     """
 
     shared: int  # where the first run ends
     solved: int  # where the second ends
     host: int | None  # the source that stays put
     placed_sources: list[int]
-    candidates: list[int]  # how many of each source's first rows may be neighbours
+    candidates: list[int]  # how many of each source's first rows are searched for neighbours
+    orders: list[str]  # a fingerprint of each source's own order, candidates and cells
 
-    def position(self) -> np.ndarray:
-        """The row here of each published row."""
-        return self.files.array("position")
+    def published(self) -> np.ndarray:
+        """The published row of each row here."""
+        return self.files.array("published")
 
     def origin(self, source: int) -> np.ndarray:
         """The row in the loaded source of each of its rows here."""
         return self.files.array(f"origin-{source}")
+
+    def destination(self, source: int) -> np.ndarray:
+        """The inverse of `origin`."""
+        return self.files.array(f"destination-{source}")
+
+    def added(self, source: int) -> np.ndarray:
+        """A source's rows that may be neighbours too, but only because a minor source shares them."""
+        return self.files.array(f"added-{source}")
 
     def cells(self, source: int) -> np.ndarray:
         """The two cells of each of a source's rows."""
@@ -88,28 +101,43 @@ def _lay_out(part: Part, union: Union, indexes: Sequence[Index], influence: Infl
     trust = influence.trust if influence else [1.0] * len(loaded)
     host, placed = choose_placed(lookup >= 0, sole, [source.dim for source in loaded], trust)
     run = np.where(sole < 0, 0, np.where(np.isin(sole, placed), 2, 1))
-    # A word sits by its cell in its sole source, or else in the largest source that has it.
+    # A word sits by its cells in its sole source, or else in the largest source that has it.
     place = np.empty(union.count, np.int64)
     for rank, number in enumerate(sorted(range(len(loaded)), key=lambda n: (counts[n], loaded[n].key))):
         rows = union.rows_of(number)
         own = np.isin(sole[rows], (-1, number))
-        place[rows[own]] = (len(loaded) - rank << 32) + cells[number][own, 0].astype(np.int64)
-    order = np.argsort(place + (run << 40), kind="stable")
-    position = np.empty(union.count, np.int32)
-    position[order] = np.arange(union.count)
-    part.save("position", position)
-    part.save("sole", sole[order].astype(np.int8))
-    lookup = lookup[order]
+        place[rows[own]] = (len(loaded) - rank << 40) + _by_cells(cells[number][own])
+    order = np.argsort(place + (run << 56), kind="stable")
+    lookup, run = lookup[order], run[order]
     present, voting = lookup >= 0, influence or Influence.even(len(loaded))
-    importance, shares = voting.importance(present).astype(np.float32), voting.shares(present)
+    part.save("published", order.astype(np.int32))
+    part.save("sole", sole[order].astype(np.int8))
     part.save("attestation", voting.attestation(present).astype(np.float32))
-    part.save("importance", importance)
+    part.save("importance", importance := voting.importance(present).astype(np.float32))
+    shared, solved, shares = int((run == 0).sum()), int((run < 2).sum()), voting.shares(present)
+    result = LayoutResult(shared=shared, solved=solved, host=host, placed_sources=placed, candidates=[], orders=[])
+    owes_to_minor = np.zeros(union.count, bool)
+    owes_to_minor[:shared] = voting.sole_source(present[:shared] & (np.array(counts) > MINOR_SOURCE)) >= 0
     for number, has in enumerate(present.T):
-        part.save(f"origin-{number}", origin := lookup[has, number])
+        rows = np.empty(counts[number], np.int32)
+        rows[lookup[has, number]] = np.flatnonzero(has)
+        is_candidate, is_added = rows < (shared if number in placed else solved), owes_to_minor[rows]
+        if is_added.sum() > min(_MOST_ADDED, is_candidate.sum() // 10) or number not in placed:
+            is_added[:] = False
+        is_candidate &= ~is_added
+        origin = np.argsort(_by_cells(cells[number]) + (~is_candidate << 40), kind="stable").astype(np.int32)
+        lookup[rows[origin], number] = np.arange(counts[number])
+        part.save(f"origin-{number}", origin)
+        part.save(f"destination-{number}", lookup[rows, number])
+        part.save(f"added-{number}", np.flatnonzero(is_added[origin]))
         part.save(f"cells-{number}", cells[number][origin])
-        part.save(f"pull-{number}", (importance[has] * shares[has, number]).astype(np.float32))
-        lookup[has, number] = np.arange(counts[number])
+        part.save(f"pull-{number}", (importance[rows] * shares[rows, number])[origin].astype(np.float32))
+        result["candidates"].append(int(is_candidate.sum()))
+        result["orders"].append(xxhash.xxh3_64_hexdigest(indexes[number].key.encode() + is_candidate.tobytes()))
     save_maps(part, lookup, counts)
-    shared, solved = int((run == 0).sum()), int((run < 2).sum())
-    candidates = [int(has[: shared if n in placed else solved].sum()) for n, has in enumerate(present.T)]
-    return {"shared": shared, "solved": solved, "host": host, "placed_sources": placed, "candidates": candidates}
+    return result
+
+
+def _by_cells(cells: np.ndarray) -> np.ndarray:
+    """Sort keys: by a word's first cell, then by its second."""
+    return cells[:, 0].astype(np.int64) << 20 | cells[:, 1]

@@ -9,6 +9,7 @@ from llme_dask.config.settings import SearchSettings
 from llme_dask.engine.executor import StageExecutor, part_rows
 from llme_dask.kernels.recall import recall_sample, tune
 from llme_dask.kernels.rows import blocks_of
+from llme_dask.kernels.search import best_by, exact_neighbours
 from llme_dask.stages.layout import Layout
 from llme_dask.stages.prepare import Prepared
 from llme_dask.stages.searches import AnnoySearch, ExactSearch, RefinedSearch
@@ -31,7 +32,20 @@ class Neighbours:
     source: Prepared
     key: str
     k: int
-    parts: RowParts  # (n_source_words, k), nearest first
+    parts: RowParts  # (n_source_words, k), nearest first, among the layout's candidates
+
+    def take(self, rows: np.ndarray, added: np.ndarray) -> np.ndarray:
+        """The neighbours of these rows, among the candidates and a few `added` rows."""
+        found, exact = self.parts.take(rows), ExactSearch(self.source, 0, self.k)
+        if len(added) and len(rows):
+            queries, vectors = self.source.take(rows), self.source.take(added)
+            own = np.where(np.isin(rows, added), np.searchsorted(added, rows), -1).astype(np.int32)
+            floors = exact.cosines(queries, found[:, -1:])[:, 0]
+            nearer = exact_neighbours(queries, own, vectors, min(self.k, len(added)), floors=floors)
+            if len(some := np.flatnonzero(nearer[:, 0] >= 0)):
+                both = np.hstack([found[some], np.where(nearer[some] < 0, -1, added[nearer[some]])], dtype=np.int32)
+                found[some] = best_by(exact.cosines(queries[some], both), both, self.k)
+        return found
 
 
 def is_exact(settings: SearchSettings, words: int, candidates: int) -> bool:

@@ -6,7 +6,8 @@ import numpy as np
 
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.errors import log
-from llme_dask.kernels.rows import centred_rows, to_float32, to_int16, unit_rows
+from llme_dask.kernels.compact import compact_centred_rows, compact_rows, unit_sum
+from llme_dask.kernels.rows import centred_rows, to_float32, unit_rows
 from llme_dask.stages.load import Loaded
 from llme_dask.store import Part, RowParts
 
@@ -40,14 +41,14 @@ def prepare_source(executor: StageExecutor, loaded: Loaded, centre: bool, *, com
 
 
 def _sum_rows(part: Part, shard: int, loaded: Loaded) -> dict[str, list[float]]:
-    sums = [unit_rows(block).sum(axis=0, dtype=np.float64) for block in loaded.blocks(shard)]
-    return {"sum": np.sum(sums, axis=0).tolist()}
+    return {"sum": np.sum([unit_sum(block) for block in loaded.blocks(shard)], axis=0).tolist()}
 
 
 def _prepare(part: Part, shard: int, loaded: Loaded, mean: np.ndarray | None, compact: bool) -> None:
     def prepared(block: np.ndarray) -> np.ndarray:
-        rows = unit_rows(block) if mean is None else centred_rows(unit_rows(block), mean)
-        return to_int16(rows) if compact else rows
+        if compact:
+            return compact_rows(block) if mean is None else compact_centred_rows(block, mean)
+        return unit_rows(block) if mean is None else centred_rows(unit_rows(block), mean)
 
     span, kind = loaded.shards[shard], np.int16 if compact else np.float32
     part.save_blocks(part.name, (span.stop - span.start, loaded.dim), kind, map(prepared, loaded.blocks(shard)))

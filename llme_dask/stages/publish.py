@@ -15,11 +15,10 @@ from llme_dask.errors import log
 from llme_dask.result.parts import sketch_of, word_hashes
 from llme_dask.stages.align import Alignment
 from llme_dask.stages.union import Union
-from llme_dask.stages.vectors import Vectors
+from llme_dask.stages.vectors import PUBLISHED_PART_ROWS, Vectors
 from llme_dask.store import FORMAT_VERSION, Folder, Part, RowParts
 from llme_dask.store.manifest import MANIFEST
 
-_PART_ROWS = 65536
 _ROW_GROUP = 512
 _EXAMPLES = 3
 # The reader maps vectors in place, so each row group's must be one plain page.
@@ -42,7 +41,7 @@ def publish(
     """Write a whole version, without making it the latest. `about` goes into the manifest."""
     count = (alignment or union).count
     with executor.stage("publish", (alignment or vectors).key, about["fingerprint"], returns=ZeroRows) as stage:
-        ranges = RowParts(stage.files, count, _PART_ROWS).ranges
+        ranges = RowParts(stage.files, count, PUBLISHED_PART_ROWS).ranges
         if not stage.done:
             zeros = stage.map(_publish, ranges, union, vectors, list(names), alignment)
             examples = [word for part in zeros for word in part["zero_examples"]][:_EXAMPLES]

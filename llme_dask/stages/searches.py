@@ -37,10 +37,10 @@ class ExactSearch:
         return exact_among(self.source.take(rows), rows, blocks, self.k)
 
     def cosines(self, queries: np.ndarray, found: np.ndarray) -> np.ndarray:
-        """The cosine of each query to each of its `found` rows."""
-        cosines = np.empty(found.shape, np.float32)
-        for stored, places, rows in self.source.parts.holding(found.reshape(-1)):
-            fill_cosines(cosines, queries, stored, places, rows)
+        """The cosine of each query to each of its `found` rows; -inf where that is -1."""
+        cosines, real = np.full(found.shape, -np.inf, np.float32), np.flatnonzero(found >= 0)
+        for stored, places, rows in self.source.parts.holding(found.reshape(-1)[real]):
+            fill_cosines(cosines, queries, stored, real[places], rows)
         return cosines * step_of(stored)
 
 

@@ -1,8 +1,11 @@
-"""Shard: a source's rows shuffled into the layout's order, so that a partition's own rows lie together."""
+"""Shard: a source's rows shuffled into the layout's order, so that similar words lie together."""
+
+import numpy as np
 
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.stages.layout import Layout
 from llme_dask.stages.prepare import Prepared
+from llme_dask.stages.shuffle import shuffle
 from llme_dask.store import Part, RowParts
 
 SHARD_VALUES = 1 << 23
@@ -11,12 +14,15 @@ SHARD_VALUES = 1 << 23
 def shard_source(executor: StageExecutor, prepared: Prepared, layout: Layout, number: int) -> Prepared:
     """Source `number` again, with the row numbers that `layout.lookup()` gives."""
     loaded = prepared.loaded
-    with executor.stage("shard", prepared.key, layout.key, number, source=loaded.name) as stage:
+    with executor.stage("shard", prepared.key, layout.orders[number], source=loaded.name, temporary=True) as stage:
         parts = RowParts(stage.files, loaded.count, max(1, min(65536, SHARD_VALUES // loaded.dim)))
         if not stage.done:
-            stage.map(_shard, parts.ranges, prepared, layout, number)
+            shuffle(stage, _prepared_rows, prepared.parts.ranges, prepared, layout, number, into=parts)
     return Prepared(loaded, stage.key, parts)
 
 
-def _shard(part: Part, span: slice, prepared: Prepared, layout: Layout, number: int) -> None:
-    part.save(part.name, prepared.parts.take(layout.origin(number)[span]))
+def _prepared_rows(
+    part: Part, span: slice, prepared: Prepared, layout: Layout, number: int
+) -> tuple[np.ndarray, np.ndarray]:
+    ((_, rows),) = prepared.parts.each(span)
+    return rows, layout.destination(number)[span]

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.kernels.rows import to_float32, to_int16, unit_rows
+from llme_dask.kernels.compact import compact_rows
+from llme_dask.kernels.rows import to_float32
 from llme_dask.stages.layout import Layout
 from llme_dask.stages.vectors import Vectors, add_product
 from llme_dask.stages.weights import WeightMatrix
@@ -23,5 +24,5 @@ def sharpen(executor: StageExecutor, solved: Vectors, layout: Layout, matrix: We
 def _sharpen(part: Part, span: slice, solved: RowParts, layout: Layout, matrix: WeightMatrix) -> None:
     rows = to_float32(solved.read(span))
     if span.start < layout.shared:
-        add_product(rows, *matrix.moves(part.name), solved)
-    part.save(part.name, to_int16(unit_rows(rows)))
+        add_product(rows, *matrix.moves(span), solved)
+    part.save(part.name, compact_rows(rows))

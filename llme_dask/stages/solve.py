@@ -1,6 +1,6 @@
 """Solve: the lowest eigenvectors, by rounds of filtering column panels and Rayleigh-Ritz on row ranges."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -10,8 +10,9 @@ from llme_dask.config.settings import Settings
 from llme_dask.engine.executor import Stage, StageExecutor, part_rows
 from llme_dask.errors import LlmeError, log
 from llme_dask.kernels import eigen
+from llme_dask.kernels.compact import compact_rows
 from llme_dask.kernels.operator import Anchor, Operator
-from llme_dask.kernels.rows import blocks_of, to_int16, unit_rows
+from llme_dask.kernels.rows import blocks_of
 from llme_dask.kernels.sparse_product import aligned_panel
 from llme_dask.stages.blocks import gram_ranges, summed
 from llme_dask.stages.gcca import Gcca
@@ -81,14 +82,17 @@ class Round:
     def parts(self) -> dict[str, slice]:
         return {f"{self.prefix}.columns-{start:04}-{stop:04}": slice(start, stop) for start, stop in self.panels}
 
-    def rows(self, kind: str, span: slice) -> np.ndarray:
-        # Mapped anew for each block, so that pages already read stop counting as memory.
-        return np.hstack([self.files.array(f"{name}.{kind}", shared=False)[span] for name in self.parts])
+    def blocks(self, kind: str, span: slice) -> Iterator[tuple[slice, np.ndarray]]:
+        """A range of rows across all panels, a block at a time."""
+        for rows in blocks_of(span):
+            # Mapped anew for each block, so that pages already read stop counting as memory.
+            own = slice(rows.start - span.start, rows.stop - span.start)
+            yield rows, np.hstack([self.files.rows(f"{name}.{kind}", span)[own] for name in self.parts])
 
     def rotated(self, kind: str, rotation: np.ndarray, count: int) -> np.ndarray:
         panel = aligned_panel(count, rotation.shape[1])
-        for span in blocks_of(slice(0, count)):
-            np.matmul(self.rows(kind, span), rotation, out=panel[span])
+        for span, block in self.blocks(kind, slice(0, count)):
+            np.matmul(block, rotation, out=panel[span])
         return panel
 
 
@@ -111,14 +115,14 @@ def solve(executor: StageExecutor, problem: Problem, settings: Settings, panel_w
             last, ritz = _iterate(stage, problem, settings, panel_width)
             wanted, scales = _wanted(problem, settings, ritz)
             rotation = (ritz.rotation[:, wanted] * scales).astype(np.float32)
-            stage.map(_write_rows, parts.ranges, last, rotation, detail="writing rows")
+            stage.map(_write_rows, parts.ranges, last, rotation, problem.layout.count, detail="writing rows")
             stage.discard("round-")
     if not stage.result["converged"]:
         log.warning(
             f"the eigensolver stopped after {settings.max_rounds} rounds at an error of {stage.result['error']:.3g}, "
             f"short of the tolerance {_tolerance(settings):g}; raise --max-rounds to go further"
         )
-    return Vectors(stage.key, parts, settings.dim, problem.layout)
+    return Vectors(stage.key, parts, settings.dim)
 
 
 def _tolerance(settings: Settings) -> float:
@@ -239,16 +243,17 @@ def _filter_panel(part: Part, rotation: np.ndarray, before: Round, problem: Prob
 
 
 def _sum_panel_grams(part: Part, span: slice, current: Round, problem: Problem, precise: bool) -> None:
+    pairs = zip(current.blocks("block", span), current.blocks("image", span), strict=True)
     grams = (
-        eigen.block_grams(current.rows("block", r), current.rows("image", r), problem.importance(r), precise=precise)
-        for r in blocks_of(span)
+        eigen.block_grams(block, image, problem.importance(rows), precise=precise)
+        for (rows, block), (_, image) in pairs
     )
     part.save(part.name, sum(grams, next(grams)))
 
 
-def _write_rows(part: Part, span: slice, last: Round, rotation: np.ndarray) -> None:
+def _write_rows(part: Part, span: slice, last: Round, rotation: np.ndarray, count: int) -> None:
     # An eigenvector's sign is arbitrary; the same few rows settle it for every partition.
-    sample = (last.rows("block", slice(0, 64)) @ rotation).astype(np.float64)
+    sample = (next(last.blocks("block", slice(0, min(64, count))))[1] @ rotation).astype(np.float64)
     rotation = rotation * np.where((sample**3).sum(axis=0) < 0, -1, 1).astype(np.float32)
-    blocks = (to_int16(unit_rows(last.rows("block", rows) @ rotation)) for rows in blocks_of(span))
+    blocks = (compact_rows(block @ rotation) for _, block in last.blocks("block", span))
     part.save_blocks(part.name, (span.stop - span.start, rotation.shape[1]), np.int16, blocks)

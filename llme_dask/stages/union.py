@@ -59,8 +59,7 @@ class Union(RowMaps):
         chunks = []
         for name, rows in _word_ranges(self.count).items():
             if rows.start < stop and start < rows.stop:
-                stored = pa.ipc.open_file(pa.memory_map(str(self.spellings.path(f"{name}.arrow")))).read_all()
-                chunks += stored["word"][max(start - rows.start, 0) : stop - rows.start].chunks
+                chunks += mapped_words(self.spellings, name)[max(start - rows.start, 0) : stop - rows.start].chunks
         return pa.chunked_array(chunks, pa.large_string())
 
 
@@ -185,9 +184,17 @@ def _gather_words(part: Part, span: slice, sources: Sequence[Loaded]) -> None:
             if len(own := rows[slice(*np.searchsorted(rows, [held.start, held.stop]))]):
                 chunks += source.words(shard).take(own - held.start).cast(pa.large_string()).chunks
         places.append(words)
-    table = pa.table({"word": pa.concat_arrays(chunks).take(np.argsort(np.concatenate(places)))})
-    with part.writing(f"{part.name}.arrow") as path, pa.ipc.new_file(str(path), table.schema) as writer:
+    save_words(part, part.name, pa.concat_arrays(chunks).take(np.argsort(np.concatenate(places))))
+
+
+def save_words(part: Part, name: str, words: pa.Array) -> None:
+    table = pa.table({"word": words})
+    with part.writing(f"{name}.arrow") as path, pa.ipc.new_file(str(path), table.schema) as writer:
         writer.write_table(table)
+
+
+def mapped_words(files: Folder, name: str) -> pa.ChunkedArray:
+    return pa.ipc.open_file(pa.memory_map(str(files.path(f"{name}.arrow")))).read_all()["word"]
 
 
 def save_maps(part: Part, lookup: np.ndarray, counts: Sequence[int]) -> None:

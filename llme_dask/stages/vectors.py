@@ -4,23 +4,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from llme_dask.kernels.rows import step_of, to_float32, unit_rows
+from llme_dask.kernels.compact import expanded_rows
+from llme_dask.kernels.rows import step_of
 from llme_dask.kernels.sparse_product import add_block_product
-from llme_dask.stages.layout import Layout
 from llme_dask.store import RowParts
+
+PUBLISHED_PART_ROWS = 65536
 
 
 @dataclass(frozen=True)
 class Vectors:
+    """In the layout's order up to placement, and in the union's after it."""
+
     key: str
     parts: RowParts  # float32, or 16 bits
     dim: int
-    layout: Layout | None = None  # None: the parts are already in the union's order
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """The float32 vectors of these rows of the union."""
-        stored = self.parts.take(self.layout.position()[rows] if self.layout else rows)
-        return unit_rows(to_float32(stored)) if stored.dtype == np.int16 else stored
+        """The float32 vectors of these rows."""
+        stored = self.parts.take(rows)
+        return expanded_rows(stored) if stored.dtype == np.int16 else stored
 
 
 def add_product(

@@ -38,8 +38,9 @@ class WeightMatrix:
         for name in names or self.parts.ranges:
             yield self.parts.ranges[name].start, *self._arrays(name, "values")
 
-    def moves(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def moves(self, span: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A partition's CSR arrays: each neighbour's part in a shared word's sharpening, or a placed word's weights."""
+        (name,) = (name for name, rows in self.parts.ranges.items() if rows == span)
         starts, columns, moves = self._arrays(name, "moves")
         return starts, columns, moves.astype(np.float32)
 
@@ -84,7 +85,7 @@ def _solve_weights(
     columns = listed.copy()
     for slot, source in enumerate(sources):
         words = np.flatnonzero(own[:, slot] >= 0)
-        listed[words, slot, : source.k] = rows = source.parts.take(own[words, slot])
+        listed[words, slot, : source.k] = rows = source.take(own[words, slot], layout.added(used[slot]))
         columns[words, slot, : source.k] = layout.rows_of(used[slot])[rows]
     raw = SparseWeights.stacked(list(_solved_blocks(sources, votes[used], own, listed, columns, seeds)))
     values = attested_entries(raw, layout.attestation()) if influence else papers_entries(raw)

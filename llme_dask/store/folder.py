@@ -2,6 +2,7 @@
 
 import errno
 import json
+import math
 import os
 import shutil
 import uuid
@@ -18,9 +19,10 @@ import numpy as np
 
 from llme_dask.errors import LlmeError, TransientError
 from llme_dask.store.cache import current_cache
-from llme_dask.store.npy_headers import map_array
+from llme_dask.store.npy_headers import map_array, read_header
 
 _PARTIAL_SUFFIX = ".partial"
+_NPY_HEADER = range(256)
 _LASTING_FAULTS = (PermissionError, IsADirectoryError, NotADirectoryError)
 # Each mapping of a page counts as memory again, so threads share one.
 _mappings: WeakValueDictionary[tuple[Path, int, int], np.memmap] = WeakValueDictionary()
@@ -164,6 +166,21 @@ class Folder:
         except (ValueError, EOFError) as error:
             raise OSError(f"{(self / name).url}.npy is cut short or damaged") from error
         return mapping.view(np.ndarray)
+
+    def rows(self, name: str, span: slice) -> np.ndarray:
+        """Map some rows of `name`.npy, for their own last use. Of an object, only they are downloaded."""
+        url = (self / f"{name}.npy").url
+        if self.is_local or (cache := current_cache()).holds(url):
+            return self.array(name, shared=False)[span]
+        before_reading.get()()
+        try:
+            with self.translating_errors() as filesystem, cache.fetch(filesystem, url, _NPY_HEADER).open("rb") as file:
+                (_, *row), _, kind = read_header(file)
+                start, stop = (file.tell() + n * math.prod(row) * kind.itemsize for n in (span.start, span.stop))
+                path = cache.fetch(filesystem, url, range(start, stop))
+            return np.memmap(path, kind, "r", shape=(span.stop - span.start, *row)).view(np.ndarray)
+        except ValueError as error:
+            raise OSError(f"{url} is cut short or damaged") from error
 
     def read_text(self, name: str) -> str | None:
         try:

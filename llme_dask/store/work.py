@@ -114,6 +114,7 @@ class RowParts:
     count: int
     size: int
     starts: tuple[int, ...] = ()
+    prefix: str = "part"
 
     @classmethod
     def cut_as(cls, files: Folder, spans: Sequence[slice]) -> "RowParts":
@@ -123,7 +124,9 @@ class RowParts:
     @cached_property
     def ranges(self) -> dict[str, slice]:
         cut = [slice(*ends) for ends in pairwise([*self.starts, self.count])]
-        return {f"part-{number:05}": rows for number, rows in enumerate(cut or row_ranges(self.count, self.size))}
+        return {
+            f"{self.prefix}-{number:05}": rows for number, rows in enumerate(cut or row_ranges(self.count, self.size))
+        }
 
     def each(self, rows: slice | None = None) -> Iterator[tuple[slice, np.ndarray]]:
         """Each part's share of a range of rows, or of all: its span, and its values."""
@@ -155,4 +158,4 @@ class RowParts:
                 np.take(stored, own, axis=0, out=taken[places[0] : places[-1] + 1], mode="clip")
             else:
                 taken[places] = stored[own]
-        return self.files.array("part-00000")[:0].copy() if taken is None else taken
+        return self.files.array(f"{self.prefix}-00000")[:0].copy() if taken is None else taken

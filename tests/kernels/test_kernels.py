@@ -8,7 +8,7 @@ from llme_dask.kernels import byte_products
 from llme_dask.kernels.byte_products import quantise
 from llme_dask.kernels.cells import assign_cells, build_cells
 from llme_dask.kernels.recall import tune_reach
-from llme_dask.kernels.rows import row_ranges, unit_rows
+from llme_dask.kernels.rows import row_ranges, to_int16, unit_rows
 from llme_dask.kernels.search import cell_neighbours, exact_neighbours, nearest_rows
 from llme_dask.kernels.sparse_product import add_local_term
 from llme_dask.kernels.vocabulary import common_first, in_frequency_order
@@ -136,10 +136,10 @@ def stacked(sources, own, listed, columns):
 
 
 @quick
-@given(seeds, st.sampled_from([1, 2, 9, 50, 220]))
-def test_exact_weights_match_least_squares(seed, k):
+@given(seeds, st.sampled_from([1, 2, 9, 50, 220]), st.sampled_from([np.array, to_int16]))
+def test_exact_weights_match_least_squares(seed, k, stored):
     sources, own, listed = weights_problem(seed, k)
-    solved = reconstruction_weights(sources, VOTES, own, listed, listed, None)
+    solved = reconstruction_weights([stored(rows) for rows in sources], VOTES, own, listed, listed, None)
     for word in range(len(own)):
         span = slice(*solved.starts[word : word + 2])
         columns = np.unique(listed[word][listed[word] >= 0])
@@ -150,9 +150,10 @@ def test_exact_weights_match_least_squares(seed, k):
         np.testing.assert_allclose(solved.weights[span], expected, atol=1e-4)
 
 
-def test_adagrad_takes_the_papers_hundred_steps():
+@pytest.mark.parametrize("stored", [np.array, to_int16])
+def test_adagrad_takes_the_papers_hundred_steps(stored):
     sources, own, listed = weights_problem(0, 9)
-    solved = reconstruction_weights(sources, VOTES, own, listed, listed, np.arange(3))
+    solved = reconstruction_weights([stored(rows) for rows in sources], VOTES, own, listed, listed, np.arange(3))
     for word in range(len(own)):
         span = slice(*solved.starts[word : word + 2])
         design, target = stacked(sources, own[word], listed[word], solved.columns[span])

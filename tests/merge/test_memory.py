@@ -1,25 +1,54 @@
 """The plan's memory figures hold on a real worker, mapped pages included."""
 
+import json
+
 import numpy as np
+import pytest
 
 import llme_dask
-from llme_dask.config.settings import Settings
-from llme_dask.merge.costs import WORKER_MEMORY, Sizes
-from llme_dask.merge.planning import Capacity, make_plan
+from llme_dask.config.source import as_source
+from llme_dask.engine.progress import Progress
+from llme_dask.merge import planning
+from llme_dask.merge.costs import LOAD_MEMORY, WORKER_MEMORY
+from llme_dask.merge.searching import write_neighbours
 from tests.support import make_tables, write_sources
 
+OPTIONS = {"dim": 64, "neighbours": 10}
 
-def test_no_stage_passes_its_planned_memory(tmp_path, scheduler):
-    options, tables = {"dim": 64, "neighbours": 10}, make_tables(40_000, (600, 40), share=0.8)
-    sources = write_sources(tmp_path, tables, ".parquet")
+
+def merge(sources, out, **resources):
+    llme_dask.run(sources, out, **OPTIONS | resources)
+    llme_dask.run(sources, out, align=True, max_rounds=7, **OPTIONS | resources)
+
+
+def search(sources, out, **resources):
+    write_neighbours(as_source(sources[0]), f"{out}.parquet", str(out), Progress(), neighbours=10, **resources)
+
+
+def extend(sources, out, **resources):
+    llme_dask.extend(sources[1], sources[:1], f"{out}.parquet", mapper="local", work=out, **resources)
+
+
+@pytest.mark.parametrize(("job", "last"), [(merge, "align"), (search, "neighbours"), (extend, "predict")])
+def test_no_stage_passes_its_planned_memory(tmp_path, scheduler, monkeypatch, job, last):
+    tables, planned, limits = make_tables(40_000, (600, 40), share=0.8), {"load": LOAD_MEMORY}, planning.Plan.limits
     # The first run also compiles, which a worker does once and the plan leaves room for.
     narrow = write_sources(tmp_path / "narrow", [(words, np.array(rows[:, :40])) for words, rows in tables], ".parquet")
-    llme_dask.run(narrow, tmp_path / "warm", scheduler=scheduler, **options)
-    manifest = llme_dask.run(sources, tmp_path / "out", workers=1, **options).manifest
-    counts, dims = zip(*(rows.shape for _, rows in tables), strict=True)
-    sizes = Sizes(counts, dims, manifest["words"], tuple(manifest["overlap"]["only"]))
-    costs = make_plan(sizes, Settings(**options), Capacity(2**34, 1)).costs
-    planned = {cost.stage: WORKER_MEMORY + cost.task_memory for cost in costs}
-    peaks = [(stage["stage"], stage["peak_memory"]) for stage in manifest["stages"]]
-    assert [(stage, peak >> 20) for stage, peak in peaks if peak > planned[stage]] == []
-    assert min(peak for _, peak in peaks) > 0
+    job(narrow, tmp_path / "warm", scheduler=scheduler)
+
+    def noting_limits(plan):
+        planned.update({cost.stage: cost.task_memory for cost in plan.costs})
+        return limits(plan)
+
+    monkeypatch.setattr(planning.Plan, "limits", noting_limits)
+    job(write_sources(tmp_path, tables, ".parquet"), tmp_path / "out", workers=1)
+    receipts = tmp_path.glob("out/work/*/*/done.json")
+    peaks = [(path.parts[-3], json.loads(path.read_text())["costs"]["peak_memory"]) for path in receipts]
+    peaks += (
+        [(s["stage"], s["peak_memory"]) for s in llme_dask.load(tmp_path / "out").manifest["stages"]]
+        if job is merge
+        else []
+    )
+    on_workers = [(stage, peak) for stage, peak in peaks if peak]
+    assert last in dict(on_workers)
+    assert [(stage, peak >> 20) for stage, peak in on_workers if peak > WORKER_MEMORY + planned[stage]] == []

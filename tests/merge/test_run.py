@@ -45,6 +45,7 @@ def test_a_changed_setting_redoes_only_what_it_affects(tmp_path, merge):
     assert merge(sources).version == first.version
     after_dim = {stage for stage, _ in built_stages(merge(sources, dim=6))}
     assert "publish" in after_dim
+    assert not list(tmp_path.glob("out/work/shard/*/*"))
     assert not after_dim & {"load", "index", "neighbours", "weights"}
     after_k = {stage for stage, _ in built_stages(merge(sources, neighbours=7))}
     assert after_k >= {"neighbours", "weights"}

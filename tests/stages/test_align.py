@@ -19,7 +19,7 @@ from tests.support import make_tables, write_source, write_sources
 
 @pytest.fixture
 def merge(scheduler, tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "_PART_ROWS", 100)  # several parts, whose bounds differ between versions
+    monkeypatch.setattr(publish, "PUBLISHED_PART_ROWS", 100)  # several parts, whose bounds differ between versions
 
     def run(sources, out="out", **options):
         return llme_dask.run(sources, tmp_path / out, scheduler=scheduler, **QUICK | {"align": True} | options)

@@ -8,12 +8,15 @@ import pytest
 import llme_dask
 from llme_dask.engine.tasks import run_task
 from llme_dask.engine.workers import Cluster
-from tests.support import cosines, make_tables, write_sources
+from tests.support import built_stages, cosines, make_tables, write_source, write_sources
 
 TINY = {
     "shard.SHARD_VALUES": 4000,
     "searches.SHARD_VALUES": 6000,
     "searches.CELL_SHARD_BYTES": 15_000,
+    "place._ERROR_PART_ROWS": 500,
+    "place.PUBLISHED_PART_ROWS": 900,
+    "loaded.SHARD_ROWS": 800,
     "weights.HALO_BYTES": 30_000,
     "solve.HELD_BYTES": 0,
     "union._WORDS_PER_PART": 700,
@@ -30,8 +33,8 @@ def merge(tmp_path, monkeypatch):
         for name, value in TINY.items():
             monkeypatch.setattr(f"llme_dask.stages.{name}", value)
 
-    def run(out, **options):
-        return llme_dask.run(sources, tmp_path / out, dim=10, neighbours=10, **options)
+    def run(out, *more, **options):
+        return llme_dask.run([*sources, *more], tmp_path / out, dim=10, neighbours=10, **options)
 
     return SimpleNamespace(run=run, shrink=shrink)
 
@@ -52,3 +55,26 @@ def test_a_search_across_many_shards_comes_close_to_the_exact_one(merge, search)
     searches = [stage for stage in found.manifest["stages"] if stage["stage"] == "neighbours"]
     assert all(stage["effort"] and stage["recall"] >= 0.95 for stage in searches)
     assert np.abs(cosines(found, exact.words[::5]) - cosines(exact, exact.words[::5])).mean() < 0.01
+
+
+@pytest.fixture
+def minor(tmp_path, monkeypatch):
+    """A third view of 300 of the words, about a third of which only one other source has."""
+    monkeypatch.setattr("llme_dask.stages.layout.MINOR_SOURCE", 500)
+    words, vectors = make_tables(3600, (16, 20, 12), share=0.8)[2]
+    return write_source(tmp_path / "minor.parquet", words[:300], vectors[:300])
+
+
+def test_a_minor_source_repeats_no_other_search_and_gives_what_a_new_run_does(merge, minor):
+    merge.run("out")
+    again, new = merge.run("out", minor), merge.run("new", minor)
+    assert {source for stage, source in built_stages(again) if stage == "neighbours"} == {"minor"}
+    np.testing.assert_array_equal(again[again.words], new[again.words])
+
+
+def test_the_words_that_a_minor_source_shares_are_neighbours_like_any_other(merge, minor, monkeypatch, tmp_path):
+    added = merge.run("added", minor, search="exact")
+    assert all(len(np.load(path)) > 20 for path in tmp_path.glob("added/work/layout/*/added-[01].npy"))
+    monkeypatch.setattr("llme_dask.stages.layout.MINOR_SOURCE", 0)
+    searched = merge.run("searched", minor, search="exact")
+    np.testing.assert_allclose(cosines(added, added.words[::3]), cosines(searched, added.words[::3]), atol=1e-3)

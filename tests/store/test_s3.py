@@ -201,6 +201,20 @@ def test_a_task_fetches_each_object_once_and_the_cache_shrinks_after(store, out,
     assert not requests
 
 
+def test_a_range_of_rows_is_fetched_alone(store, out, tmp_path, monkeypatch):
+    monkeypatch.setattr("llme_dask.store.cache._BYTES_PER_REQUEST", 1000)
+    folder, whole = Folder(out), np.arange(30_000, dtype=np.int16).reshape(-1, 10)
+    with folder.writing("rows.npy") as path, path.open("wb") as file:
+        np.save(file, whole)
+    with Cache(tmp_path, limit=2**20).task() as reads:
+        for span in (slice(0, 1), slice(2870, 3000), slice(0, 1)):
+            np.testing.assert_array_equal(folder.rows("rows", span), whole[span])
+    assert reads.fetched_bytes == 256 + 131 * 20
+    store.pipe_file(f"{out}/rows.npy", store.cat_file(f"{out}/rows.npy")[:-10])
+    with Cache(tmp_path, limit=2**20).task(), pytest.raises(OSError, match="cut short"):
+        folder.rows("rows", slice(2870, 3000))
+
+
 def test_a_delete_that_the_store_refuses_is_an_error(store, out, monkeypatch):
     store.pipe({f"{out}/work/{name}": b"" for name in ("free", "kept")})
     call = store._call_s3
