@@ -45,12 +45,21 @@ def training_rows(words: int, cells: int, rng: np.random.Generator) -> np.ndarra
 
 def fit_centres(sample: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     """Refine (n_cells, dim) seed directions by spherical k-means on `sample`. Similar cells get near numbers."""
-    codes, centres = quantise(sample)[0], unit_rows(seeds)
-    ones, words = np.ones(len(sample), np.float32), np.arange(len(sample))
+    centres = unit_rows(seeds)
     for _ in range(_TRAINING_STEPS):
-        sums = sparse.csr_array((ones, (_nearest(codes, centres), words)), (len(centres), len(sample))) @ sample
-        centres = np.where(sums.any(axis=1, keepdims=True), unit_rows(sums), centres)
+        centres = moved_centres(centres, cell_sums(sample, centres))
     return centres[_similar_adjacent(centres)]
+
+
+def cell_sums(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The sum of the vectors that are nearest to each centre, (n_cells, dim)."""
+    nearest, count = _nearest(quantise(vectors)[0], centres), len(vectors)
+    return sparse.csr_array((np.ones(count, np.float32), (nearest, np.arange(count))), (len(centres), count)) @ vectors
+
+
+def moved_centres(centres: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """One step of k-means. A centre with no words stays where it is."""
+    return np.where(sums.any(axis=1, keepdims=True), unit_rows(sums), centres)
 
 
 def nearest_cells(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:

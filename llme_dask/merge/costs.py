@@ -13,6 +13,7 @@ from llme_dask.config.settings import Settings
 from llme_dask.kernels.cells import cell_count, training_count
 from llme_dask.kernels.recall import RECALL_SAMPLE
 from llme_dask.stages.blocks import BLOCK_VALUES
+from llme_dask.stages.index import refining_count
 from llme_dask.stages.neighbours import is_exact
 from llme_dask.stages.searches import CELL_SHARD_BYTES
 from llme_dask.stages.vectors import PUBLISHED_PART_ROWS
@@ -151,7 +152,7 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, li
             80 * MIB + 9 * (sampled * dims).max() + 80 * (cells * dims).max(),
             _tasks(values, 1 << 23),
             8 * rows,
-            2 * counts @ per_cell + training.sum(),
+            (2 * counts + list(map(refining_count, sizes.counts))) @ per_cell + training.sum(),
             training.max(),
         ),
         Cost(

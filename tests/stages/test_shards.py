@@ -78,3 +78,16 @@ def test_the_words_that_a_minor_source_shares_are_neighbours_like_any_other(merg
     monkeypatch.setattr("llme_dask.stages.layout.MINOR_SOURCE", 0)
     searched = merge.run("searched", minor, search="exact")
     np.testing.assert_allclose(cosines(added, added.words[::3]), cosines(searched, added.words[::3]), atol=1e-3)
+
+
+def test_the_further_steps_of_a_large_source_fit_its_cells_better(merge, monkeypatch, tmp_path):
+    monkeypatch.setattr("llme_dask.kernels.cells._TRAINING_WORDS_PER_CELL", 4)
+    monkeypatch.setattr("llme_dask.stages.index._REFINED_FROM", 1000)
+    records = [record for record in merge.run("out").manifest["stages"] if record["source"] == "source0"]
+    folders = {record["stage"]: tmp_path / "out" / "work" / record["stage"] / record["key"] for record in records}
+    rows = np.concatenate([np.load(path) for path in sorted(folders["prepare"].glob("*.npy"))]) / 32767
+    fits = [rows @ np.load(folders["index"] / f"{name}.npy").T for name in ("centres", "centres-0", "centres-1")]
+    assert fits[0].max(axis=1).mean() < fits[1].max(axis=1).mean() < fits[2].max(axis=1).mean()
+    cells = np.concatenate([np.load(path) for path in sorted(folders["index"].glob("part*.npy"))])
+    assert (cells[:, 0] == fits[2].argmax(axis=1)).mean() > 0.95
+    assert not list(folders["index"].glob("sums-*"))
