@@ -1,15 +1,14 @@
-"""Each query's best candidates so far, in a compiled heap.
+"""Each query's best candidates so far, in a heap that is fully sorted, with its worst entry first.
 
-A heap entry is one integer: the score's bits above the row's, so that ties go to the lower row.
+An entry is one integer: the score's bits above the row's, so that ties go to the lower row.
 """
 
 import numpy as np
 
-from llme_dask.kernels.compiled import dot, kernel, prefetch_row
+from llme_dask.kernels.compiled import MASK_BITS, dot, kernel, lowest_bit, prefetch_row, reaching
 
 _EMPTY = np.iinfo(np.int64).min
 _LAST_ROW = 0x7FFFFFFF
-_LANES = 16
 
 
 def empty_heaps(count: int, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -19,7 +18,7 @@ def empty_heaps(count: int, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 def rows_of(heaps: np.ndarray) -> np.ndarray:
     """The rows in the heaps, best first, with -1 for an empty place."""
-    keys = np.sort(heaps, axis=1)[:, ::-1]
+    keys = heaps[:, ::-1]
     return np.where(keys == _EMPTY, -1, _LAST_ROW - (keys & _LAST_ROW)).astype(np.int32)
 
 
@@ -30,28 +29,32 @@ def _ordered(bits: int) -> int:
 
 
 @kernel
-def _holds(heap: np.ndarray, key: int) -> bool:
-    """A word that is in two cells may be offered twice."""
-    count = 0
-    for node in range(len(heap)):
-        count += heap[node] == key
-    return count > 0
+def _push(heaps: np.ndarray, query: int, score: float, row: int) -> np.float32:
+    """Returns the new floor. Moving every entry runs on vector instructions, and beats a binary heap's branches."""
+    key = np.int64(_ordered(np.float32(score).view(np.int32))) << 32 | _LAST_ROW - row
+    at, last, held = np.uint64(query), heaps.shape[1] - 1, 0
+    for place in range(last + 1):
+        held += heaps[at, place] == key  # a word that is in two cells may be offered twice
+    if held == 0 and key > heaps[at, 0]:
+        for place in range(last):
+            heaps[at, place] = min(max(heaps[at, place], key), heaps[at, np.uint64(place + 1)])
+        heaps[at, last] = max(heaps[at, last], key)
+    worst = heaps[at, 0]
+    return np.float32(-np.inf) if worst == _EMPTY else np.int32(_ordered(worst >> 32)).view(np.float32)
 
 
 @kernel
-def _push(heap: np.ndarray, score: float, row: int) -> np.float32:
-    key = np.int64(_ordered(np.float32(score).view(np.int32))) << 32 | _LAST_ROW - row
-    if key > heap[0] and not _holds(heap, key):
-        node, last = 0, len(heap) - 1
-        while 2 * node < last:
-            left = 2 * node + 1
-            child = left + int(heap[np.uint64(min(left + 1, last))] < heap[np.uint64(left)])
-            if heap[np.uint64(child)] >= key:
-                break
-            heap[np.uint64(node)] = heap[np.uint64(child)]
-            node = child
-        heap[np.uint64(node)] = key
-    return np.float32(-np.inf) if heap[0] == _EMPTY else np.int32(_ordered(heap[0] >> 32)).view(np.float32)
+def _first_floor(line: np.ndarray, scales: np.ndarray, rows: np.ndarray, count: int) -> np.float32:
+    """A score that `count` of the words reach, and not many more; -inf if there are too few."""
+    floor, low, high = np.float32(-np.inf), np.float32(0), np.float32(0)
+    for column in range(len(rows)):
+        high = max(high, line[column] * scales[column])
+    for _ in range(6):
+        middle, hits = (low + high) * np.float32(0.5), np.int32(0)
+        for column in range(len(rows)):
+            hits += np.int32((line[column] * scales[column] >= middle) & (rows[column] >= 0))
+        floor, low, high = (middle, middle, high) if hits >= count else (floor, low, middle)
+    return floor
 
 
 @kernel
@@ -72,26 +75,21 @@ def offer(
     for slot in range(len(queries)):
         query = queries[slot]
         floor = floors[query]
-        line = products[slot]
-        # Nearly every candidate is below the floor, so whole lines, then runs, are ruled out with vector compares.
-        hits = np.int32(0)
-        for column in range(width):
-            hits += np.int32(line[column] * scales[column] >= floor)
-        if hits == 0:
-            continue
-        heap = heaps[query]
-        for start in range(0, width, _LANES):
-            stop = min(start + _LANES, width)
-            if stop - start == _LANES:
-                near = False
-                for lane in range(_LANES):
-                    near |= line[np.uint64(start + lane)] * scales[np.uint64(start + lane)] >= floor
-                if not near:
-                    continue
-            for place in range(np.uint64(start), np.uint64(stop)):
-                score = line[place] * scales[place]
+        if floor == -np.inf:
+            floor = _first_floor(products[slot], scales, rows, heaps.shape[1] + 1)
+        for start in range(0, width, MASK_BITS):
+            # Nearly every candidate is below the floor, so runs of them are ruled out with vector compares.
+            mask = (
+                reaching(products, slot, scales, start, floor)
+                if start + MASK_BITS <= width
+                else (1 << width - start) - 1
+            )
+            while mask:
+                place = np.uint64(start + lowest_bit(mask))
+                mask &= mask - 1
+                score = products[slot, place] * scales[place]
                 if score >= floor and rows[place] >= 0 and rows[place] != own[query]:
-                    floor = max(floor, _push(heap, score, rows[place]))
+                    floor = max(floor, _push(heaps, query, score, rows[place]))
         floors[query] = floor
 
 

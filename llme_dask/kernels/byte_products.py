@@ -60,7 +60,8 @@ def pack(codes: np.ndarray) -> np.ndarray:
     count, dim = codes.shape
     padded = np.zeros((count + -count % PANEL, dim), np.int8)
     padded[:count] = codes
-    return np.ascontiguousarray((padded.view(np.uint8) ^ 128).reshape(-1, PANEL, dim // 4, 4).swapaxes(1, 2))
+    quads = (padded.view(np.uint8) ^ 128).view(np.uint32).reshape(-1, PANEL, dim // 4)
+    return np.ascontiguousarray(quads.swapaxes(1, 2)).view(np.uint8).reshape(-1, dim // 4, PANEL, 4)
 
 
 def _at(builder: Any, base: Any, offset: Any, element: Any) -> Any:
@@ -162,12 +163,17 @@ def blas_products(
     np.dot(left, right, out[: len(chosen)])
 
 
+@kernel
 def shifts_of(codes: np.ndarray) -> np.ndarray:
     """What each query must add to undo the panels' shift by 128: one number, or for AVX2 one for each sum."""
-    sums = -128 * np.stack([codes[:, first::4].sum(axis=1, dtype=np.int32) for first in range(4)], axis=1)
-    if HAS_VNNI:
-        return sums.sum(axis=1, dtype=np.int32)
-    return (sums[:, ::2] + sums[:, 1::2]).astype(np.int16).view(np.int32).ravel()
+    shifts = np.empty(len(codes), np.int32)
+    for row in range(len(codes)):
+        both, second = np.int32(0), np.int32(0)
+        for column in range(codes.shape[1]):
+            both += np.int32(codes[row, column])
+            second += np.int32(codes[row, column]) if column & 2 else np.int32(0)
+        shifts[row] = -128 * both if HAS_VNNI else -128 * second << 16 | -128 * (both - second) & 0xFFFF
+    return shifts
 
 
 # Writes `codes[chosen] @ words.T` to the first rows of `out`: (a multiple of eight rows, len(panels) * PANEL).

@@ -14,6 +14,8 @@ from llme_dask.kernels.rows import row_ranges, unit_rows
 _BLOCK = 8192
 _TRAINING_WORDS_PER_CELL = 32
 _TRAINING_STEPS = 4
+_RANGES = 32  # of similar centres, each of which offers one for a word's second cell
+_PLACE_BITS = 10  # of a centre within its range
 _FIRST_CELL_DISCOUNT = 0.5  # how much of its first cell's direction a word gives up before it picks a second
 
 
@@ -53,7 +55,8 @@ def fit_centres(sample: np.ndarray, seeds: np.ndarray) -> np.ndarray:
 
 def cell_sums(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The sum of the vectors that are nearest to each centre, (n_cells, dim)."""
-    nearest, count = _nearest(quantise(vectors)[0], centres), len(vectors)
+    (rivals, scores), count = _rivals(vectors, *quantise(centres)), len(vectors)
+    nearest = rivals[np.arange(count), scores.argmax(axis=1)]
     return sparse.csr_array((np.ones(count, np.float32), (nearest, np.arange(count))), (len(centres), count)) @ vectors
 
 
@@ -77,31 +80,59 @@ def assign_cells(vectors: np.ndarray, seeds: np.ndarray, rng: np.random.Generato
 
 
 def _two_cells(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    first = _nearest(quantise(vectors)[0], centres)
-    own = centres[first]
-    own *= _FIRST_CELL_DISCOUNT * np.einsum("ij,ij->i", vectors, own)[:, None]
-    return np.stack([first, _nearest(quantise(vectors - own)[0], centres)], axis=1).astype(np.int32)
+    codes, scales = quantise(centres)
+    return _choose_two(*_rivals(vectors, codes, scales), codes, scales)
 
 
-def _nearest(codes: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    centre_codes, scales = quantise(centres)
-    return _best_columns(codes, shifts_of(codes), pack(centre_codes), scales)
+def _rivals(vectors: np.ndarray, centre_codes: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each word's best centre in each range of centres, and its score: both (n_words, n_ranges)."""
+    codes, count = quantise(vectors)[0], len(scales)
+    width = min(-(-count // _RANGES), 1 << _PLACE_BITS)
+    width += -width % 8 if width > 4 else 0  # whole vectors
+    best = _best_of_ranges(codes, shifts_of(codes), pack(centre_codes), scales, width)
+    return np.arange(0, count, width) + best % (1 << _PLACE_BITS), best >> _PLACE_BITS
 
 
 @kernel
-def _best_columns(codes: np.ndarray, shifts: np.ndarray, panels: np.ndarray, scales: np.ndarray) -> np.ndarray:
+def _best_of_ranges(
+    codes: np.ndarray, shifts: np.ndarray, panels: np.ndarray, scales: np.ndarray, width: int
+) -> np.ndarray:
+    """A maximum over integers runs on vector instructions, where an argmax does not, so scores carry their place."""
     scores = np.empty((QUERIES_AT_ONCE, len(panels) * PANEL), np.float32)
-    best = np.empty(len(codes), np.int64)
+    best = np.empty((len(codes), -(-len(scales) // width)), np.int32)
+    places = (np.arange(len(scales)) % width).astype(np.int32)
     for start in range(0, len(codes), QUERIES_AT_ONCE):
         chosen = np.arange(start, min(start + QUERIES_AT_ONCE, len(codes)))
         products(codes, shifts, chosen, panels, scores)
         for slot in range(len(chosen)):
-            # A maximum over integers runs on vector instructions, where an argmax does not.
-            line, top = scores[slot], np.int64(-1 << 62)
-            for column in range(len(scales)):
-                top = max(top, np.int64(np.int32(line[column] * scales[column] * np.float32(4096))) << 32 | column)
-            best[start + slot] = top & 0xFFFFFFFF
+            for number in range(best.shape[1]):
+                top = np.int32(-1 << 31)
+                for column in range(np.uint64(number * width), np.uint64(min((number + 1) * width, len(scales)))):
+                    # Codes are at most 256 long, so this takes 21 bits.
+                    score = np.int32(scores[slot, column] * scales[column] * np.float32(4096))
+                    top = max(top, np.int32(score << _PLACE_BITS | places[column]))
+                best[start + slot, number] = top
     return best
+
+
+@kernel
+def _choose_two(rivals: np.ndarray, scores: np.ndarray, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Of each word's `rivals`, the best centre, and the best once part of that one's direction is taken away."""
+    cells = np.empty((len(rivals), 2), np.int32)
+    for word in range(len(rivals)):
+        lead, top = np.argmax(scores[word]), -np.inf
+        cells[word, 0] = first = rivals[word, lead]
+        for number, rival in enumerate(rivals[word]):
+            overlap = np.int32(0)
+            for column in range(codes.shape[1]):
+                overlap += np.int32(np.int32(codes[first, column]) * np.int32(codes[rival, column]))
+            left = (
+                scores[word, number]
+                - _FIRST_CELL_DISCOUNT * scores[word, lead] * overlap * scales[first] * scales[rival]
+            )
+            if left > top:
+                top, cells[word, 1] = left, rival
+    return cells
 
 
 def _similar_adjacent(points: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from numba.core.registry import cpu_target
 # What numba compiles for, which its settings may cut below what the processor has.
 CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 LANES = 16  # floats in a cache line
+MASK_BITS = 32
 _LONG, _WORD, _SHORT, _FLOAT = ir.IntType(64), ir.IntType(32), ir.IntType(16), ir.FloatType()
 _FLOATS = ir.VectorType(_FLOAT, LANES)
 _FUSED = ("contract",)
@@ -58,9 +59,9 @@ def _at(builder: Any, address: Any, column: Any, element: Any, size: int = 4) ->
     return builder.inttoptr(builder.add(address, builder.mul(column, _LONG(size))), element.as_pointer())
 
 
-def _repeated(builder: Any, value: Any) -> Any:
+def _repeated(builder: Any, value: Any, lanes: int = LANES) -> Any:
     first = builder.insert_element(_FLOATS(None), value, _WORD(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_WORD, LANES)(None))
+    return builder.shuffle_vector(first, first, ir.VectorType(_WORD, lanes)(None))
 
 
 @intrinsic
@@ -179,6 +180,27 @@ def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
                 builder.store(four, _at(builder, address, given[2], four.type), align=4)
 
     return numba.void(rows, numba.int64, numba.int64, gram), generate
+
+
+@intrinsic
+def reaching(_: Any, matrix: Any, row: Any, scales: Any, start: Any, floor: Any) -> Any:
+    """A bit for each of MASK_BITS columns from `start`: whether `matrix[row] * scales >= floor` there. All float32."""
+    floats = ir.VectorType(_FLOAT, MASK_BITS)
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        factors = builder.ptrtoint(context.make_array(scales)(context, builder, given[2]).data, _LONG)
+        addresses = _row(context, builder, matrix, *given[:2])[0], factors
+        scores = builder.fmul(*(builder.load(_at(builder, each, given[3], floats), align=4) for each in addresses))
+        bits = builder.fcmp_ordered(">=", scores, _repeated(builder, given[4], MASK_BITS))
+        return builder.zext(builder.bitcast(bits, ir.IntType(MASK_BITS)), _LONG)
+
+    return numba.int64(matrix, numba.int64, scales, numba.int64, numba.float32), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """The place of the lowest set bit of a mask that has one."""
+    return numba.int64(numba.int64), lambda context, builder, _, given: builder.cttz(given[0], ir.IntType(1)(1))
 
 
 @kernel

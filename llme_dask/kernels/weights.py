@@ -133,15 +133,20 @@ def _merge_neighbours(
     """Fill in each word's distinct neighbours. Returns each listed neighbour's place among them, or -1."""
     words = listed.reshape(len(listed), listed.shape[1] * listed.shape[2])
     slots = np.full(words.shape, -1, np.int32)
-    keys = np.empty(words.shape[1], np.int64)
+    keys, ordered = np.empty(words.shape[1], np.int64), np.empty(words.shape[1], np.int64)
     end = 0
     for word in range(len(words)):
         size = 0
         for place in range(words.shape[1]):
             keys[size] = np.int64(words[word, place]) << 32 | place
             size += words[word, place] >= 0
-        keys[:size].sort()
-        for key in keys[:size]:
+        # Counting the smaller keys runs on vector instructions, and beats sorting so few.
+        for place in range(size):
+            rank = 0
+            for other in range(size):
+                rank += keys[other] < keys[place]
+            ordered[rank] = keys[place]
+        for key in ordered[:size]:
             if end == starts[word] or columns[end - 1] != key >> 32:
                 columns[end], counts[end] = key >> 32, 0
                 end += 1

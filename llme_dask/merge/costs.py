@@ -118,7 +118,7 @@ def _tasks(amount: float, per_task: float) -> int:
 def _search_seconds(queries: int, among: int, dim: int, settings: Settings) -> float:
     """The words scanned per query grow about as the square root of the number of candidates."""
     k = settings.neighbours
-    if is_exact(settings, queries, among):
+    if is_exact(settings, queries, among, dim):
         return queries * among * 2.4 * dim / REFERENCE_RATE
     each = 0.5e-6 * k + 2e-10 * (dim + 50) * among**0.5 * (k / 50) ** 0.5
     return queries * each * (50 if settings.search == "annoy" else 1) + 5 * RECALL_SAMPLE * among * dim / REFERENCE_RATE
@@ -152,7 +152,7 @@ def _locally_linear(sizes: Sizes, settings: Settings, block: int, panel: int, li
             80 * MIB + 9 * (sampled * dims).max() + 80 * (cells * dims).max(),
             _tasks(values, 1 << 23),
             8 * rows,
-            (2 * counts + list(map(refining_count, sizes.counts))) @ per_cell + training.sum(),
+            (counts + list(map(refining_count, sizes.counts))) @ per_cell + training.sum(),
             training.max(),
         ),
         Cost(

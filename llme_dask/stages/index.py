@@ -16,7 +16,7 @@ from llme_dask.store import Part, RowParts
 _WORDS_PER_SEED = 8
 _BLOCK = 8192
 # One task's sample is too thin for a larger source, so more steps of k-means follow, on several workers.
-_REFINED_FROM = 500_000
+_REFINED_FROM = 750_000
 _REFINING_STEPS, _REFINING_TASKS, _REFINING_WORDS_PER_CELL = 2, 16, 96
 
 

@@ -15,8 +15,10 @@ from llme_dask.stages.prepare import Prepared
 from llme_dask.stages.searches import AnnoySearch, ExactSearch, RefinedSearch
 from llme_dask.store import Part, RowParts
 
-# A small source has mostly common words, whose missed neighbours cost the most; an exact search takes seconds.
+# A small source has mostly common words, whose missed neighbours cost the most, so it is searched with more care.
 SMALL_SOURCE = 25_000
+_SMALL_SOURCE_RECALL = 0.99
+_QUICK_PRODUCTS = 1e11  # multiplications, which take about two seconds
 _FEW_CANDIDATES = 2000
 QUERY_VALUES = 5 << 20  # of one task
 
@@ -48,9 +50,10 @@ class Neighbours:
         return found
 
 
-def is_exact(settings: SearchSettings, words: int, candidates: int) -> bool:
+def is_exact(settings: SearchSettings, words: int, candidates: int, dim: int) -> bool:
     """Whether a source is searched exactly, as asked for or because that is quicker."""
-    is_small = words <= SMALL_SOURCE or candidates <= max(_FEW_CANDIDATES, 8 * settings.neighbours)
+    is_small = words <= SMALL_SOURCE and words * candidates * dim <= _QUICK_PRODUCTS
+    is_small |= candidates <= max(_FEW_CANDIDATES, 8 * settings.neighbours)
     is_quicker = is_small if settings.search == "refined" else candidates < 2
     return settings.search == "exact" or settings.recall == 1 or is_quicker
 
@@ -61,7 +64,9 @@ def find_neighbours(
     """Search source `number`, which is in the layout's order, among the rows that the layout allows."""
     loaded, candidates = source.loaded, layout.candidates[number]
     exact = ExactSearch(source, candidates, k := max(0, min(settings.neighbours, candidates - 1)))
-    how = None if is_exact(settings, loaded.count, candidates) else (settings.search, settings.recall, settings.seed)
+    is_careful = loaded.count <= SMALL_SOURCE and settings.search == "refined"
+    recall = max(settings.recall, _SMALL_SOURCE_RECALL) if is_careful else settings.recall
+    how = None if is_exact(settings, loaded.count, candidates, loaded.dim) else (settings.search, recall, settings.seed)
     # The candidates and the other words differ in how hard they are, so each group is tuned alone.
     groups = [span for span in (slice(0, candidates), slice(candidates, loaded.count)) if span.start < span.stop]
     size = min(part_rows(loaded.count, k + 1), max(256, min(16384, QUERY_VALUES // loaded.dim)))
@@ -78,7 +83,7 @@ def find_neighbours(
                     else RefinedSearch.built(stage, exact, layout, number)
                 )
                 named = {f"recall-{n}": group for n, group in enumerate(groups)}
-                tunings = stage.map(_tune_search, named, search, settings.recall, seed)
+                tunings = stage.map(_tune_search, named, search, recall, seed)
             efforts = (candidates, tunings[0]["effort"], tunings[-1]["effort"])
             stage.map(_search, parts.ranges, exact, search, *efforts)
             stage.result = min(tunings, key=lambda tuning: tuning["recall"])

@@ -83,11 +83,14 @@ def test_ties_go_to_the_lower_row_and_never_to_the_word_itself():
 def test_refined_search_meets_its_target_outside_the_sample(target):
     vectors = unit_rows(make_tables(14_000, [40], share=1)[0][1] - 1)
     cells, rows = cells_of(vectors, 100), np.arange(len(vectors))
-    tuning = tune_reach(vectors, rows, cells, 20, target, seed=0)
-    found, truth = (nearest_rows(vectors, rows[::5], cells, 20, reach) for reach in (tuning.effort, None))
-    recall = np.mean([len(set(a) & set(b)) for a, b in zip(found, truth, strict=True)]) / 20
-    assert target <= recall < 1
-    assert recall == pytest.approx(tuning.recall, abs=0.02)
+    truth = nearest_rows(vectors, rows[::5], cells, 20, None)
+    tunings = [tune_reach(vectors, rows, cells, 20, target, seed) for seed in range(10)]
+    found = [nearest_rows(vectors, rows[::5], cells, 20, tuning.effort) for tuning in tunings]
+    recalls = np.array([(each[:, :, None] == truth[:, None]).any(axis=2).mean() for each in found])
+    # The margin is two standard errors, so about one sample in forty falls just short.
+    assert (recalls >= target).sum() >= 9
+    assert target - 0.005 < recalls.min() <= recalls.max() < 1
+    assert recalls.mean() == pytest.approx(np.mean([tuning.recall for tuning in tunings]), abs=0.01)
 
 
 def test_cell_search_keeps_to_its_words_and_ignores_the_other_queries():

@@ -188,7 +188,7 @@ def _parse_clean(style: Style, numbered: Chunk) -> tuple[list[str], np.ndarray] 
 
 
 def _parse_plain(style: Style, numbered: Chunk) -> tuple[list[str], np.ndarray] | None:
-    """As `_parse_clean`, but first by a kernel that takes only the commonest kind of line, at thrice the speed."""
+    """As `_parse_clean`, but first by a quicker kernel that takes only the commonest kind of line."""
     from llme_dask.kernels.decimals import parse_lines  # loading it would slow the reading of a small file
 
     if isinstance(style, Spaced) and style.decimal == "." and (chunk := numbered[1]).endswith(b"\n"):
