@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Container, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +20,7 @@ from llme_dask.store.locks import Permit
 
 Files = dict[str, dict[str, Any]]  # name -> size and checksum
 _DONE = "done.json"
+_DELETING_THREADS = 8
 
 
 def key_of(*dependencies: Any) -> str:
@@ -70,10 +72,12 @@ class Work:
     def discard(self, prefixes: Iterable[str] = (), keep: Container[str] = ()) -> None:
         """Delete the files and receipts whose names start so, and whatever a killed writer left half written."""
         self.check_permit()
-        for folder in {self.files, self.receipts}:
-            for name in folder.sizes():
-                if (name.startswith(tuple(prefixes)) and name not in keep) or is_partial(name):
-                    folder.remove(name)
+        starts = tuple(prefixes)
+        # Freeing gigabytes of cached pages takes seconds, and so do many requests to S3, while every worker waits.
+        with ThreadPoolExecutor(_DELETING_THREADS) as pool:
+            for folder in {self.files, self.receipts}:
+                names = [n for n in folder.sizes() if (n.startswith(starts) and n not in keep) or is_partial(n)]
+                list(pool.map(folder.remove, names))
 
 
 @dataclass
