@@ -74,6 +74,7 @@ class StageExecutor:
             stage.delete_discarded()
             self._finished[work.key] = json.loads(json.dumps(receipt))
         record = {"stage": name, "source": source, "key": work.key, "reused": stage.done, **stage.costs, **stage.result}
+        stage.record = record
         self.records.append(record)
         self.progress.finish(stage.title, record)
 
@@ -99,6 +100,7 @@ class Stage(Generic[StageResult]):
         )
     )
     discarded: list[str] = field(default_factory=list)
+    record: JsonDict = field(default_factory=dict)  # its entry in the manifest, once the stage has ended
 
     @property
     def key(self) -> str:

@@ -27,7 +27,7 @@ def learn_influence(
     agreements, shared = np.array(stage.result["agreement"], float), np.array(union.overlap["shared"])
     encoders = sum(isinstance(source.loaded, Encoded) for source in sources)
     influence = Influence.learnt(given, agreements, shared, encoders)
-    executor.records[-1]["source_weights"] = [round(weight, 4) for weight in influence.votes.tolist()]
+    stage.record["source_weights"] = [round(weight, 4) for weight in influence.votes.tolist()]
     for source, trust, copies in zip(sources, influence.trust, influence.copies, strict=True):
         if trust < 0.9:
             log.warning(f"{source.loaded.name} hardly agrees with any other source, so it counts {trust:g} as much")

@@ -1,9 +1,13 @@
 """Sources that should change nothing, and a small source beside a large one."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import llme_dask
+from llme_dask.engine.progress import Progress
+from llme_dask.merge import locally_linear
 from tests.support import cosines, make_tables, write_sources
 
 
@@ -32,6 +36,22 @@ def test_noise_and_a_rotated_copy_get_no_say(merge, method):
         result = merge([*tables, extra], method=method, tolerance=1e-3)
         np.testing.assert_allclose(stage_of(result, "agreement")["source_weights"], votes, atol=0.02)
         assert np.abs(cosines(result, plain.words) - expected).mean() < tolerance
+
+
+def test_the_votes_stay_in_their_own_record_when_another_stage_ends_meanwhile(merge, monkeypatch):
+    agreed, indexed, index_source = threading.Event(), threading.Event(), locally_linear.index_source
+
+    def finish(self, title, record):
+        if title == "agreement":
+            agreed.set()
+            assert indexed.wait(60)
+        elif record["stage"] == "index":
+            indexed.set()
+
+    monkeypatch.setattr(Progress, "finish", finish)
+    monkeypatch.setattr(locally_linear, "index_source", lambda *given: agreed.wait(60) and index_source(*given))
+    stages = merge(make_tables(300)).manifest["stages"]
+    assert [stage["stage"] for stage in stages if "source_weights" in stage] == ["agreement"]
 
 
 def test_a_small_source_joins_a_large_one_without_blurring_it(merge):
