@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import pytest
-from huggingface_hub import constants, hf_hub_url
+from huggingface_hub import constants, hf_api, hf_hub_url
 from safetensors.numpy import save
 
 from llme_dask.config.source import Source
@@ -55,6 +55,7 @@ def hub(monkeypatch, tmp_path):
     with serving(Hub) as address:
         for name, value in {"ENDPOINT": address, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": False}.items():
             monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(hf_api.api, "endpoint", address)  # the shared client keeps the address it was made with
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(real, address)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
