@@ -155,6 +155,8 @@ def test_only_damaged_partitions_are_redone(cluster, sources, undisturbed, tmp_p
     result = llme_dask.run(sources, out, scheduler=cluster.address, **OPTIONS)
     assert_same(result, undisturbed.result)
     redone = {("neighbours", "part-00001"): 1, ("weights", "part-00001"): 1, ("publish", "part-00000"): 1}
+    # Neither source's shards outlive a run.
+    redone |= {("shard", "sorted-part-00000"): 2, ("shard", "part-00000"): 2}
     assert cluster.traps.finished_parts(out) == redone
     assert (result.version, result.manifest) == (undisturbed.result.version, undisturbed.result.manifest)
 

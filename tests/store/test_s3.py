@@ -108,7 +108,8 @@ def test_a_job_on_s3_survives_a_killed_run_and_a_killed_worker(store, out, proce
     assert command("versions", out, "--use", first.version).exit_code == 0
     assert command("clean", out, "--keep=1").exit_code == 0
     assert {key.split("/")[-2] for key in store.find(f"{out}/versions")} == {first.version}
-    assert {key.split("/")[-2] for key in store.find(f"{out}/work")} == {s["key"] for s in first.manifest["stages"]}
+    lasting = {stage["key"] for stage in first.manifest["stages"] if stage["stage"] != "shard"}
+    assert {key.split("/")[-2] for key in store.find(f"{out}/work")} == lasting
     assert_same(llme_dask.load(out), undisturbed.result)
     assert second[second.words[-1]].shape == (8,)  # a reader outlives its version
 
