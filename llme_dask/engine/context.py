@@ -65,6 +65,8 @@ def open_job(job: Job, progress: Progress | None = None, step: Step = call_direc
             cluster = Cluster(job.resources, progress, stack, check)
             if job.resources.scheduler:
                 cluster.connect()
-            yield JobContext(job, StageExecutor(output, cluster, progress), step)
+            executor = StageExecutor(output, cluster, progress)
+            stack.callback(executor.finish_deleting)
+            yield JobContext(job, executor, step)
     except OSError as error:
         raise storage_fault(error, job.out) from error

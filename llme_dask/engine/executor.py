@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, cast
@@ -33,6 +34,8 @@ class StageExecutor:
     # How many tasks of a stage fit in one worker's memory at once, by the stage's name; no limit if not listed.
     at_once: dict[str, int] = field(default_factory=dict)
     _temporary: list[Work] = field(default_factory=list)
+    _deleter: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "llme-delete"))
+    _deletions: list[Future[None]] = field(default_factory=list)
     _building: defaultdict[str, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
     # The receipts of the stages that this run has written or checked. It holds the lock, so once is enough.
     _finished: dict[str, JsonDict] = field(default_factory=dict)
@@ -71,14 +74,21 @@ class StageExecutor:
             receipt = {"facts": stage.result, "files": stage.written, "costs": stage.costs}
             if not earlier:
                 work.finish(receipt | {"discarded": stage.discarded})
-            stage.delete_discarded()
+            if stage.discarded:  # in the background, or every worker would wait for it
+                self._deletions.append(self._deleter.submit(stage.delete_discarded))
             self._finished[work.key] = json.loads(json.dumps(receipt))
         record = {"stage": name, "source": source, "key": work.key, "reused": stage.done, **stage.costs, **stage.result}
         stage.record = record
         self.records.append(record)
         self.progress.finish(stage.title, record)
 
+    def finish_deleting(self) -> None:
+        """Wait until the files that finished stages discarded are gone."""
+        while self._deletions:
+            self._deletions.pop().result()
+
     def delete_temporary(self) -> None:
+        self.finish_deleting()
         while self._temporary:
             work = self._temporary.pop()
             self._finished.pop(work.key, None)

@@ -41,6 +41,25 @@ def test_a_bug_keeps_its_type_and_the_workers_traceback(context):
     assert "in divide\n    return {" in "".join(traceback.format_exception(caught.value))
 
 
+def test_discarded_files_are_deleted_beside_the_next_stage_and_before_the_job_ends(scheduler, tmp_path, monkeypatch):
+    went_on, discard = threading.Event(), work.Work.discard
+
+    def late(self, prefixes=()):
+        if prefixes:
+            assert went_on.wait(60)
+            time.sleep(0.2)
+        discard(self, prefixes)
+
+    monkeypatch.setattr(work.Work, "discard", late)
+    with open_job(make_job(write_sources(tmp_path), tmp_path / "out", scheduler=scheduler)) as opened:
+        with opened.executor.stage("test") as stage:
+            stage.files.write_text("step", "")
+            stage.discard("step")
+        assert stage.files.has("step")
+        went_on.set()
+    assert not stage.files.has("step")
+
+
 def test_a_users_error_keeps_its_type_though_its_cause_cannot_be_pickled(context):
     with pytest.raises(LlmeError) as caught:
         run_stage(context.executor, stage_functions.refuse, 1)
