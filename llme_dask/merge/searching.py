@@ -54,4 +54,4 @@ def write_neighbours(
                             rows = origin[found.parts.take(position[held][span])]
                             lists = pa.ListArray.from_arrays(np.arange(len(rows) + 1) * found.k, rows.reshape(-1))
                             writer.write_table(pa.table([words[span], lists], schema=schema))
-                return loaded.count, found.k, context.executor.records[-1]["recall"]
+                return loaded.count, found.k, found.recall

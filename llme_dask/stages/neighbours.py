@@ -35,6 +35,7 @@ class Neighbours:
     key: str
     k: int
     parts: RowParts  # (n_source_words, k), nearest first, among the layout's candidates
+    recall: float
 
     def take(self, rows: np.ndarray, added: np.ndarray) -> np.ndarray:
         """The neighbours of these rows, among the candidates and a few `added` rows."""
@@ -88,7 +89,7 @@ def find_neighbours(
             stage.map(_search, parts.ranges, exact, search, *efforts)
             stage.result = min(tunings, key=lambda tuning: tuning["recall"])
             stage.discard("shard-")
-    return Neighbours(source, stage.key, k, parts)
+    return Neighbours(source, stage.key, k, parts, stage.result["recall"])
 
 
 def _tune_search(
