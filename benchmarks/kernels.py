@@ -8,7 +8,7 @@ NUMBA_ENABLE_AVX=0 in the environment measures the search's portable path, which
 import argparse
 
 import numpy as np
-from measuring import best_seconds, product_rate, read_bandwidth
+from measuring import best_seconds, product_rate
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
@@ -16,9 +16,9 @@ from llme_dask import formats
 from llme_dask.config.source import as_source
 from llme_dask.kernels.cells import assign_cells, build_cells, cell_count
 from llme_dask.kernels.recall import tune_reach
-from llme_dask.kernels.rows import unit_rows
+from llme_dask.kernels.rows import row_ranges, unit_rows
 from llme_dask.kernels.search import cell_neighbours
-from llme_dask.kernels.sparse_product import add_local_term, aligned_panel
+from llme_dask.kernels.sparse_product import ByColumn, add_local_term, aligned_panel
 from llme_dask.kernels.weights import RIDGE, local_weights
 
 K, QUERIES = 50, 16_384
@@ -58,16 +58,12 @@ def weights(vectors, neighbours, rate):
 def product(matrix, width):
     count, panel, total = matrix.shape[0], aligned_panel(matrix.shape[1], width), aligned_panel(matrix.shape[1], width)
     np.random.default_rng(0).random(dtype=np.float32, out=panel)
-    arrays, transposed = (
-        (matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data),
-        matrix.T.tocsr(),
-    )
+    rows, transposed = {span.start: matrix[span] for span in row_ranges(count, 8192)}, matrix.T.tocsr()
+    parts = [(slice(n, n + m.shape[0]), ByColumn.of(m.indptr, m.indices, m.data)) for n, m in rows.items()]
     total[:] = 0
-    ours = best_seconds(lambda: add_local_term(0, *arrays, np.ones(len(panel), np.float32), panel, total))
+    ours = best_seconds(lambda: [add_local_term(*part, np.ones(count, np.float32), panel, total) for part in parts])
     peer = best_seconds(lambda: transposed @ (panel[:count] - matrix @ panel))
-    touched = matrix.nnz * 3 * width * 4 / ours  # a row is read, then another is read and written
-    print(f"sparse product, {width} columns: {peer / ours:.1f}x SciPy CSR", end="; ")
-    print(f"rows move at {touched / 1e9:.0f} GB/s, {touched / read_bandwidth():.1f}x the memory bandwidth")
+    print(f"sparse product, {width} columns: {peer / ours:.1f}x SciPy CSR")
 
 
 def main():

@@ -45,13 +45,6 @@ def blas_name():
     return next(f"{info['internal_api']} {info.get('architecture', '')}" for info in threadpool_info())
 
 
-def read_bandwidth():
-    """Bytes per second that one core reads from memory."""
-    values = np.ones(2**27, np.float32)
-    with threadpool_limits(1):
-        return values.nbytes / best_seconds(lambda: values @ values)
-
-
 def print_markdown(headings, rows):
     """The table that `make figures` puts into the docs. All other output goes to standard error."""
     for cells in (headings, ["---"] * len(headings), *rows):

@@ -11,7 +11,9 @@ from llme_dask.config.options import Options
 from llme_dask.config.texts import TextSettings
 
 MAX_NEIGHBOURS = 5000
-PRESETS = {"paper": {"method": "lle", "weight_solver": "adagrad", "neighbours": 1200, "centre": False}}
+PRESETS = {
+    "paper": {"method": "lle", "weight_solver": "adagrad", "neighbours": 1200, "centre": False, "rescale_rows": False}
+}
 
 
 class SearchSettings(Options):
@@ -30,12 +32,13 @@ class Settings(LanguageSettings, TextSettings, LinkSettings, SearchSettings):
     dim: int = Field(300, ge=1, description="Dimensions of the result; the default falls to what the sources can give.")
     method: MethodName = Field("anchored", description="How to merge: the default, the paper's lle, or a baseline.")
     weight_solver: Literal["exact", "adagrad"] = Field("exact", description="How to find reconstruction weights.")
+    rescale_rows: bool = Field(True, description="For lle: scale each row of W' to sum to one, as the paper does not.")
     tolerance: float | None = Field(
         None, gt=0, description="The error bound at which the eigensolver stops: by default 0.25, or 0.02 for lle."
     )
     max_rounds: int = Field(30, ge=1, description="The most rounds that the eigensolver takes.")
     svd_power: float = Field(0.0, ge=0, le=2, description="For svd: scale columns by this power of singular values.")
-    preset: Literal["paper"] | None = Field(None, description="paper: lle, adagrad, 1200 neighbours, no centring.")
+    preset: Literal["paper"] | None = Field(None, description="paper: lle, with all the settings of the paper.")
 
     @property
     def dim_is_given(self) -> bool:

@@ -3,7 +3,7 @@
 They are plain LLVM vectors, which compile for any processor.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
@@ -64,6 +64,36 @@ def _repeated(builder: Any, value: Any, lanes: int = LANES) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_WORD, lanes)(None))
 
 
+def _are_plain(*arrays: Any) -> bool:
+    return all(array.layout == "C" and array.dtype == numba.float32 for array in arrays)
+
+
+def _strips(builder: Any, start: Any, stop: Any, widths: Sequence[int]) -> Iterator[tuple[Any, int]]:
+    """Open a loop over the columns for each width in turn, which covers what the wider ones left."""
+    for lanes in widths:
+        end = builder.sub(stop, builder.urem(builder.sub(stop, start), _LONG(lanes)))
+        with cgutils.for_range_slice(builder, start, end, _LONG(lanes)) as (column, _):
+            yield column, lanes
+        start = end
+
+
+def _floats(builder: Any, address: Any, column: Any, lanes: int, is_short: bool = False) -> Any:
+    floats = ir.VectorType(_FLOAT, lanes)
+    if is_short:
+        shorts = builder.load(_at(builder, address, column, ir.VectorType(_SHORT, lanes), 2), align=2)
+        return builder.sitofp(shorts, floats)
+    return builder.load(_at(builder, address, column, floats), align=4)
+
+
+def _store(builder: Any, floats: Any, address: Any, column: Any) -> None:
+    builder.store(floats, _at(builder, address, column, floats.type), align=4)
+
+
+def _plus(builder: Any, total: Any, factor: Any, floats: Any) -> Any:
+    term = builder.fmul(_repeated(builder, factor, floats.type.count), floats, flags=_FUSED)
+    return builder.fadd(total, term, flags=_FUSED)
+
+
 @intrinsic
 def prefetch_row(_: Any, matrix: Any, row: Any) -> Any:
     """Ask for a row ahead of its use: random reads, not arithmetic, bound the sparse kernels."""
@@ -81,34 +111,58 @@ def prefetch_row(_: Any, matrix: Any, row: Any) -> Any:
 
 @intrinsic
 def add_scaled_row(_: Any, target: Any, target_row: Any, source: Any, source_row: Any, factor: Any, skip: Any) -> Any:
-    """`target[target_row, skip:] += factor * source[source_row, skip:]`: C order, `skip` in whole LANES.
+    """`target[target_row, skip:] += factor * source[source_row, skip:]`: float32, C order, `skip` in whole LANES.
 
-    `target` is float32, and `source` that or int16. Rows are so short that numba's own loop spends most of its time
-    on checks.
+    Rows are so short that numba's own loop spends most of its time on checks.
     """
-    is_short = source.dtype == numba.int16
-    if not all(matrix.layout == "C" for matrix in (target, source)) or target.dtype != numba.float32:
-        return None
-    if not is_short and source.dtype != numba.float32:
+    if not _are_plain(target, source):
         return None
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
         into, width = _row(context, builder, target, *given[:2])
         read, _ = _row(context, builder, source, *given[2:4])
-        whole = builder.and_(width, _LONG(-LANES))
-        factors = _repeated(builder, given[4])
-        for start, stop, step, scale in ((given[5], whole, LANES, factors), (whole, width, 1, given[4])):
-            with cgutils.for_range_slice(builder, start, stop, _LONG(step)) as (column, _):
-                place = _at(builder, into, column, scale.type)
-                if is_short:
-                    kind = _SHORT if step == 1 else ir.VectorType(_SHORT, step)
-                    values = builder.sitofp(builder.load(_at(builder, read, column, kind, 2), align=2), scale.type)
-                else:
-                    values = builder.load(_at(builder, read, column, scale.type), align=4)
-                term = builder.fmul(scale, values, flags=_FUSED)
-                builder.store(builder.fadd(builder.load(place, align=4), term, flags=_FUSED), place, align=4)
+        for column, lanes in _strips(builder, given[5], width, (LANES, 1)):
+            own = _floats(builder, into, column, lanes)
+            _store(builder, _plus(builder, own, given[4], _floats(builder, read, column, lanes)), into, column)
 
     return numba.void(target, numba.int64, source, numba.int64, numba.float32, numba.int64), generate
+
+
+def _sparse_row_product(*, transposed: bool) -> Callable[..., Any]:
+    """An operation between one row and several others, which keeps that one in registers."""
+
+    def typed(_: Any, one: Any, row: Any, many: Any, rows: Any, values: Any, start: Any, stop: Any, first: Any) -> Any:
+        is_short = many.dtype == numba.int16 and not transposed
+        if not _are_plain(one, values) or not _are_plain(many.copy(dtype=numba.float32) if is_short else many):
+            return None
+
+        def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+            def item(kind: Any, array: Any, entry: Any) -> Any:
+                return builder.load(builder.gep(context.make_array(kind)(context, builder, array).data, [entry]))
+
+            own, width = _row(context, builder, one, *given[:2])
+            for column, lanes in _strips(builder, _LONG(0), width, (4 * LANES, 2 * LANES, LANES, 4, 1)):
+                held = cgutils.alloca_once_value(builder, _floats(builder, own, column, lanes))
+                with cgutils.for_range_slice(builder, *given[5:7], _LONG(1)) as (entry, _):
+                    listed = context.cast(builder, item(rows, given[3], entry), rows.dtype, numba.int64)
+                    other, _ = _row(context, builder, many, given[2], builder.sub(listed, given[7]))
+                    factor, theirs = item(values, given[4], entry), _floats(builder, other, column, lanes, is_short)
+                    if transposed:
+                        _store(builder, _plus(builder, theirs, factor, builder.load(held)), other, column)
+                    else:
+                        builder.store(_plus(builder, builder.load(held), factor, theirs), held)
+                if not transposed:
+                    _store(builder, builder.load(held), own, column)
+
+        return numba.void(one, numba.int64, many, rows, values, numba.int64, numba.int64, numba.int64), generate
+
+    return intrinsic(typed)
+
+
+# `one[row] += values[start:stop] @ many[rows[start:stop] - first]`. `many` may be int16.
+gather_rows = _sparse_row_product(transposed=False)
+# `many[rows[start:stop] - first] += outer(values[start:stop], one[row])`.
+scatter_row = _sparse_row_product(transposed=True)
 
 
 @intrinsic
@@ -118,23 +172,48 @@ def add_four_rows(_: Any, matrix: Any, row: Any, first: Any, factors: Any, skip:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
         into, width = _row(context, builder, matrix, *given[:2])
         reads = [_row(context, builder, matrix, given[0], builder.add(given[2], _LONG(n)))[0] for n in range(4)]
-        scales = [_repeated(builder, builder.extract_value(given[3], n)) for n in range(4)]
+        factors = [builder.extract_value(given[3], n) for n in range(4)]
         with cgutils.for_range_slice(builder, given[4], width, _LONG(LANES)) as (column, _):
-            total = builder.load(place := _at(builder, into, column, _FLOATS), align=4)
-            for scale, read in zip(scales, reads, strict=True):
-                term = builder.fmul(scale, builder.load(_at(builder, read, column, _FLOATS), align=4), flags=_FUSED)
-                total = builder.fadd(total, term, flags=_FUSED)
-            builder.store(total, place, align=4)
+            total = _floats(builder, into, column, LANES)
+            for factor, read in zip(factors, reads, strict=True):
+                total = _plus(builder, total, factor, _floats(builder, read, column, LANES))
+            _store(builder, total, into, column)
 
     return numba.void(matrix, numba.int64, numba.int64, factors, numba.int64), generate
 
 
+def _pick(builder: Any, pair: list[Any], chosen: range) -> Any:
+    return builder.shuffle_vector(*pair, ir.VectorType(_WORD, len(chosen))(list(chosen)))
+
+
+def _pair_products(builder: Any, left: Any, right: Any) -> Any:
+    """Multiply int16 vectors and add adjacent terms, which is one instruction. Rows from `rows.to_int16` fit."""
+    count = left.type.count
+    terms = builder.mul(*(builder.sext(side, ir.VectorType(_WORD, count)) for side in (left, right)))
+    return builder.add(*(_pick(builder, [terms, terms], range(first, count, 2)) for first in (0, 1)))
+
+
+@intrinsic
+def short_dot(_: Any, left: Any, left_row: Any, right: Any, right_row: Any) -> Any:
+    """The product of two int16 rows that fill whole cache lines."""
+    shorts = ir.VectorType(_SHORT, 2 * LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        (one, width), (other, _) = _row(context, builder, left, *given[:2]), _row(context, builder, right, *given[2:])
+        total = cgutils.alloca_once_value(builder, ir.VectorType(_WORD, LANES)(None))
+        with cgutils.for_range_slice(builder, _LONG(0), width, _LONG(shorts.count)) as (column, _):
+            sides = (builder.load(_at(builder, row, column, shorts, 2), align=2) for row in (one, other))
+            builder.store(builder.add(builder.load(total), _pair_products(builder, *sides)), total)
+        kind = ir.FunctionType(_WORD, [ir.VectorType(_WORD, LANES)])
+        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.add.v{LANES}i32")
+        return builder.call(reduce, [builder.load(total)])
+
+    return numba.int32(left, numba.int64, right, numba.int64), generate
+
+
 @intrinsic
 def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
-    """Set the 4 x 4 tile of `gram` at (left, right) from float32 or int16 `rows` that fill whole cache lines.
-
-    Processors multiply int16 in pairs, twice as fast. The sums fit 32 bits for rows from `rows.to_int16`.
-    """
+    """Set the 4 x 4 tile of `gram` at (left, right) from float32 or int16 `rows` that fill whole cache lines."""
     lanes, is_short = 16 if "+avx512f" in CPU_FEATURES else 8, rows.dtype == numba.int16
     vector = ir.VectorType(_WORD if is_short else _FLOAT, lanes)
     stored, size = (ir.VectorType(_SHORT, 2 * lanes), 2) if is_short else (vector, 4)
@@ -144,17 +223,11 @@ def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
         def four_rows(kind: Any, matrix: Any, first: Any) -> list[Any]:
             return [_row(context, builder, kind, matrix, builder.add(first, _LONG(n)))[0] for n in range(4)]
 
-        def pick(pair: list[Any], chosen: range) -> Any:
-            return builder.shuffle_vector(*pair, ir.VectorType(_WORD, len(chosen))(list(chosen)))
-
         def add(left: Any, right: Any) -> Any:
             return builder.add(left, right) if is_short else builder.fadd(left, right, flags=_FUSED)
 
         def multiply(left: Any, right: Any) -> Any:
-            if not is_short:
-                return builder.fmul(left, right, flags=_FUSED)
-            terms = builder.mul(*(builder.sext(side, ir.VectorType(_WORD, 2 * lanes)) for side in (left, right)))
-            return builder.add(pick([terms, terms], evens), pick([terms, terms], odds))
+            return _pair_products(builder, left, right) if is_short else builder.fmul(left, right, flags=_FUSED)
 
         lefts, rights = (four_rows(rows, given[0], first) for first in given[1:3])
         width, targets = _row(context, builder, rows, given[0], _LONG(0))[1], four_rows(gram, given[3], given[1])
@@ -172,11 +245,11 @@ def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
             level = [builder.load(total) for total in sums]
             while len(level) > 1:
                 pairs = [level[n : n + 2] for n in range(0, len(level), 2)]
-                level = [add(pick(pair, evens), pick(pair, odds)) for pair in pairs]
+                level = [add(_pick(builder, pair, evens), _pick(builder, pair, odds)) for pair in pairs]
             if is_short:
                 level = [builder.sitofp(level[0], ir.VectorType(_FLOAT, lanes))]
             for number, address in enumerate(targets[group]):
-                four = pick(level * 2, range(4 * number, 4 * number + 4))
+                four = _pick(builder, level * 2, range(4 * number, 4 * number + 4))
                 builder.store(four, _at(builder, address, given[2], four.type), align=4)
 
     return numba.void(rows, numba.int64, numba.int64, gram), generate

@@ -11,6 +11,7 @@ from llme_dask.kernels.sparse_product import blend_rows
 
 _LANCZOS_STEPS = 12
 _MAX_DEGREE = 300
+_MOST_GAIN = 300  # of one column against another, which float32 must still tell apart
 _ROUNDING = 3e-7  # the residual that float32 leaves, relative to the operator's size
 
 
@@ -28,14 +29,14 @@ class Filter(NamedTuple):
     degree: int
 
 
-def largest_eigenvalue(operator: Operator, seed: int) -> float:
-    """Bound the operator's eigenvalues from above, by Lanczos steps. Too low a figure would make the filter diverge."""
-    weights = operator.importance.astype(np.float64)
+def largest_eigenvalue(operator: Operator, stiffness: np.ndarray, seed: int) -> float:
+    """Bound the eigenvalues of `H / stiffness` from above, by Lanczos steps. With less, a filter would diverge."""
+    weights = operator.importance.astype(np.float64) * stiffness
     vector = np.random.default_rng(seed).standard_normal(len(weights)) / np.sqrt(weights)
     vector /= np.sqrt(weights @ vector**2)
     before, diagonal, beside = np.zeros_like(vector), [], [0.0]
     for _ in range(min(_LANCZOS_STEPS, len(weights))):
-        image = operator.apply_unanchored(vector.astype(np.float32))
+        image = operator.apply_unanchored(vector.astype(np.float32)) / stiffness
         diagonal.append(weights @ (image * vector))
         rest = image - diagonal[-1] * vector - beside[-1] * before
         beside.append(float(np.sqrt(weights @ rest**2)))
@@ -46,23 +47,39 @@ def largest_eigenvalue(operator: Operator, seed: int) -> float:
     return float(1.05 * (values[-1] + abs(beside[-1] * axes[-1, -1])))
 
 
-def choose_filter(ritz: Ritz, top: float, gain: float) -> Filter:
-    """The lowest degree that grows the lowest eigenvector `gain` times against everything past the block."""
-    top = max(top, 1.05 * float(ritz.values[-1]))
-    cut = min(max(float(ritz.values[-1]), 1e-6 * top), 0.9 * top)
-    return Filter(cut, top, min(_MAX_DEGREE, math.ceil(math.acosh(gain) / math.acosh((top + cut) / (top - cut)))))
+def choose_filter(ritz: Ritz, last: int, top: float, error: float, tolerance: float) -> Filter:
+    """The lowest degree that should bring the `last` wanted eigenvector's `error` within the tolerance."""
+    top, (wanted, edge) = max(top, 1.05 * float(ritz.values[-1])), ritz.values[[last, -1]].tolist()
+    # Ritz values are too high for as long as the error is, and a filter parts only what lies near to its cut.
+    cut, gain = min(max(edge - error * (edge - wanted), 1e-6 * top), 0.9 * top), 1.5 * error / tolerance
+
+    def degree(value: float, gain: float) -> float:
+        return math.acosh(gain) / math.acosh(1 + 2 * max(cut - value, 1e-12) / (top - cut))
+
+    return Filter(cut, top, math.ceil(min(degree(wanted, gain), degree(0, _MOST_GAIN), _MAX_DEGREE)))
 
 
 def filter_panel(
-    operator: Operator, panel: np.ndarray, image: np.ndarray, chosen: Filter
+    operator: Operator, panel: np.ndarray, image: np.ndarray, values: np.ndarray, stiffness: np.ndarray, chosen: Filter
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Filter `panel`, given its `image` under the operator. Both are overwritten; returns the new pair."""
+    """Filter Ritz vectors, given their `image` under H and their `values`. Both are overwritten; returns the new pair.
+
+    The polynomial is one of `value + (H - value) / stiffness`, which leaves an eigenvector as H does.
+    """
     centre, radius = (chosen.top + chosen.cut) / 2, (chosen.top - chosen.cut) / 2
-    ones = np.ones(len(panel), np.float32)
+    ones, hubs = np.ones(len(panel), np.float32), np.flatnonzero(stiffness > 1)
+    slopes = ((values - centre) / radius).astype(np.float32)
+
+    def precondition(result: np.ndarray, if_converged: np.ndarray) -> None:
+        result[hubs] = if_converged + (result[hubs] - if_converged) / stiffness[hubs, None]
+
     blend_rows(image, ones * np.float32(1 / radius), panel, ones * np.float32(-centre / radius))
+    precondition(image, slopes * panel[hubs])
     before, current = panel, image
     for _ in range(chosen.degree - 1):
+        if_converged = 2 * slopes * current[hubs] - before[hubs]
         operator.apply(current, before, scale=2 / radius, shift=centre, keep=-1)
+        precondition(before, if_converged)
         before, current = current, before
     operator.deflate(current)
     operator.apply(current, before)

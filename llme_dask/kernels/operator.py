@@ -11,8 +11,8 @@ import numpy as np
 
 from llme_dask.kernels.rows import blocks_of, row_ranges, step_of
 from llme_dask.kernels.sparse_product import (
+    ByColumn,
     add_local_term,
-    add_local_term_of_vector,
     add_rows,
     blend_rows,
     copy_scaled,
@@ -20,6 +20,7 @@ from llme_dask.kernels.sparse_product import (
 )
 
 _BLOCK = 512
+_MOST_LOAD = 0.3  # of a word that is not preconditioned; a few in a hundred have more
 
 
 class Anchor(NamedTuple):
@@ -55,10 +56,11 @@ class Anchor(NamedTuple):
 
 @dataclass(frozen=True)
 class Operator:
-    partitions: Callable[[], Iterable[tuple[int, np.ndarray, np.ndarray, np.ndarray]]]  # of W'
+    partitions: Callable[[], Iterable[tuple[slice, ByColumn]]]  # of W'
     importance: np.ndarray  # (n_words,) the diagonal of Ω
     anchors: Sequence[Anchor]
     balance: float  # μ; 0 gives the paper's (I - W')ᵀ(I - W')
+    rescaled: bool  # the rows of W' sum to one
 
     def apply(
         self, panel: np.ndarray, total: np.ndarray, *, scale: float = 1, shift: float = 0, keep: float = 0
@@ -68,8 +70,7 @@ class Operator:
         blend_rows(
             total, weights * np.float32(keep * (1 + mu) / scale), panel, weights * np.float32(mu - shift * (1 + mu))
         )
-        for partition in self.partitions():
-            add_local_term(*partition, weights, panel, total)
+        self._add_local_term(panel, total)
         for anchor in self.anchors if mu else ():
             anchor.add_image(total, -mu * anchor.fit(panel))
         total *= (np.float32(scale / (1 + mu)) / weights)[:, None]
@@ -77,9 +78,18 @@ class Operator:
     def apply_unanchored(self, vector: np.ndarray) -> np.ndarray:
         """`H vector` less the anchors' term, for one (n_words,) column. That term only lowers eigenvalues."""
         total = np.zeros(len(vector), np.float32)
-        for partition in self.partitions():
-            add_local_term_of_vector(*partition, self.importance, vector.astype(np.float32, copy=False), total)
+        self._add_local_term(vector[:, None], total[:, None])
         return (total / self.importance + self.balance * vector) / (1 + self.balance)
+
+    def stiffness(self) -> np.ndarray:
+        """(n_words,) a diagonal preconditioner. It is above 1 only for the words that others lean on most.
+
+        Such hubs alone give the paper's operator its largest eigenvalues. The anchored one is too near to I to gain.
+        """
+        load = np.zeros(len(self.importance), np.float32)
+        for _, part in () if self.balance else self.partitions():
+            load[part.columns] += np.add.reduceat(part.values**2, part.offsets[:-1])
+        return np.maximum(1, (1 + 2 * load) / (1 + 2 * _MOST_LOAD))
 
     def correct(self, panel: np.ndarray, total: np.ndarray, agreements: np.ndarray, load: np.ndarray) -> None:
         """Move eigenvectors of the anchors' term toward those of H, by one Jacobi step. `total` is overwritten.
@@ -89,16 +99,19 @@ class Operator:
         stiffens `L` there; without it the step would overshoot.
         """
         total[:] = 0
-        for partition in self.partitions():
-            add_local_term(*partition, self.importance, panel, total)
+        self._add_local_term(panel, total)
         anchoring = (self.balance * agreements).astype(np.float32)
         for span in row_ranges(len(panel), _BLOCK):
             panel[span] -= total[span] / (self.importance[span, None] * (1 + load[span, None] + anchoring))
 
     def deflate(self, panel: np.ndarray) -> None:
-        """Project out the constant vector, which the anchored operator keeps but which says nothing."""
-        if self.balance:
+        """Project out the constant vector, if it is an eigenvector. It says nothing."""
+        if self.rescaled:
             sums = sum(
                 (self.importance[span] @ panel[span]).astype(np.float64) for span in row_ranges(len(panel), _BLOCK)
             )
             panel -= (sums / self.importance.sum(dtype=np.float64)).astype(np.float32)
+
+    def _add_local_term(self, panel: np.ndarray, total: np.ndarray) -> None:
+        for partition in self.partitions():
+            add_local_term(*partition, self.importance, panel, total)

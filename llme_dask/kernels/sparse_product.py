@@ -1,8 +1,11 @@
-"""Products of W' with tall dense arrays, a partition at a time and with no transpose."""
+"""Products of W' with tall dense arrays, a partition at a time."""
+
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from llme_dask.kernels.compiled import add_scaled_row, kernel, prefetch_row
+from llme_dask.kernels.compiled import add_scaled_row, gather_rows, kernel, prefetch_row, scatter_row
 
 _AHEAD = 8
 
@@ -14,36 +17,51 @@ def aligned_panel(rows: int, columns: int) -> np.ndarray:
     return memory[start : start + rows * columns].reshape(rows, columns)
 
 
-@kernel
-def add_local_term(
-    first_row: int,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    importance: np.ndarray,
-    panel: np.ndarray,
-    total: np.ndarray,
-) -> None:
-    """Add one row partition's share of `(I - W')ᵀ Ω (I - W') panel` to `total`.
+class ByColumn(NamedTuple):
+    """Some rows of W' as CSC, without the empty columns.
 
-    `starts`, `columns` and `values` are the partition's CSR arrays; `importance` is Ω's diagonal.
+    Similar words share neighbours, so a product then touches each neighbour's row of a tall array only once.
     """
-    last = len(columns) - 1
-    # Two running sums, so that each addition need not wait for the one before.
-    errors = np.empty((2, panel.shape[1]), np.float32)
-    for word in range(len(starts) - 1):
-        row, start, stop = first_row + word, starts[word], starts[word + 1]
-        errors[:] = 0
-        add_scaled_row(errors, 0, panel, row, 1, 0)
-        for entry in range(start, stop):
-            prefetch_row(panel, columns[min(entry + _AHEAD, last)])
-            add_scaled_row(errors, entry & 1, panel, columns[entry], -values[entry], 0)
-        add_scaled_row(errors, 0, errors, 1, 1, 0)
-        weight = importance[row]
-        add_scaled_row(total, row, errors, 0, weight, 0)
-        for entry in range(start, stop):
-            prefetch_row(total, columns[min(entry + _AHEAD, last)])
-            add_scaled_row(total, columns[entry], errors, 0, -weight * values[entry], 0)
+
+    columns: np.ndarray
+    offsets: np.ndarray  # (len(columns) + 1,) into the following
+    rows: np.ndarray  # counted from the first of these rows
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -> "ByColumn":
+        """From the CSR arrays of at most 65,536 rows."""
+        shape = len(starts) - 1, columns.max(initial=0) + 1
+        matrix = sparse.csr_array((values, columns, starts.astype(np.int32)), shape).tocsc()
+        used = np.flatnonzero(np.diff(matrix.indptr)).astype(np.int32)
+        return cls(used, np.append(matrix.indptr[used], np.int32(matrix.nnz)), matrix.indices.astype("u2"), matrix.data)
+
+
+def add_local_term(span: slice, part: ByColumn, importance: np.ndarray, panel: np.ndarray, total: np.ndarray) -> None:
+    """Add the share of `(I - W')ᵀ Ω (I - W') panel` that these rows of W' have to `total`. Ω is `importance`."""
+    errors = np.negative(panel[span], out=aligned_panel(*panel[span].shape))
+    _add_product(*part, panel, errors)
+    errors *= importance[span, None]
+    total[span] -= errors
+    _add_transposed_product(*part, errors, total)
+
+
+@kernel
+def _add_product(
+    columns: np.ndarray, offsets: np.ndarray, rows: np.ndarray, values: np.ndarray, tall: np.ndarray, total: np.ndarray
+) -> None:
+    for place in range(len(columns)):
+        prefetch_row(tall, columns[min(place + _AHEAD, len(columns) - 1)])
+        scatter_row(tall, columns[place], total, rows, values, offsets[place], offsets[place + 1], 0)
+
+
+@kernel
+def _add_transposed_product(
+    columns: np.ndarray, offsets: np.ndarray, rows: np.ndarray, values: np.ndarray, short: np.ndarray, total: np.ndarray
+) -> None:
+    for place in range(len(columns)):
+        prefetch_row(total, columns[min(place + _AHEAD, len(columns) - 1)])
+        gather_rows(total, columns[place], short, rows, values, offsets[place], offsets[place + 1], 0)
 
 
 @kernel
@@ -100,29 +118,7 @@ def add_block_product(
     for word in range(len(stops)):
         entry = cursors[word]
         while entry < stops[word] and columns[entry] < end:
-            prefetch_row(block, min(columns[min(entry + 3, stops[word] - 1)], end - 1) - first_column)
-            add_scaled_row(total, word, block, columns[entry] - first_column, values[entry], 0)
             entry += 1
-        cursors[word] = entry
-
-
-@kernel
-def add_local_term_of_vector(
-    first_row: int,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    importance: np.ndarray,
-    vector: np.ndarray,
-    total: np.ndarray,
-) -> None:
-    """`add_local_term` for one column, (n_words,), where prefetching costs more than it saves."""
-    for word in range(len(starts) - 1):
-        row, entries = first_row + word, range(np.uint64(starts[word]), np.uint64(starts[word + 1]))
-        error = vector[row]
-        for entry in entries:
-            error -= values[entry] * vector[np.uint32(columns[entry])]
-        error *= importance[row]
-        total[row] += error
-        for entry in entries:
-            total[np.uint32(columns[entry])] -= values[entry] * error
+        if entry > cursors[word]:
+            gather_rows(total, word, block, columns, values, cursors[word], entry, first_column)
+            cursors[word] = entry

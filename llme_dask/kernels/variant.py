@@ -19,7 +19,7 @@ class Variant:
     def block_width(self, dim: int, words: int) -> int:
         """How many columns the solver carries."""
         width = dim + max(_FEWEST_SPARE, int(self.spare_share * dim))
-        return min(width + -width % STRIP, words - self.anchored)
+        return min(width + -width % STRIP, words)
 
 
 # The error bound is far above the true error for the anchored problem, and near it for the paper's, whose eigenvalues

@@ -11,16 +11,19 @@ from llme_dask.kernels.compiled import (
     add_four_rows,
     add_scaled_row,
     dot,
+    gather_rows,
     gram_tile,
     intrinsic,
     kernel,
     prefetch_row,
+    short_dot,
 )
 from llme_dask.kernels.rows import step_of
 
 RIDGE = 1.0
 _LEARNING_RATE = 0.01
 _STEPS = 100
+_ROWS_AT_ONCE = 32  # they stay in the first cache while each strip of their columns is summed
 _COUNTED_UP_TO = 400  # for so few keys, counting the smaller ones on vector instructions beats sorting
 
 
@@ -70,7 +73,7 @@ def reconstruction_weights(
     Parameters
     ----------
     sources : each (n_rows, dim), C order
-        All float32, or all from `rows.to_int16`.
+        All from `rows.to_int16`. For exact weights they may also all be float32.
     votes : (n_sources,) float32
         The weight of each source's squared error.
     own : (n_words, n_sources) int32
@@ -82,6 +85,8 @@ def reconstruction_weights(
     """
     if not all(source.dtype == sources[0].dtype and source.flags.c_contiguous for source in sources):
         raise TypeError("sources must be contiguous, and of one type")
+    if seeds is not None and sources[0].dtype != np.int16:
+        raise TypeError("AdaGrad needs rows of 16 bits")
     # By address, so that one compiled kernel serves any number of sources.
     places = np.array([(source.ctypes.data, *source.shape) for source in sources], np.int64)
     table = _Sources(places, np.empty(0, sources[0].dtype), step_of(sources[0]))
@@ -102,8 +107,10 @@ def local_weights(vectors: np.ndarray, rows: np.ndarray, neighbours: np.ndarray)
     return weights.reshape(neighbours.shape)
 
 
-def papers_entries(rows: SparseWeights) -> np.ndarray:
-    """The paper's W': `c w / Σ w`."""
+def papers_entries(rows: SparseWeights, *, rescale: bool) -> np.ndarray:
+    """The paper's W', `c w / Σ w`, or `c w / Σ c w`, whose rows sum to one."""
+    if rescale:
+        return _summing_to_one(rows, rows.votes, vanishing=0.1)
     return rows.votes * _summing_to_one(rows, np.ones_like(rows.weights), vanishing=0.01)
 
 
@@ -270,26 +277,34 @@ def _descend(
     out: np.ndarray,
     seeds: np.ndarray,
 ) -> None:
-    scratch = np.empty((len(votes), (neighbours.shape[2] + 1) * (table.places[:, 2].max() + LANES)), np.float32)
+    most, widest = neighbours.shape[2] + 1, table.places[:, 2].max() + 2 * LANES
+    scratch = _scratch(len(votes) * most * widest, table.kind)
+    numbers, factors, rounded = np.arange(most), np.empty(most, np.float32), _scratch(widest, table.kind).reshape(1, -1)
     for word in range(len(own)):
         weights = out[starts[word] : stops[word]]
         np.random.seed(seeds[word])
         # Uniform, but scaled to sum to about one: 100 steps of 0.01 could not undo a sum of k / 2.
         weights[:] = np.random.random(len(weights)) * 2 / len(weights)
         sources = np.flatnonzero(own[word] >= 0)
-        gathered = [_gather(table, s, own[word, s], neighbours[word, s], scratch[s]) for s in sources]
-        for local in gathered:
-            np.multiply(local, table.step, local)
+        gathered = [_gather(table, s, own[word, s], neighbours[word, s], scratch[s * most * widest :]) for s in sources]
         squares, gradient = np.full(len(weights), 1e-12, np.float32), np.empty(len(weights), np.float32)
         for _ in range(_STEPS):
             gradient[:] = 0
             for number in range(len(sources)):
-                local = gathered[number]
-                places = slots[word, sources[number], : len(local) - 1]
-                if len(places):
-                    slopes = local[:-1] @ (weights[places] @ local[:-1] - local[-1])
-                    for place in range(len(places)):
-                        gradient[places[place]] += 2 * votes[sources[number]] * slopes[place]
+                local, places = gathered[number], slots[word, sources[number]].view(np.uint32)
+                count, error = len(local) - 1, np.zeros((1, local.shape[1]), np.float32)
+                for place in range(count):
+                    factors[place] = weights[places[place]]
+                factors[count] = -1
+                for first in range(0, count + 1, _ROWS_AT_ONCE):
+                    gather_rows(error, 0, local, numbers, factors, first, min(first + _ROWS_AT_ONCE, count + 1), 0)
+                # In 16 bits, as the rows are, its products with them take half the time.
+                step = np.sqrt(dot(error[0], error[0])) * table.step + np.float32(1e-20)
+                for column in range(local.shape[1]):
+                    rounded[0, column] = np.rint(error[0, column] / step)
+                scale = 2 * votes[sources[number]] * step * table.step**2
+                for place in range(count):
+                    gradient[places[place]] += scale * short_dot(local, place, rounded, 0)
             for place in range(len(weights)):
                 squares[place] += gradient[place] ** 2
-                weights[place] -= _LEARNING_RATE * gradient[place] / np.sqrt(squares[place])
+                weights[place] -= np.float32(_LEARNING_RATE) * gradient[place] / np.sqrt(squares[place])

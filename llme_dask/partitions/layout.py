@@ -9,7 +9,7 @@ from llme_dask.engine.executor import part_rows
 from llme_dask.kernels.rows import blocks_of
 from llme_dask.partitions.union import RowMaps
 
-_PART_ROWS = (8192, 16384, 16384, 16384)  # in each run
+_PART_ROWS = 16384
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ class Layout(RowMaps):
 
     def partitions(self, values_per_row: int) -> list[slice]:
         """Row ranges that each lie within one run."""
-        size = part_rows(self.count, values_per_row)
-        runs = zip(pairwise((0, self.shared, self.solved, self.counted, self.count)), _PART_ROWS, strict=True)
-        return [span for ends, most in runs for span in blocks_of(slice(*ends), min(size, most))]
+        size = min(part_rows(self.count, values_per_row), _PART_ROWS)
+        # Shared words cost the most, so they are cut finer unless they give enough tasks anyway.
+        sizes = min(size, max(_PART_ROWS // 2, self.shared // 48)), size, size, size
+        runs = zip(pairwise((0, self.shared, self.solved, self.counted, self.count)), sizes, strict=True)
+        return [span for ends, most in runs for span in blocks_of(slice(*ends), most)]

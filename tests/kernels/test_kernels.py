@@ -10,7 +10,7 @@ from llme_dask.kernels.cells import assign_cells, build_cells
 from llme_dask.kernels.recall import tune_reach
 from llme_dask.kernels.rows import row_ranges, to_int16, unit_rows
 from llme_dask.kernels.search import cell_neighbours, exact_neighbours, nearer_than
-from llme_dask.kernels.sparse_product import add_local_term
+from llme_dask.kernels.sparse_product import ByColumn, add_local_term
 from llme_dask.kernels.vocabulary import common_first, in_frequency_order
 from llme_dask.kernels.weights import (
     SparseWeights,
@@ -179,10 +179,10 @@ def test_exact_weights_match_least_squares(seed, k, stored):
         np.testing.assert_allclose(solved.weights[span], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("stored", [np.array, to_int16])
-def test_adagrad_takes_the_papers_hundred_steps(stored):
-    sources, own, listed = weights_problem(0, 9)
-    solved = solve([stored(rows) for rows in sources], own, listed, np.arange(3))
+@pytest.mark.parametrize("k", [9, 60])
+def test_adagrad_takes_the_papers_hundred_steps(k):
+    sources, own, listed = weights_problem(0, k)
+    solved = solve([to_int16(rows) for rows in sources], own, listed, np.arange(3))
     for word in range(len(own)):
         span = slice(*solved.starts[word : word + 2])
         design, target = stacked(sources, own[word], listed[word], solved.columns[span])
@@ -202,11 +202,12 @@ def test_identical_neighbours_share_their_weight():
 def test_normalising_by_hand_with_a_sum_of_zero():
     rows = SparseWeights(np.array([0, 2, 4]), np.arange(4), np.float32([1, 3, 0, 0]), np.float32([2, 1, 3, 1]))
     np.testing.assert_allclose(attested_entries(rows, np.float32([3, 2, 1, 1])), [0.6, 0.4, 0.75, 0.25])
-    np.testing.assert_allclose(papers_entries(rows), [0.5, 0.75, 1.5, 0.5])
+    np.testing.assert_allclose(papers_entries(rows, rescale=False), [0.5, 0.75, 1.5, 0.5])
+    np.testing.assert_allclose(papers_entries(rows, rescale=True), [0.4, 0.6, 0.75, 0.25])
 
 
 @quick
-@given(seeds, st.integers(2, 90), st.sampled_from([1, 5, 16, 48, 80]))
+@given(seeds, st.integers(2, 90), st.sampled_from([1, 5, 16, 32, 48, 80, 135]))
 def test_local_term_matches_dense_algebra(seed, count, width):
     rng = np.random.default_rng(seed)
     dense = (rng.standard_normal((count, count)) * (rng.random((count, count)) < 0.2)).astype(np.float32)
@@ -214,7 +215,7 @@ def test_local_term_matches_dense_algebra(seed, count, width):
     total = np.ones_like(panel)
     for rows in row_ranges(count, 17):
         part = sparse.csr_array(dense[rows])
-        add_local_term(rows.start, part.indptr.astype(np.int64), part.indices, part.data, importance, panel, total)
+        add_local_term(rows, ByColumn.of(part.indptr, part.indices, part.data), importance, panel, total)
     local = np.eye(count) - dense
     np.testing.assert_allclose(total, 1 + local.T @ (importance[:, None] * (local @ panel)), atol=1e-3)
 

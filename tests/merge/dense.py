@@ -40,10 +40,11 @@ class Dense:
             w[word, used] = np.linalg.solve(design.T @ design + np.eye(used.sum()), design.T @ np.concatenate(targets))
         return w, c
 
-    def lle(self, dim, k):
+    def lle(self, dim, k, rescale=True):
         w, c = self.raw_weights(k, np.ones(len(self.sources)), self.has.any(axis=0))
-        local = np.eye(len(w)) - c * w / w.sum(axis=1, keepdims=True)
-        return unit(np.linalg.eigh(local.T @ local)[1][:, 1 : dim + 1])
+        local = np.eye(len(w)) - c * w / (c * w if rescale else w).sum(axis=1, keepdims=True)
+        # Islands of words have the eigenvalue 0 too, so the constant vector is made the lowest, which is dropped.
+        return unit(np.linalg.eigh(local.T @ local - rescale / len(w))[1][:, 1 : dim + 1])
 
     def agreement(self, first, second):
         both = self.has[first] & self.has[second]

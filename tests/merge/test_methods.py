@@ -35,10 +35,10 @@ def test_gcca(merge):
     assert_same_space(merge(method="gcca"), dense.words, dense.gcca(DIM))
 
 
-@pytest.mark.parametrize("centre", [True, False])
-def test_lle(merge, centre):
-    dense = Dense(TABLES, WEIGHTS, centre=centre)
-    assert_same_space(merge(method="lle", centre=centre, tolerance=1e-3), dense.words, dense.lle(DIM, K), 1e-2)
+@pytest.mark.parametrize(("centre", "rescale"), [(True, True), (False, True), (True, False), (False, False)])
+def test_lle(merge, centre, rescale):
+    dense, result = Dense(TABLES, WEIGHTS, centre=centre), merge(method="lle", centre=centre, rescale_rows=rescale)
+    assert_same_space(result, dense.words, dense.lle(DIM, K, rescale), 1e-2)
 
 
 def test_conc_avg_and_svd(merge):
@@ -61,6 +61,7 @@ def test_the_papers_preset_runs_with_more_neighbours_than_words(merge):
     result = merge(preset="paper", neighbours=None, tolerance=None)
     settings = result.manifest["settings"]
     assert (settings["neighbours"], settings["weight_solver"], settings["centre"]) == (1200, "adagrad", False)
+    assert not settings["rescale_rows"]
     np.testing.assert_allclose(np.linalg.norm(result[result.words], axis=1), 1, atol=1e-5)
 
 
@@ -79,3 +80,21 @@ def test_the_default_tolerance_gives_the_dense_answer(tmp_path, scheduler, metho
     dense = Dense(tables, (1, 1), centre=True)
     expected = unit(getattr(dense, method)(12, 20))
     assert np.corrcoef(cosines(result, dense.words).ravel(), (expected @ expected.T).ravel())[0, 1] > 0.999
+
+
+def test_lle_converges_where_a_few_words_are_everyones_neighbours(tmp_path, scheduler):
+    """Such hubs have eigenvalues far above the rest. The preconditioner must tame them, and change no eigenvector."""
+    rng = np.random.default_rng(0)
+    centres, words = unit(rng.standard_normal((20, 60))), [f"w{number:03}" for number in range(800)]
+    near = 2 * centres[rng.integers(20, size=780)] + centres[rng.integers(20, size=780)]
+    tables = [(words, np.vstack([centres, near + rng.normal(0, 0.25, near.shape)])) for _ in range(2)]
+    result = llme_dask.run(
+        write_sources(tmp_path, tables), tmp_path / "out", method="lle", dim=22, neighbours=6, scheduler=scheduler
+    )
+    dense = Dense(tables, (1, 1), centre=True)
+    w, c = dense.raw_weights(6, np.ones(2), dense.has.any(axis=0))
+    top = np.linalg.norm(np.eye(800) - c * w / (c * w).sum(axis=1, keepdims=True), 2) ** 2
+    (solve,) = (stage for stage in result.manifest["stages"] if stage["stage"] == "solve")
+    assert solve["largest_eigenvalue"] < top / 1.5
+    expected = dense.lle(22, 6)
+    assert np.corrcoef(cosines(result, dense.words).ravel(), (expected @ expected.T).ravel())[0, 1] > 0.9999

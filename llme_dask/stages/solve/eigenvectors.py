@@ -27,9 +27,7 @@ from llme_dask.stages.weights.matrix import MatrixSizes, WeightMatrix
 from llme_dask.store import Folder, Part, RowParts
 
 _COLUMN_POWER = 0.85
-_FLOAT32_TOLERANCE = 0.03  # a smaller error is lost in float32 Gram matrices
 HELD_BYTES = 32 << 20
-_MOST_GAIN = 300
 _LOAD_TASKS = 8
 
 
@@ -68,7 +66,8 @@ class Problem:
         ]
         # Mapping small files again for every pass would cost more than the pass.
         held = list(self.matrix.partitions()) if 8 * self.matrix.entries <= HELD_BYTES else None
-        return Operator(held.copy if held else self.matrix.partitions, self.importance(), anchors, self.variant.balance)
+        partitions = held.copy if held else self.matrix.partitions
+        return Operator(partitions, self.importance(), anchors, self.variant.balance, self.matrix.rescaled)
 
 
 @dataclass(frozen=True)
@@ -103,16 +102,16 @@ class Round:
 
 def _cost(sizes: Sizes, settings: Settings, variant: Variant, panel_width: int) -> Cost:
     matrix, words = MatrixSizes.of(sizes, settings.neighbours, variant), sizes.words
-    block, (passes, rounds) = variant.block_width(settings.dim, words), (2, 1) if variant.anchored else (150, 6)
+    block, (passes, rounds) = variant.block_width(settings.dim, words), (2, 1) if variant.anchored else (60, 6)
     anchors = variant.anchored * (3 + 60 / panel_width) * sizes.values / REFERENCE_RATE
-    one_pass = block * (matrix.entries * (0.45e-9 + 10e-9 / panel_width) + anchors)
+    one_pass = block * (matrix.entries * (0.2e-9 + 3e-9 / panel_width + 6e-13 * panel_width) + anchors)
     seconds = passes * one_pass + rounds * words * block * (6 * block / REFERENCE_RATE + 3e-8)
-    memory = (8.0 * panel_width + 24) * words + 8 * sizes.rows + 8 * matrix.listed + 60 * MIB
+    memory = panel_width * (8.0 * words + 4 * 16384) + 24 * words + 8 * sizes.rows + 6 * matrix.listed + 60 * MIB
     disk, longest = 2.0 * (words - matrix.placed) * settings.dim, seconds * min(1, panel_width / block)
     return Cost(memory, task_count(block, panel_width), disk, seconds, longest, in_waves=True)
 
 
-@stage_kind("solve", version=2, cost=_cost, gives="vectors")
+@stage_kind("solve", version=3, cost=_cost, gives="vectors")
 def solve(
     executor: StageExecutor,
     layout: Layout,
@@ -148,20 +147,17 @@ def solve(
 
 
 def _wanted(problem: Problem, settings: Settings, ritz: eigen.Ritz) -> tuple[slice, np.ndarray]:
-    """The result's eigenvectors and their scales. The paper drops the first; the anchored problem has no such one."""
-    if not problem.variant.anchored:
-        return slice(1, settings.dim + 1), np.ones(settings.dim)
-    return slice(0, settings.dim), np.maximum(1 - ritz.values[: settings.dim], 1e-6) ** _COLUMN_POWER
+    """The result's eigenvectors and their scales. The first is dropped, unless the constant one already is."""
+    wanted = slice(0, settings.dim) if problem.matrix.rescaled else slice(1, settings.dim + 1)
+    return wanted, np.maximum(1 - ritz.values[wanted], 1e-6) ** (_COLUMN_POWER * problem.variant.anchored)
 
 
 def _iterate(
     stage: Stage[SolveResult], problem: Problem, settings: Settings, panel_width: int
 ) -> tuple[Round, eigen.Ritz]:
     count, tolerance = problem.layout.counted, problem.tolerance
-    width, precise = (
-        problem.variant.block_width(settings.dim, count),
-        tolerance < _FLOAT32_TOLERANCE or not problem.variant.anchored,
-    )
+    width = problem.variant.block_width(settings.dim, count - problem.matrix.rescaled)
+    precise = tolerance < problem.variant.tolerance  # float32 Gram matrices would hide a smaller error
     panels = [(start, min(start + panel_width, width)) for start in range(0, width, panel_width)]
     state = stage.checkpoint()
     if state is None:
@@ -194,12 +190,14 @@ def _iterate(
                 largest_eigenvalue=state["top"],
             )
             return current, ritz
-        top = state["top"] or stage.one(_bound_spectrum, problem, settings.seed, name="bound")["top"]
-        chosen = eigen.choose_filter(ritz, top, gain=min(max((error / tolerance) ** 2, 5), _MOST_GAIN))
-        following = Round(stage.files, current.number + 1, panels)
-        rotations = {name: ritz.rotation[:, columns].astype(np.float32) for name, columns in following.parts.items()}
+        top = stage.one(_bound_spectrum, problem, settings.seed, name="bound")["top"]
+        # Preconditioning may raise the bound by as much as a column's own value.
+        bound = top + (0 if problem.variant.anchored else ritz.values[-1])
+        chosen = eigen.choose_filter(ritz, wanted.stop - 1, bound, error, tolerance)
+        following, rotation = Round(stage.files, current.number + 1, panels), ritz.rotation.astype(np.float32)
+        pairs = {name: (ritz.values[columns], rotation[:, columns].copy()) for name, columns in following.parts.items()}
         detail = f"round {following.number}, from error {error:.3g}"
-        stage.map(_filter_panel, rotations, current, problem, chosen, detail=detail)
+        stage.map(_filter_panel, pairs, current, problem, chosen, detail=detail)
         state = {
             "number": following.number,
             "panels": panels,
@@ -210,7 +208,9 @@ def _iterate(
 
 
 def _bound_spectrum(part: Part, problem: Problem, seed: int) -> dict[str, float]:
-    return {"top": eigen.largest_eigenvalue(problem.operator(), seed)}
+    operator = problem.operator()
+    part.save("round-stiffness", stiffness := operator.stiffness())
+    return {"top": eigen.largest_eigenvalue(operator, stiffness, seed)}
 
 
 def _placed_partitions(problem: Problem) -> dict[str, list[str]]:
@@ -223,9 +223,8 @@ def _placed_partitions(problem: Problem) -> dict[str, list[str]]:
 def _sum_load(part: Part, names: list[str], problem: Problem) -> None:
     """For each shared word, the placed words' weights on it, relative to its own importance."""
     importance, load = problem.layout.importance(), np.zeros(problem.layout.shared)
-    for first, starts, columns, values in problem.matrix.partitions(names):
-        leaning = np.repeat(importance[first : first + len(starts) - 1], np.diff(starts))
-        load += np.bincount(columns, leaning * values, len(load))
+    for span, each in problem.matrix.partitions(names):
+        load[each.columns] += np.add.reduceat(importance[span][each.rows] * each.values, each.offsets[:-1])
     part.save(part.name, (load / importance[: len(load)]).astype(np.float32))
 
 
@@ -248,7 +247,7 @@ def _start_panel(part: Part, columns: slice, problem: Problem, loads: list[str],
             load[: problem.layout.shared] = np.maximum(summed(part.work.files, loads), 0)
         # Random columns are given an agreement that keeps them from shrinking to nothing.
         operator.correct(panel, image, np.pad(agreements, missing, constant_values=1), load)
-    elif columns.start == 0:
+    elif columns.start == 0 and not problem.matrix.rescaled:
         panel[:, 0] += panel[:, 0].std()  # gcca is centred, but the paper's first eigenvector is nearly constant
     operator.deflate(panel)
     operator.apply(panel, image)
@@ -256,9 +255,12 @@ def _start_panel(part: Part, columns: slice, problem: Problem, loads: list[str],
     part.save(f"{part.name}.image", image)
 
 
-def _filter_panel(part: Part, rotation: np.ndarray, before: Round, problem: Problem, chosen: eigen.Filter) -> None:
+def _filter_panel(
+    part: Part, pairs: tuple[np.ndarray, np.ndarray], before: Round, problem: Problem, chosen: eigen.Filter
+) -> None:
+    (values, rotation), stiffness = pairs, part.work.files.array("round-stiffness")
     panel, image = (before.rotated(kind, rotation, problem.layout.counted) for kind in ("block", "image"))
-    panel, image = eigen.filter_panel(problem.operator(), panel, image, chosen)
+    panel, image = eigen.filter_panel(problem.operator(), panel, image, values, stiffness, chosen)
     part.save(f"{part.name}.block", panel)
     part.save(f"{part.name}.image", image)
 

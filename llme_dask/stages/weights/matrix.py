@@ -14,6 +14,7 @@ from llme_dask.kernels.identity import neighbourhood_ids
 from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.rows import row_ranges
 from llme_dask.kernels.sharpening import contrast, gains
+from llme_dask.kernels.sparse_product import ByColumn
 from llme_dask.kernels.variant import Variant
 from llme_dask.kernels.weights import (
     SparseWeights,
@@ -28,6 +29,7 @@ from llme_dask.stages.index.neighbours import Neighbours
 from llme_dask.store import Part, RowParts
 
 HALO_BYTES = 160 << 20  # of the neighbours' vectors that a task gathers at once
+_MOVES = ("move-starts", "move-columns", "moves")
 _DISTINCT_NEIGHBOURS = 0.8  # sources partly agree on a word's neighbours
 
 
@@ -39,29 +41,27 @@ class WeightsResult(TypedDict):
 
 @dataclass(frozen=True)
 class WeightMatrix:
-    """W' as CSR, by row partition. A second set of values, the moves, serves sharpening and placement."""
+    """W', by row partition. A second matrix, the moves, serves sharpening and placement."""
 
     key: str
     parts: RowParts
     entries: int
     counted: int  # the solver reads the rows before this one; later ones have only moves
+    rescaled: bool  # each row sums to one
 
-    def partitions(
-        self, names: Iterable[str] | None = None
-    ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
-        """Each partition's first row and CSR arrays, mapped one at a time."""
+    def partitions(self, names: Iterable[str] | None = None) -> Iterator[tuple[slice, ByColumn]]:
+        """Each partition's rows and arrays, mapped one at a time."""
         for name in names or (name for name, span in self.parts.ranges.items() if span.start < self.counted):
-            yield self.parts.ranges[name].start, *self._arrays(name, "values")
+            yield self.parts.ranges[name], ByColumn(*self._arrays(name, ByColumn._fields))
 
     def moves(self, span: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A partition's CSR arrays: each neighbour's part in a shared word's sharpening, or a placed word's weights."""
         (name,) = (name for name, rows in self.parts.ranges.items() if rows == span)
-        starts, columns, moves = self._arrays(name, "moves")
+        starts, columns, moves = self._arrays(name, _MOVES)
         return starts, columns, moves.astype(np.float32)
 
-    def _arrays(self, name: str, values: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        array = self.parts.files.array
-        return array(f"{name}.starts"), array(f"{name}.columns"), array(f"{name}.{values}")
+    def _arrays(self, name: str, fields: Iterable[str]) -> Iterator[np.ndarray]:
+        return (self.parts.files.array(f"{name}.{field}") for field in fields)
 
 
 class MatrixSizes(NamedTuple):
@@ -93,7 +93,7 @@ def _cost(sizes: Sizes, settings: Settings, variant: Variant) -> Cost:
     return Cost(memory, matrix.partitions, 12 * matrix.entries, sizes.counts @ per_word, lowered_by="--neighbours")
 
 
-@stage_kind("weights", version=2, cost=_cost, gives="matrix")
+@stage_kind("weights", version=3, cost=_cost, gives="matrix")
 def solve_weights(
     executor: StageExecutor,
     layout: Layout,
@@ -104,17 +104,18 @@ def solve_weights(
 ) -> WeightMatrix:
     """Build W'."""
     seed = settings.seed if settings.weight_solver == "adagrad" else None
-    with executor.stage(layout.key, [each.key for each in neighbours], seed, returns=WeightsResult) as stage:
+    rescale = variant.anchored or settings.rescale_rows
+    with executor.stage(layout.key, [each.key for each in neighbours], seed, rescale, returns=WeightsResult) as stage:
         parts = RowParts.cut_as(stage.files, layout.partitions(sum(source.k for source in neighbours) // 2 + 1))
         if not stage.done:
             k = max(source.k for source in neighbours)
             earlier = stage.earlier(k, seed)
             kept = KeptWeights.of(stage, earlier) if earlier else None
-            done = stage.map(_solve_weights, parts.ranges, layout, neighbours, influence, variant, seed, kept)
+            done = stage.map(_solve_weights, parts.ranges, layout, neighbours, influence, variant, rescale, seed, kept)
             entries, count = (sum(each[name] for each in done) for name in ("entries", "kept"))
             stage.result = {"entries": entries, "parts": len(done), "kept": count}
             stage.discard("kept-")
-    return WeightMatrix(stage.key, parts, stage.result["entries"], layout.counted)
+    return WeightMatrix(stage.key, parts, stage.result["entries"], layout.counted, rescale)
 
 
 class _Lists(NamedTuple):
@@ -139,6 +140,7 @@ def _solve_weights(
     neighbours: Sequence[Neighbours],
     influence: Influence,
     variant: Variant,
+    rescale: bool,
     seed: int | None,
     kept: KeptWeights | None,
 ) -> dict[str, int]:
@@ -153,14 +155,16 @@ def _solve_weights(
     if is_new.any():
         _solve_in_blocks(lists if is_new.all() else lists.some(is_new), raw.weights)
     KeptWeights.save(part, ids[words, slots], raw.weights[entries] if len(raw.weights) else entries)
-    arrays = {"starts": raw.starts, "columns": raw.columns}
+    arrays, moves = {}, raw.weights if span.start >= layout.solved else None
     if span.start < layout.counted:
-        arrays["values"] = attested_entries(raw, layout.attestation()) if variant.anchored else papers_entries(raw)
-    if span.start >= layout.solved:
-        arrays["moves"] = raw.weights.astype(np.float16)
-    elif variant.anchored and span.start < layout.shared:
-        moves = contrast(raw, arrays["values"], gains(layout.attestation()[span] / influence.votes.sum()))
-        arrays["moves"] = moves.astype(np.float16)
+        values = (
+            attested_entries(raw, layout.attestation()) if variant.anchored else papers_entries(raw, rescale=rescale)
+        )
+        arrays |= ByColumn.of(raw.starts, raw.columns, values)._asdict()
+        if variant.anchored and span.start < layout.shared:
+            moves = contrast(raw, values, gains(layout.attestation()[span] / influence.votes.sum()))
+    if moves is not None:
+        arrays |= zip(_MOVES, (raw.starts, raw.columns, moves.astype(np.float16)), strict=True)
     for name, array in arrays.items():
         part.save(f"{part.name}.{name}", array)
     return {"entries": len(arrays.get("values", ())), "kept": int((~is_new).sum())}
