@@ -12,6 +12,7 @@ from scipy.linalg import orthogonal_procrustes
 import llme_dask
 from llme_dask import LlmeError
 from llme_dask.kernels.procrustes import best_rotation, cross_product
+from llme_dask.stages.publish import align
 from llme_dask.stages.publish import version as publish
 from llme_dask.store.output import HeldBackError
 from tests.engine.rig import QUICK, command
@@ -49,6 +50,15 @@ def test_partitions_give_the_whole_problems_rotation(seed, dim, cut):
     rotation, agreement = best_rotation(cross_product(new[:cut], old[:cut]) + cross_product(new[cut:], old[cut:]))
     np.testing.assert_allclose(rotation, orthogonal_procrustes(new, old)[0], atol=1e-8)
     assert agreement == pytest.approx((new @ rotation * old).sum())
+
+
+def test_a_sample_of_many_words_gives_nearly_the_best_rotation(merge, three, monkeypatch):
+    monkeypatch.setattr(align, "_FITTED_WORDS", 60)
+    old, new = merge(three[:2], method="gcca"), merge(three, method="gcca")
+    before, after = old[old.words], new[old.words]
+    reached, best = np.vecdot(after, before).mean(), orthogonal_procrustes(after, before)[1] / len(old)
+    assert best - 0.01 < reached < best - 1e-5
+    assert new.manifest["changes"]["mean_cosine"] == pytest.approx(reached, abs=0.03)
 
 
 @pytest.mark.parametrize("method", ["gcca", "anchored"])

@@ -20,6 +20,7 @@ from llme_dask.store.manifest import Changes, MovedWord, NeighbourChanges, read_
 from llme_dask.store.work import content_of
 
 _COMPARED_WORDS = 10_000
+_FITTED_WORDS = 100_000  # the fewest in a sample of the kept words, which then gives the rotation
 _NEIGHBOURS = 10
 _NEAR = 50
 _EXAMPLES = 10
@@ -67,7 +68,7 @@ def _cost(sizes: Sizes, dim: int) -> Cost:
     return Cost(memory, task_count(words, PUBLISHED_PART_ROWS), 12 * words, 1e-6 * words + 1e-10 * words * dim**2)
 
 
-@stage_kind("align", version=2, cost=_cost)
+@stage_kind("align", version=3, cost=_cost)
 def align(
     executor: StageExecutor,
     union: Union,
@@ -84,13 +85,15 @@ def align(
     with executor.stage(union.key, vectors.key, *tie, returns=Changes) as stage:
         if not stage.done:
             words, rotated = match_rows(stage, union, previous, keep_rows), previous.dim == vectors.dim
-            stage.map(_sum_cross_product, previous.ranges, previous, vectors)
+            stride = max(1, words["kept"] // _FITTED_WORDS)
+            stage.map(_sum_cross_product, previous.ranges, previous, vectors, stride)
             fit, near = stage.tasks(
                 {
                     "fit": (_fit_rotation, list(previous.ranges), rotation),
                     "moved": (_compare_neighbours, previous, union, vectors),
                 }
             )
+            fitted = len(range(0, words["kept"], stride))
             stage.discard("cross-")
             stage.discard("hashes-")
             stage.result = {
@@ -99,14 +102,14 @@ def align(
                 "previous_dim": previous.dim,
                 "rotated": rotated,
                 "rows_kept": keep_rows,
-                "mean_cosine": min(1.0, fit["agreement"] / words["kept"]) if rotated and words["kept"] else None,
+                "mean_cosine": min(1.0, fit["agreement"] / fitted) if rotated and fitted else None,
                 "neighbours": near or None,
             }
     return Alignment(stage.key, stage.files, previous, stage.result)
 
 
-def _sum_cross_product(part: Part, span: slice, previous: Previous, vectors: Vectors) -> None:
-    old, new = part.work.files.array("kept")
+def _sum_cross_product(part: Part, span: slice, previous: Previous, vectors: Vectors, stride: int) -> None:
+    old, new = part.work.files.array("kept")[:, ::stride]
     here = (old >= span.start) & (old < span.stop)
     part.save(f"cross-{part.name}", cross_product(vectors.take(new[here]), previous.take(old[here])))
 
