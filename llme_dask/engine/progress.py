@@ -11,13 +11,13 @@ from rich.console import Console
 
 from llme_dask.errors import log
 
-_SECONDS_BETWEEN_LINES = 15
+_SECONDS_BETWEEN_LINES, _LONGEST_SILENCE = 15, 45
 
 
 class Progress:
     """Plain lines in the `llme` log. Methods may be called from several threads."""
 
-    _last_line = 0.0
+    _last_line, _state = 0.0, ""
 
     def note(self, text: str) -> None:
         log.info(text)
@@ -30,14 +30,20 @@ class Progress:
 
     def update(self, title: str, done: int, total: int, detail: str = "") -> None:
         """`done` of `total` tasks are finished in the stage's present step, which `detail` names."""
-        now = time.monotonic()
+        now, self._state = time.monotonic(), f"{title}: {done} of {total} tasks" + (f", {detail}" if detail else "")
         if done == 0 and detail:
             log.info(f"{title}: {detail}")
         elif 0 < done < total and now - self._last_line > _SECONDS_BETWEEN_LINES:
-            log.info(f"{title}: {done} of {total} tasks" + (f", {detail}" if detail else ""))
+            log.info(self._state)
         elif self._last_line:
             return
         self._last_line = now
+
+    def still_running(self) -> None:
+        """Tasks are running. If none has ended for long, say where the run stands."""
+        if self._state and time.monotonic() - self._last_line > _LONGEST_SILENCE:
+            log.info(self._state)
+            self._last_line = time.monotonic()
 
     def finish(self, title: str, record: dict[str, Any]) -> None:
         log.info(f"{title}: {outcome(record)}")

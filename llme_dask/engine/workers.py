@@ -126,6 +126,7 @@ class Cluster:
             try:
                 if self._running:
                     self._survey_workers()
+                    self._progress.still_running()
                 else:
                     self._empty_since = None  # an adaptive cluster has no workers while it has no tasks
             except Exception as error:
