@@ -35,7 +35,7 @@ class Fitted:
         return Mapper.from_arrays({name: self.files.array(name) for name in self.names})
 
 
-@stage_kind("fit", version=1, cost=lambda: Cost(MIB, 1, 0, 0))  # it runs on the client
+@stage_kind("mapper", version=1, cost=lambda: Cost(MIB, 1, 0, 0))  # it runs on the client
 def fit(
     executor: StageExecutor, target: TargetNotes, union: Union, sources: Sequence[Prepared], settings: MapperSettings
 ) -> Fitted:

@@ -61,11 +61,17 @@ class LanguageStages(NamedTuple):
 def job_stages(job: Job) -> dict[str | None, LanguageStages]:
     """The stages that a run of `job` takes for each language, in order."""
     latest = None if job.release.align is False else last_sound(Output(Folder(job.out)))
+    stages = _version_stages(language_jobs(job, job.release.align), latest)
+    next(iter(stages.values())).later.extend(gate_stages(job.release))
+    return stages
+
+
+def _version_stages(jobs: dict[str | None, Job], previous: Folder | None) -> dict[str | None, LanguageStages]:
+    """Those that write a version which follows `previous`."""
     stages: dict[str | None, LanguageStages] = {}
-    for code, own in language_jobs(job, job.release.align).items():
-        writing = writing_stages(own, previous_of(code, latest, not stages))
-        later = [tie, *writing] if stages else [*writing, *gate_stages(job.release)]
-        stages[code] = LanguageStages(own, merge_stages(own.settings), later)
+    for code, job in jobs.items():
+        writing = writing_stages(job, previous_of(code, previous, not stages))
+        stages[code] = LanguageStages(job, merge_stages(job.settings), [tie, *writing] if stages else writing)
     return stages
 
 
@@ -90,7 +96,7 @@ def build(context: JobContext, align: bool | None = False) -> Folder:
     if previous and align:
         code, job = next(iter(jobs.items()))
         jobs[code] = replace(job, settings=following_dim(job.settings, previous))
-    languages = _merge_languages(context, jobs, inputs, followed)
+    languages = _merge_languages(context, _version_stages(jobs, previous), inputs)
     tied_to = previous and (previous.name, content_of(read_manifest(previous)["files"]), bool(align))
     version = output.version(key_of(fingerprint, [each.merged.vectors.key for each in languages], tied_to))
     write_languages(version, fingerprint, languages, followed, bool(align))
@@ -100,31 +106,22 @@ def build(context: JobContext, align: bool | None = False) -> Folder:
 def _fingerprint(jobs: dict[str | None, Job], inputs: dict[str | None, Inputs]) -> str:
     """It covers all that shapes a version but the one that it follows."""
     parts: list[Any] = []
-    for code, job in jobs.items():
-        kinds = [*merge_stages(job.settings), *[tie] * bool(parts), *writing_stages(job, None)]
-        versions = [(kind.name, kind.version) for kind in kinds]
+    for code, (job, merging, later) in _version_stages(jobs, None).items():
+        versions = [(kind.name, kind.version) for kind in (*merging, *later)]
         parts.append([code, versions, inputs[code].identity, recorded(job.settings), text_identity(job)])
     return key_of(parts)
 
 
 def _merge_languages(
-    context: JobContext,
-    jobs: dict[str | None, Job],
-    inputs: dict[str | None, Inputs],
-    followed: dict[str | None, Folder | None],
+    context: JobContext, stages: dict[str | None, LanguageStages], inputs: dict[str | None, Inputs]
 ) -> list[Language]:
     """Merge each language apart, and tie the further ones into the space of the first."""
-    later = {code: writing_stages(job, followed[code]) for code, job in jobs.items()}
-    counts = (
-        len(inputs[code].entries) if kind.each_source else 1
-        for code, job in jobs.items()
-        for kind in [*merge_stages(job.settings), *later[code]]
-    )
-    context.executor.progress.expect(sum(counts) + len(jobs) - 1)
+    kinds = [(kind, inputs[code]) for code, own in stages.items() for kind in (*own.merging, *own.later)]
+    context.executor.progress.expect(sum(len(own.entries) if kind.each_source else 1 for kind, own in kinds))
     languages: list[Language] = []
-    for code, job in jobs.items():
+    for code, (job, _, later) in stages.items():
         own = context.for_job(job).for_source(code) if languages else replace(context, job=job)
         languages.append(
-            Language(code, own, inputs[code], merge_sources(own, inputs[code], [] if languages else later[code]))
+            Language(code, own, inputs[code], merge_sources(own, inputs[code], [] if languages else later))
         )
     return [languages[0], *tie_languages(languages[0], languages[1:])]

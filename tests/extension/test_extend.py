@@ -172,7 +172,7 @@ def test_a_finished_result_gains_words_at_unit_length(extend, files, tmp_path, s
 
 
 def test_a_work_folder_keeps_the_fit_until_the_target_changes(extend, tmp_path, views):
-    first, fits = extend(work=tmp_path / "work"), tmp_path / "work" / "work" / "fit"
+    first, fits = extend(work=tmp_path / "work"), tmp_path / "work" / "work" / "mapper"
     assert np.allclose(extend(work=tmp_path / "work", words=["w1101"])["w1101"], first["w1101"], atol=1e-5)
     assert len(list(fits.iterdir())) == 1
     flipped = write_source(tmp_path / "flipped.parquet", WORDS[:KNOWN], -3 * views[0][:KNOWN])
