@@ -1,5 +1,7 @@
 """What every command does with an interrupt, a user's error and a bug."""
 
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import import_module
@@ -40,6 +42,13 @@ def test_a_bug_keeps_its_traceback(monkeypatch, bug):
     with pytest.raises((KeyError, RuntimeError)) as caught:
         command("clean")
     assert bug in (caught.value, caught.value.__cause__)
+
+
+def test_a_bugs_traceback_shows_no_credentials():
+    fail = "clean.command.callback = lambda **options: {}[options['folder']]"
+    script = f"from llme_dask.cli import clean, main; {fail}; main()"
+    done = subprocess.run([sys.executable, "-c", script, "clean", "s3://me:sesame@bucket/out"], capture_output=True)
+    assert done.returncode == 1 and b"KeyError: 's3://bucket/out'" in done.stderr and b"sesame" not in done.stderr
 
 
 class AnswersByPath(BaseHTTPRequestHandler):
