@@ -29,6 +29,7 @@ from llme_dask.store import Folder, Output
 from llme_dask.store.locks import exclusive
 from tests.engine.rig import command
 from tests.flows.servers import ROOT, Api, environment, running
+from tests.knowledge.miniature import write_lesson
 from tests.ports import free_port
 from tests.store.test_versions import exam  # noqa: F401 - a fixture
 from tests.support import LLME, built_stages, cosines, llme, make_tables, wait_until, write_source, write_sources
@@ -414,6 +415,13 @@ def test_a_private_source_is_read_but_never_shown_and_links_are_watched(served, 
     assert served.look().endswith(f"changed {links}.")
     state = served.api.end(served.api.runs("full")[-1])
     assert (state["name"], "sesame" in state["message"] + served.printed) == ("Interrupted", False)
+
+
+def test_a_flow_run_fits_the_text_model(served, tmp_path):
+    write_sources(tmp_path / "sources", tables := make_tables())
+    served.point_at(tmp_path, method="gcca", **write_lesson(tmp_path, tables[0][0], 1000))
+    assert served.look_and_merge()["type"] == "COMPLETED"
+    assert llme_dask.load(tmp_path / "out").manifest["text"]["fit"]["used"]
 
 
 def test_a_run_waits_its_turn_and_a_held_back_version_shows_its_scores(served, exam, tmp_path):  # noqa: F811

@@ -57,3 +57,11 @@ def write_encoder(folder, words, vectors, *, pooling=MEAN, prompt=None, cased=Fa
         return own + own.mean(axis=0) / 2
 
     return states
+
+
+def write_lesson(folder, words, count, dim=8):
+    """An encoder of these words and `count` texts of them. Returns the options that fit a text model to those."""
+    rng = np.random.default_rng(0)
+    write_encoder(folder / "teacher", words, rng.standard_normal((len(words), dim)))
+    (folder / "texts.txt").write_text("".join(" ".join(text) + "\n" for text in rng.choice(words, (count, 6))))
+    return {"encoder": str(folder / "teacher"), "texts": str(folder / "texts.txt")}

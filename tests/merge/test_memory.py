@@ -1,6 +1,7 @@
 """The plan's memory figures hold on a real worker, mapped pages included."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from llme_dask.engine.costs import WORKER_MEMORY
 from llme_dask.engine.progress import Progress
 from llme_dask.merge import planning
 from llme_dask.merge.searching import write_neighbours
+from tests.knowledge.miniature import write_lesson
 from tests.support import make_tables, write_sources
 
 OPTIONS = {"dim": 64, "neighbours": 10}
@@ -19,6 +21,11 @@ OPTIONS = {"dim": 64, "neighbours": 10}
 def merge(sources, out, **resources):
     llme_dask.run(sources, out, **OPTIONS | resources)
     llme_dask.run(sources, out, align=True, max_rounds=7, **OPTIONS | resources)
+
+
+def texts(sources, out, **resources):
+    lesson = write_lesson(Path(sources[0]).parent, [f"w{row}" for row in range(5000)], 20_000, 96)
+    llme_dask.run(sources, out, method="gcca", max_texts=20_000, encoder_words=5000, **lesson | OPTIONS | resources)
 
 
 def baselines(sources, out, **resources):
@@ -35,7 +42,7 @@ def extend(sources, out, **resources):
 
 
 @pytest.mark.parametrize(
-    ("job", "last"), [(merge, "align"), (baselines, "svd"), (search, "neighbours"), (extend, "predict")]
+    ("job", "last"), [(merge, "align"), (texts, "fit"), (baselines, "svd"), (search, "neighbours"), (extend, "predict")]
 )
 def test_no_stage_passes_its_planned_memory(tmp_path, scheduler, monkeypatch, job, last):
     tables, planned, limits = make_tables(40_000, (600, 40), share=0.8), {}, planning.Plan.limits

@@ -26,8 +26,10 @@ from tests.engine.rig import (
     command,
     wait_until,
 )
+from tests.knowledge.miniature import write_lesson
 from tests.ports import free_port
 from tests.programs import program
+from tests.support import make_tables
 
 pytestmark = pytest.mark.xdist_group("stock-cluster")
 CACHE_BYTES = 100_000
@@ -114,6 +116,14 @@ def test_a_job_on_s3_survives_a_killed_run_and_a_killed_worker(store, out, proce
     assert {key.split("/")[-2] for key in store.find(f"{out}/work")} == lasting
     assert_same(llme_dask.load(out), undisturbed.result)
     assert second[second.words[-1]].shape == (8,)  # a reader outlives its version
+
+
+def test_a_text_model_that_is_fitted_on_s3_equals_a_local_one(store, out, sources, tmp_path):
+    options = write_lesson(tmp_path, make_tables()[0][0], 1000) | {"method": "gcca", "dim": 8}
+    local, remote = (llme_dask.run(sources, place, **options) for place in (tmp_path / "out", out))
+    texts = Path(options["texts"]).read_text().splitlines()
+    assert remote.manifest["text"]["fit"]["used"]
+    np.testing.assert_allclose(remote.encode(texts), local.encode(texts), atol=1e-5)
 
 
 def test_an_object_is_read_to_be_checked_only_if_it_was_replaced(store, out, monkeypatch):
