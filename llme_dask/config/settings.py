@@ -11,6 +11,7 @@ from llme_dask.config.options import Options
 from llme_dask.config.texts import TextSettings
 
 MAX_NEIGHBOURS = 5000
+_LLE_NEIGHBOURS = 100  # the best of the sweep in docs/quality.md
 PRESETS = {
     "paper": {"method": "lle", "weight_solver": "adagrad", "neighbours": 1200, "centre": False, "rescale_rows": False}
 }
@@ -19,7 +20,7 @@ PRESETS = {
 class SearchSettings(Options):
     """How neighbours are found."""
 
-    neighbours: int = Field(50, ge=1, le=MAX_NEIGHBOURS, description="Neighbours per word in each source.")
+    neighbours: int = Field(50, ge=1, le=MAX_NEIGHBOURS, description="Neighbours per word and source; lle takes 100.")
     search: Literal["refined", "annoy", "exact"] = Field("refined", description="How to search for neighbours.")
     recall: float = Field(0.9, gt=0, le=1, description="The share of the true neighbours that the search must find.")
     centre: bool = Field(True, description="Subtract each source's mean vector first.")
@@ -47,4 +48,5 @@ class Settings(LanguageSettings, TextSettings, LinkSettings, SearchSettings):
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return PRESETS.get(str(values.get("preset")), {}) | values
+        values = PRESETS.get(str(values.get("preset")), {}) | values
+        return {"neighbours": _LLE_NEIGHBOURS} | values if values.get("method") == "lle" else values

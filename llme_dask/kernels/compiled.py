@@ -143,7 +143,7 @@ def _sparse_row_product(*, transposed: bool) -> Callable[..., Any]:
             own, width = _row(context, builder, one, *given[:2])
             for column, lanes in _strips(builder, _LONG(0), width, (4 * LANES, 2 * LANES, LANES, 4, 1)):
                 held = cgutils.alloca_once_value(builder, _floats(builder, own, column, lanes))
-                with cgutils.for_range_slice(builder, *given[5:7], _LONG(1)) as (entry, _):
+                with cgutils.for_range_slice(builder, given[5], given[6], _LONG(1)) as (entry, _):
                     listed = context.cast(builder, item(rows, given[3], entry), rows.dtype, numba.int64)
                     other, _ = _row(context, builder, many, given[2], builder.sub(listed, given[7]))
                     factor, theirs = item(values, given[4], entry), _floats(builder, other, column, lanes, is_short)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import llme_dask
+from llme_dask.config.settings import Settings
 from tests.merge.dense import Dense, unit
 from tests.support import cosines, make_tables, write_sources
 
@@ -55,6 +56,11 @@ def test_one_to_n(merge):
     expected = dense.one_to_n(DIM, [rows[shared] for rows in dense.sources])
     assert_same_space(merge(method="1ton"), np.array(dense.words)[shared].tolist(), expected, 5e-3)
     assert_same_space(merge(method="1ton+"), dense.words, dense.one_to_n(DIM, dense.completed()), 5e-3)
+
+
+def test_lle_has_its_own_number_of_neighbours():
+    given = ({}, {"method": "lle"}, {"method": "lle", "neighbours": 7}, {"preset": "paper"})
+    assert [Settings.checked(each).neighbours for each in given] == [50, 100, 7, 1200]
 
 
 def test_the_papers_preset_runs_with_more_neighbours_than_words(merge):

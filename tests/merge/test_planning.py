@@ -89,6 +89,6 @@ def test_tasks_are_held_back_to_fit():
     assert max(map(tight.memory, tight.costs.values())) <= 1.1 * GIB < max(map(roomy.memory, roomy.costs.values()))
 
 
-@pytest.mark.parametrize(("threads", "width"), [(1, 320), (2, 160), (4, 80), (20, 16)])
+@pytest.mark.parametrize(("threads", "width"), [(2, 80), (4, 80), (5, 64), (10, 32), (20, 16)])
 def test_the_solvers_panels_are_shared_out_evenly(threads, width):
     assert plan_of_full(Capacity(64 * GIB, threads)).panel_width == width

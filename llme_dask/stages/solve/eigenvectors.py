@@ -102,9 +102,13 @@ class Round:
 
 def _cost(sizes: Sizes, settings: Settings, variant: Variant, panel_width: int) -> Cost:
     matrix, words = MatrixSizes.of(sizes, settings.neighbours, variant), sizes.words
-    block, (passes, rounds) = variant.block_width(settings.dim, words), (2, 1) if variant.anchored else (60, 6)
+    block, (passes, rounds) = (
+        variant.block_width(settings.dim, words),
+        (2, 1) if variant.anchored else (1.3 * words**0.33, 6),
+    )
     anchors = variant.anchored * (3 + 60 / panel_width) * sizes.values / REFERENCE_RATE
-    one_pass = block * (matrix.entries * (0.2e-9 + 3e-9 / panel_width + 6e-13 * panel_width) + anchors)
+    # A narrow panel reads W' more often, and a wide one outgrows the cache.
+    one_pass = block * (matrix.entries * (0.25e-9 + 3e-9 / panel_width + 6e-13 * panel_width) + anchors)
     seconds = passes * one_pass + rounds * words * block * (6 * block / REFERENCE_RATE + 3e-8)
     memory = panel_width * (8.0 * words + 4 * 16384) + 24 * words + 8 * sizes.rows + 6 * matrix.listed + 60 * MIB
     disk, longest = 2.0 * (words - matrix.placed) * settings.dim, seconds * min(1, panel_width / block)

@@ -88,7 +88,7 @@ class MatrixSizes(NamedTuple):
 def _cost(sizes: Sizes, settings: Settings, variant: Variant) -> Cost:
     k, dims = settings.neighbours, np.array(sizes.dims)
     matrix, lists = MatrixSizes.of(sizes, k, variant), k * len(dims)
-    per_word = 2e-8 * k * dims if settings.weight_solver == "adagrad" else 4e-11 * k * k * (dims + lists)
+    per_word = 1.1e-8 * k * dims if settings.weight_solver == "adagrad" else 4e-11 * k * k * (dims + lists)
     memory = HALO_BYTES + 40 * MIB + 44 * matrix.listed + 4 * lists**2 + 24 * sizes.rows
     return Cost(memory, matrix.partitions, 12 * matrix.entries, sizes.counts @ per_word, lowered_by="--neighbours")
 
@@ -155,7 +155,7 @@ def _solve_weights(
     if is_new.any():
         _solve_in_blocks(lists if is_new.all() else lists.some(is_new), raw.weights)
     KeptWeights.save(part, ids[words, slots], raw.weights[entries] if len(raw.weights) else entries)
-    arrays, moves = {}, raw.weights if span.start >= layout.solved else None
+    arrays, moves = dict[str, np.ndarray](), raw.weights if span.start >= layout.solved else None
     if span.start < layout.counted:
         values = (
             attested_entries(raw, layout.attestation()) if variant.anchored else papers_entries(raw, rescale=rescale)
