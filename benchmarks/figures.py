@@ -19,12 +19,22 @@ from dask.system import CPU_COUNT
 
 ROOT = Path(__file__).parents[1]
 _MERGE = "llme run {full} --out {out}-merged"
+_LLE = "lle_runs.py {{sources}}/{} --benchmarks {{benchmarks}} --out {{out}} -- '' {}"
 # Each part's commands. The last one prints the table.
 PARTS = {
     "methods": [
         "quality.py methods {sources}/full --benchmarks {benchmarks} --out {out} --plot docs/images/scores.png"
     ],
     "paper": ["quality.py paper {sources}/medium --benchmarks {benchmarks} --out {out}"],
+    "lle-medium": [
+        _LLE.format("medium", " ".join(f"'--method lle --neighbours {k}'" for k in (50, 100, 200)))
+        + " '--preset paper'"
+    ],
+    "lle-full": [_LLE.format("full", "'--method lle --neighbours 50'")],
+    "lle-large": [
+        "synthetic.py {out}-sources",
+        "lle_runs.py {out}-sources --out {out} -- '--method lle --neighbours 50 --memory 8GiB'",
+    ],
     "domain": [
         "robustness.py domain {sources}/medium/glove840.txt {sources}/medium/word2vec.bin"
         " --benchmarks {benchmarks} --out {out}"
@@ -40,7 +50,8 @@ PARTS = {
     "reading": [_MERGE, "reader.py {out}-merged {benchmarks}/texts/banking77-train.csv"],
     "texts": [
         _MERGE + " --encoder Xenova/all-MiniLM-L6-v2",
-        "texts.py {out}-merged {sources}/full/explosion.vec {benchmarks}/texts {out}",
+        "texts.py {out}-merged {sources}/full/explosion.vec {benchmarks}/texts {out}"
+        " --framenet {benchmarks}/framenet_v17",
     ],
     "stored-index": ["stored_index.py {sources}/small {benchmarks}/texts {out}"],
     "languages": [

@@ -21,11 +21,12 @@ import llme_dask
 TASKS = "RG,WS,RW,SCWS,MEN,SL,GL"
 
 
-def scores(options, *more):
-    """The SIM and GL of the result, and then of each other row."""
-    command = [Path(sys.executable).with_name("llme"), "evaluate", options.out, "--benchmarks", options.benchmarks]
-    table = json.loads(subprocess.check_output([*command, "--tasks", TASKS, "--mean", "--json", *more]))
-    return [[f"{row[task]['score']:.1f}" for task in ("SIM", "GL")] for row in table.values()]
+def scores(options, *vectors):
+    """The SIM and GL of each of `vectors`, by name."""
+    command = [Path(sys.executable).with_name("llme"), "evaluate", *vectors, "--benchmarks", options.benchmarks]
+    command += ["--tasks", TASKS, "--candidates-from", next(options.folder.glob("glove50*")), "--mean", "--json"]
+    table = json.loads(subprocess.check_output(command))
+    return {name: [f"{row[task]['score']:.1f}" for task in ("SIM", "GL")] for name, row in table.items()}
 
 
 def main():
@@ -37,9 +38,12 @@ def main():
     options = parser.parse_args()
     if options.out.exists():
         parser.error(f"{options.out} exists, so its work would be reused")
-    rows, unit, judges = [], None, sorted(options.folder.glob("glove*"))
+    rows, unit, sources = [], None, sorted(options.folder.iterdir())
+    if options.benchmarks:
+        name, best = max(scores(options, *sources).items(), key=lambda item: float(item[1][0]))
+        rows.append([f"`{name}`, the best source", *[""] * 5, *best])
     for run in options.runs:
-        cost = llme("run", *sorted(options.folder.iterdir()), "--out", options.out, *shlex.split(run))
+        cost = llme("run", *sources, "--out", options.out, *shlex.split(run))
         print_stages(manifest := llme_dask.load(options.out).manifest)
         (solve,) = (stage for stage in manifest["stages"] if stage["stage"] == "solve")
         print(solve, file=sys.stderr)
@@ -47,9 +51,7 @@ def main():
         row = [f"`{run}`" if run else "The default", f"{cost.seconds:.0f}", f"{cost.seconds / unit:.1f}"]
         row += [f"{cost.memory / GIB:.1f}", str(passes), f"{solve['error']:.2g}"]
         if options.benchmarks:
-            own, _, best = scores(options, *judges, "--candidates-from", "glove50")
-            rows = rows or [["`glove840`, the best source", *[""] * 5, *best]]
-            row += own
+            row += scores(options, options.out)[options.out.name]
         print(row, file=sys.stderr)
         rows.append(row)
         shutil.rmtree(options.out)

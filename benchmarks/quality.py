@@ -40,7 +40,9 @@ def paper(options):
     shared.write_text("\n".join(sorted(set.intersection(*vocabularies))), "utf-8")
     sources = [paths[0], paths[2], paths[3], "--keep", shared, "--covered-by", "glove50"]
     scores = compare(options, sources, "--methods", "lle,conc,svd,avg,1ton,gcca,anchored")
-    return scores | {"--preset paper": compare(options, sources, "--methods", "lle", "--preset", "paper")["lle"]}
+    for flags in ("--no-rescale-rows", "--preset paper"):
+        scores[f"lle {flags}"] = compare(options, sources, "--methods", "lle", *flags.split())["lle"]
+    return scores
 
 
 def main():

@@ -1,14 +1,16 @@
 """The quality of text models, fitted and not, beside other static models.
 
-    python benchmarks/texts.py MERGED SOURCE FOLDER WORK [--model2vec MODEL]
+    python benchmarks/texts.py MERGED SOURCE FOLDER WORK --framenet DIR [--model2vec MODEL] [--larger ENCODER]
 
 MERGED is a result that was merged with the encoder, and SOURCE is its best single source. FOLDER holds stsb-dev.csv
 (two sentences and a rating, with no header), banking77-train.csv and banking77-test.csv. The fits are those of
 `llme run --texts`, and keep their work in WORK. It needs Debian's wordnet-base, perl-doc and python3-doc.
+DIR is FrameNet 1.7, as NLTK's data has it; its example sentences are the further public text.
 """
 
 import argparse
 import csv
+import html
 import re
 import sys
 import tempfile
@@ -29,6 +31,7 @@ from llme_dask.result.text import TextEncoder
 from llme_dask.store import Folder
 
 ENCODER, WORDNET = "Xenova/all-MiniLM-L6-v2", "/usr/share/wordnet"
+LARGER_TEXTS = 250_000  # all-mpnet-base-v2 takes half a minute of one core for a thousand
 # Where each FAQ lies, and how it marks a question.
 FAQS = {
     "perl/*.*.*/pod/perlfaq[1-9].pod": r"(?m)^=head2 (.+(?:\n.+)*)",
@@ -79,8 +82,15 @@ def scorer(folder):
     return row
 
 
-def fitted(result, texts, work):
-    with open_job(make_job([result.folder.url], work, encoder=ENCODER, texts=texts)) as context:
+def write_sentences(framenet, path):
+    """FrameNet's example sentences of 4 to 20 words, one a line."""
+    marked = (text for unit in framenet.glob("lu/*.xml") for text in re.findall("<text>([^<]*)", unit.read_text()))
+    texts = {re.sub(r" (n't|'\w+|[,.;:?!])", r"\1", html.unescape(text).strip()) for text in marked}
+    path.write_text("".join(f"{text}\n" for text in sorted(texts) if 4 <= len(text.split()) <= 20), "utf-8")
+
+
+def fitted(result, texts, work, encoder=ENCODER, **options):
+    with open_job(make_job([result.folder.url], work, encoder=encoder, texts=texts, **options)) as context:
         fit = fit_text_model(context, result.folder, result.manifest)
         print(fit.facts, file=sys.stderr)
         return TextEncoder(result.guesser, fit.model())
@@ -93,17 +103,27 @@ def main():
     for name in ("merged", "source", "folder", "work"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--model2vec", default="minishlab/potion-base-8M", help="A hub name or a folder.")
+    parser.add_argument("--framenet", type=Path, required=True)
+    parser.add_argument("--larger", default="sentence-transformers/all-mpnet-base-v2", help="The larger encoder.")
+    parser.add_argument("--larger-texts", type=int, default=LARGER_TEXTS, help="How many texts it encodes.")
     options = parser.parse_args()
     merged, row = llme_dask.load(options.merged), scorer(options.folder)
-    general = fitted(merged, [WORDNET], options.work)
-    rows = [row("Without `--texts`", merged.encode), row("WordNet's texts", general.encode)]
-    with tempfile.TemporaryDirectory() as folder:
-        write_model2vec(general, Folder(folder), "", first=100_000, int8=True)
-        size = sum(path.stat().st_size for path in Path(folder).iterdir())
-        title = f"The same, exported with `--first 100000 --int8` ({size / 1e6:.0f} MB)"
-        rows.append(row(title, StaticModel.from_pretrained(folder).encode))
+
+    def with_export(title, encoder):
+        with tempfile.TemporaryDirectory() as folder:
+            write_model2vec(encoder, Folder(folder), "", first=100_000, int8=True)
+            size = sum(path.stat().st_size for path in Path(folder).iterdir())
+            exported = f"The same, exported with `--first 100000 --int8` ({size / 1e6:.0f} MB)"
+            return [row(title, encoder.encode), row(exported, StaticModel.from_pretrained(folder).encode)]
+
+    rows = [row("Without `--texts`", merged.encode)]
+    rows += with_export("WordNet's texts", fitted(merged, [WORDNET], options.work))
     adapted = fitted(merged, [WORDNET, options.folder / "banking77-train.csv"], options.work)
     rows.append(row("WordNet's and Banking77's training texts", adapted.encode))
+    write_sentences(options.framenet, sentences := Path(f"{options.work}-sentences.txt"))
+    larger = fitted(merged, [WORDNET, sentences], options.work, options.larger, max_texts=options.larger_texts)
+    title = f"{options.larger_texts:,} of WordNet's and FrameNet's texts, taught by {Path(options.larger).name}"
+    rows += with_export(title, larger)
     alone = llme_dask.run([options.source], options.work, method="avg", align=False)
     rows.append(
         row(f"WordNet's texts, from {options.source.stem} alone", fitted(alone, [WORDNET], options.work).encode)
