@@ -88,7 +88,7 @@ class Operator:
         """
         load = np.zeros(len(self.importance), np.float32)
         for _, part in () if self.balance else self.partitions():
-            load[part.columns] += np.add.reduceat(part.values**2, part.offsets[:-1])
+            part.add_column_sums(load, part.values**2)
         return np.maximum(1, (1 + 2 * load) / (1 + 2 * _MOST_LOAD))
 
     def correct(self, panel: np.ndarray, total: np.ndarray, agreements: np.ndarray, load: np.ndarray) -> None:

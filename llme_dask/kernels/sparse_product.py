@@ -36,6 +36,10 @@ class ByColumn(NamedTuple):
         used = np.flatnonzero(np.diff(matrix.indptr)).astype(np.int32)
         return cls(used, np.append(matrix.indptr[used], np.int32(matrix.nnz)), matrix.indices.astype("u2"), matrix.data)
 
+    def add_column_sums(self, total: np.ndarray, terms: np.ndarray) -> None:
+        """Add each of `terms`, one for each entry, to its column's place in `total`."""
+        total[self.columns] += np.add.reduceat(terms, self.offsets[:-1])
+
 
 def add_local_term(span: slice, part: ByColumn, importance: np.ndarray, panel: np.ndarray, total: np.ndarray) -> None:
     """Add the share of `(I - W')ᵀ Ω (I - W') panel` that these rows of W' have to `total`. Ω is `importance`."""

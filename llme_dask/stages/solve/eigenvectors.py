@@ -228,7 +228,7 @@ def _sum_load(part: Part, names: list[str], problem: Problem) -> None:
     """For each shared word, the placed words' weights on it, relative to its own importance."""
     importance, load = problem.layout.importance(), np.zeros(problem.layout.shared)
     for span, each in problem.matrix.partitions(names):
-        load[each.columns] += np.add.reduceat(importance[span][each.rows] * each.values, each.offsets[:-1])
+        each.add_column_sums(load, importance[span][each.rows] * each.values)
     part.save(part.name, (load / importance[: len(load)]).astype(np.float32))
 
 
