@@ -1,5 +1,6 @@
 """Loads a transformer as a function from token ids, (n_texts, n_tokens), to states, (n_texts, n_tokens, dim)."""
 
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,7 +12,9 @@ from llme_dask.errors import LlmeError
 
 # A processor is quickest while a batch's states stay in its cache; a GPU needs far more work to fill it.
 _TOKENS_AT_ONCE = {False: 256, True: 16384}
+_AMX_TOKENS_AT_ONCE = 1024
 _CUDA = "CUDAExecutionProvider"
+_LOADING = threading.Lock()  # a second thread would find transformers half imported
 
 
 class Runtime(NamedTuple):
@@ -21,7 +24,10 @@ class Runtime(NamedTuple):
 
 def load_runtime(model: Model) -> Runtime:
     """On a GPU if there is one, and otherwise on one thread, as Dask runs a task per core."""
-    return _torch(model) if model.recipe.file == SAFETENSORS else _onnx(model)
+    if model.recipe.file != SAFETENSORS:
+        return _onnx(model)
+    with _LOADING:
+        return _torch(model)
 
 
 def _onnx(model: Model) -> Runtime:
@@ -66,9 +72,14 @@ def _torch(model: Model) -> Runtime:
     except (OSError, ValueError) as error:
         raise LlmeError(f"cannot load {model.name}: {error}") from None
     network = (network.get_encoder() if network.config.is_encoder_decoder else network).to(device, torch.float32).eval()
+    # Intel's AMX multiplies bfloat16 several times as fast. Other processors would only emulate it.
+    amx = device == "cpu" and getattr(torch.cpu, "get_capabilities", dict)().get("amx_bf16", False)
+    for layer in network.modules() if amx else ():
+        if isinstance(layer, torch.nn.Linear):
+            layer.bfloat16()
 
     def states(ids: np.ndarray) -> np.ndarray:
-        with torch.inference_mode():
-            return network(input_ids=torch.from_numpy(ids).to(device))[0].cpu().numpy()
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=amx):
+            return network(input_ids=torch.from_numpy(ids).to(device))[0].float().cpu().numpy()
 
-    return Runtime(states, _TOKENS_AT_ONCE[device == "cuda"])
+    return Runtime(states, _AMX_TOKENS_AT_ONCE if amx else _TOKENS_AT_ONCE[device == "cuda"])

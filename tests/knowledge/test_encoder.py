@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -51,6 +53,30 @@ def test_a_model_is_run_with_its_own_pooling_and_prompt(tmp_path, pooling, promp
     states, texts = write_encoder(tmp_path, WORDS, VECTORS, pooling=pooling, prompt=prompt), ["cat", "new york", "new"]
     found = encode(find_model(Encoder(model=tmp_path)), texts)
     np.testing.assert_allclose(found, [pool(states(prompt + text)) for text in texts], atol=1e-6)
+
+
+IN_THREADS = """
+import sys, numpy
+from concurrent.futures import ThreadPoolExecutor
+from llme_dask.config.knowledge import Encoder
+from llme_dask.encoders.encoding import encode
+from llme_dask.encoders.model import find_model
+model = find_model(Encoder(model=sys.argv[1]))
+numpy.save(sys.argv[2], list(ThreadPoolExecutor(4).map(lambda _: encode(model, ["new york"])[0], range(4))))
+"""
+
+
+def test_threads_of_a_fresh_process_run_a_pytorch_model_as_transformers_does(tmp_path):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    write_encoder(tmp_path, WORDS, VECTORS)
+    (tmp_path / "onnx/model.onnx").unlink()
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=7, hidden_size=96, num_hidden_layers=2, intermediate_size=64)
+    network = transformers.BertModel(config).eval()
+    network.save_pretrained(tmp_path)
+    subprocess.run([sys.executable, "-c", IN_THREADS, tmp_path, tmp_path / "found.npy"], check=True)
+    wanted = network(torch.tensor([[1, 3, 4, 2]]))[0].mean(axis=1).detach().numpy()
+    np.testing.assert_allclose(np.load(tmp_path / "found.npy"), wanted.repeat(4, axis=0), atol=0.005)
 
 
 @pytest.mark.parametrize(("cased", "texts"), [(False, ["john f kennedy", "_"]), (True, ["John F Kennedy", "_"])])
