@@ -11,6 +11,7 @@ from typing import Any, Self
 import xxhash
 
 from llme_dask.errors import LlmeError, TransientError
+from llme_dask.store.hub import disable_hub_telemetry
 
 HUB = "hf://"
 CONFIG, SAFETENSORS = "config.json", "model.safetensors"
@@ -45,6 +46,7 @@ class ModelFiles:
             return Path(self.location, name)
         from huggingface_hub import hf_hub_download
 
+        disable_hub_telemetry()
         try:
             return Path(hf_hub_download(self.location.removeprefix(HUB), name, revision=self.commit))
         except OSError as error:
@@ -77,6 +79,7 @@ def _list_on_hub(repository: str, revision: str | None) -> tuple[str, frozenset[
     """A revision's commit and files. With the hub out of reach, its client answers from its cache."""
     from huggingface_hub import errors, hf_hub_download, model_info
 
+    disable_hub_telemetry()
     try:
         folder = Path(hf_hub_download(repository, CONFIG, revision=revision)).parent
     except errors.LocalEntryNotFoundError as error:

@@ -73,7 +73,11 @@ def _torch(model: Model) -> Runtime:
         raise LlmeError(f"cannot load {model.name}: {error}") from None
     network = (network.get_encoder() if network.config.is_encoder_decoder else network).to(device, torch.float32).eval()
     # Intel's AMX multiplies bfloat16 several times as fast. Other processors would only emulate it.
-    amx = device == "cpu" and getattr(torch.cpu, "get_capabilities", dict)().get("amx_bf16", False)
+    amx = (
+        device == "cpu"
+        and hasattr(torch.cpu, "get_capabilities")
+        and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+    )
     for layer in network.modules() if amx else ():
         if isinstance(layer, torch.nn.Linear):
             layer.bfloat16()

@@ -3,15 +3,18 @@
 import hashlib
 import json
 import re
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import pytest
 from huggingface_hub import constants, hf_api, hf_hub_url
+from huggingface_hub.utils import _headers
 from safetensors.numpy import save
 
 from llme_dask.config.source import Source
-from llme_dask.errors import TransientError
+from llme_dask.encoders.files import ModelFiles
+from llme_dask.errors import LlmeError, TransientError
 from llme_dask.formats import fingerprint
 from tests.formats.reading import VECTORS, assert_reads, read, saved, serving
 
@@ -46,6 +49,9 @@ class Hub(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     do_POST = do_GET
+
+    def do_HEAD(self):
+        self.send_error(404)
 
 
 @pytest.fixture(autouse=True)
@@ -86,3 +92,23 @@ def test_the_cache_serves_when_the_hub_is_out_of_reach(told, monkeypatch, tmp_pa
         saved(tmp_path / "models--owner--model", f"snapshots/{COMMIT}/{name}", content)
     for location in (MODEL, f"{MODEL}@main", f"{MODEL}@{COMMIT}/"):
         assert_reads(location, ["fern", "moss"], VECTORS[[1, 3]])
+
+
+@pytest.mark.parametrize(
+    "fetch",
+    [
+        lambda: read(MODEL),
+        lambda: ModelFiles.pinned(MODEL, None),
+        lambda: ModelFiles(MODEL, COMMIT, frozenset(FILES)).path("vocab.txt"),
+    ],
+    ids=["source", "encoder", "encoder on a worker"],
+)
+def test_the_hub_is_not_told_what_is_installed(fetch, monkeypatch):
+    clients = []
+    monkeypatch.setattr(Hub, "log_request", lambda request, *_: clients.append(request.headers["User-Agent"]))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    monkeypatch.setattr(_headers, "is_torch_available", lambda: True)
+    with suppress(LlmeError, TransientError):  # this hub has no encoder
+        fetch()
+    assert clients
+    assert not [client for client in clients if "torch" in client]

@@ -13,6 +13,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from llme_dask.errors import LlmeError, TransientError, is_transient
+from llme_dask.store.hub import disable_hub_telemetry
 
 _PACKAGE = Path(__file__).parents[2]
 _HUB_PATH = re.compile(r"(?:(dataset|space)s/)?([^/@]+/[^/@]+)(?:@([^/]+))?(.*)")
@@ -85,6 +86,7 @@ def _on_the_hub(path: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The Hugging Face Hub or, when it is out of reach, the copy in its client's cache."""
     from huggingface_hub import HfFileSystem, snapshot_download
 
+    disable_hub_telemetry()
     files = HfFileSystem(skip_instance_cache=True)
     try:
         files.resolve_path(path)
