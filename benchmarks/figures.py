@@ -50,7 +50,8 @@ PARTS = {
     "reading": [_MERGE, "reader.py {out}-merged {benchmarks}/texts/banking77-train.csv"],
     "texts": [
         _MERGE + " --encoder Xenova/all-MiniLM-L6-v2",
-        "texts.py {out}-merged {sources}/full/explosion.vec {benchmarks}/texts {out} --corpora {benchmarks}/corpora",
+        "texts.py {out}-merged {sources}/full/explosion.vec {benchmarks}/texts {out}"
+        " --framenet {benchmarks}/framenet_v17",
     ],
     "stored-index": ["stored_index.py {sources}/small {benchmarks}/texts {out}"],
     "languages": [

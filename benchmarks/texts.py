@@ -1,12 +1,12 @@
 """The quality of text models, fitted and not, beside other static models.
 
-    python benchmarks/texts.py MERGED SOURCE FOLDER WORK --corpora DIR [--model2vec MODEL] [--larger ENCODER]
+    python benchmarks/texts.py MERGED SOURCE FOLDER WORK --framenet DIR [--model2vec MODEL] [--larger ENCODER]
 
 MERGED is a result that was merged with the encoder, and SOURCE is its best single source. FOLDER holds stsb-dev.csv
 (two sentences and a rating, with no header), banking77-train.csv and banking77-test.csv. The fits are those of
 `llme run --texts`, and keep their work in WORK. It needs Debian's wordnet-base, perl-doc and python3-doc.
-DIR is the `corpora` folder of NLTK's data, unpacked, which has the further public text. The default larger encoder
-needs `pip install torch transformers`, and from one to five hours of one core.
+DIR is FrameNet 1.7, as NLTK's data has it; its example sentences are the further public text. The default larger
+encoder needs `pip install torch transformers`, and one to three hours of one core.
 """
 
 import argparse
@@ -32,10 +32,6 @@ from llme_dask.result.text import TextEncoder
 from llme_dask.store import Folder
 
 ENCODER, WORDNET = "Xenova/all-MiniLM-L6-v2", "/usr/share/wordnet"
-# Where each corpus lies, and what ends a sentence in it.
-STOP = r"(?<=[.?!])\s"
-CORPORA = dict.fromkeys(["abc/*.txt", "reuters/t*/*", "state_union/*.txt", "movie_reviews/*/*.txt"], STOP)
-CORPORA["webtext/*.txt"] = rf"{STOP}|\n"
 # Where each FAQ lies, and how it marks a question.
 FAQS = {
     "perl/*.*.*/pod/perlfaq[1-9].pod": r"(?m)^=head2 (.+(?:\n.+)*)",
@@ -86,14 +82,10 @@ def scorer(folder):
     return row
 
 
-def write_sentences(corpora, path):
-    """The sentences of 4 to 20 words in FrameNet's examples and some of NLTK's plain corpora, one a line."""
-    units = corpora.glob("framenet_v17/lu/*.xml")
-    found = [text for unit in units for text in re.findall("<text>([^<]*)", unit.read_text())]
-    for pattern, end in CORPORA.items():
-        for file in corpora.glob(pattern):
-            found += (" ".join(text.split()) for text in re.split(end, file.read_text("utf-8", "ignore")))
-    texts = {re.sub(r" (n't|'\w+|[,.;:?!])", r"\1", html.unescape(text).strip()) for text in found}
+def write_sentences(framenet, path):
+    """FrameNet's example sentences of 4 to 20 words, one a line."""
+    marked = (text for unit in framenet.glob("lu/*.xml") for text in re.findall("<text>([^<]*)", unit.read_text()))
+    texts = {re.sub(r" (n't|'\w+|[,.;:?!])", r"\1", html.unescape(text).strip()) for text in marked}
     path.write_text("".join(f"{text}\n" for text in sorted(texts) if 4 <= len(text.split()) <= 20), "utf-8")
 
 
@@ -111,7 +103,7 @@ def main():
     for name in ("merged", "source", "folder", "work"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--model2vec", default="minishlab/potion-base-8M", help="A hub name or a folder.")
-    parser.add_argument("--corpora", type=Path, required=True)
+    parser.add_argument("--framenet", type=Path, required=True)
     parser.add_argument("--larger", default="sentence-transformers/all-mpnet-base-v2", help="The larger encoder.")
     options = parser.parse_args()
     merged, row = llme_dask.load(options.merged), scorer(options.folder)
@@ -127,9 +119,9 @@ def main():
     rows += with_export("WordNet's texts", fitted(merged, [WORDNET], options.work))
     adapted = fitted(merged, [WORDNET, options.folder / "banking77-train.csv"], options.work)
     rows.append(row("WordNet's and Banking77's training texts", adapted.encode))
-    write_sentences(options.corpora, sentences := Path(f"{options.work}-sentences.txt"))
+    write_sentences(options.framenet, sentences := Path(f"{options.work}-sentences.txt"))
     larger = fitted(merged, [WORDNET, sentences], options.work, options.larger)
-    rows += with_export(f"WordNet's texts and more sentences, taught by {Path(options.larger).name}", larger)
+    rows += with_export(f"WordNet's and FrameNet's texts, taught by {Path(options.larger).name}", larger)
     alone = llme_dask.run([options.source], options.work, method="avg", align=False)
     rows.append(
         row(f"WordNet's texts, from {options.source.stem} alone", fitted(alone, [WORDNET], options.work).encode)
