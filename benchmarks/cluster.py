@@ -27,9 +27,11 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 def capped(options):
     with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=options.limit, **LOOPBACK) as cluster:
-        workers, started = set(cluster.scheduler.workers), time.time()
+        workers = set(cluster.scheduler.workers)
+        started = time.time()
         result = llme_dask.run(options.sources, options.out, scheduler=cluster.scheduler_address)
-        seconds, died = time.time() - started, len(workers - set(cluster.scheduler.workers))
+        seconds = time.time() - started
+        died = len(workers - set(cluster.scheduler.workers))
     print_stages(result.manifest)
     peak = max(stage["peak_memory"] for stage in result.manifest["stages"]) / GIB
     headings = ["Each worker's limit", "Seconds", "Highest peak, GiB", "Workers that died"]

@@ -45,13 +45,15 @@ def main():
     values = method_of(settings).values(settings, sizes.dims)
     plan = make_plan([*merge_stages(settings), publish], capacity, sizes, **values)
     costs = plan.costs.values()
-    header, rows = ["stage", "tasks", "seconds", "core seconds", "memory", "disk"], []
+    header = ["stage", "tasks", "seconds", "core seconds", "memory", "disk"]
+    rows = []
     for stage, cost in plan.costs.items():
         times = [f"{seconds:,.0f}" for seconds in (plan.seconds(cost), cost.seconds)]
         row = [stage, str(cost.tasks), *times, size_text(plan.memory(cost)), size_text(cost.disk)]
         rows.append(row if options.words else row + measured(manifest, stage))
     print_table(header if options.words else [*header, "measured: core seconds", "memory", "disk"], rows)
-    seconds, memory = sum(map(plan.seconds, costs)), max(map(plan.memory, costs))
+    seconds = sum(map(plan.seconds, costs))
+    memory = max(map(plan.memory, costs))
     longest, stage = max((cost.longest, stage) for stage, cost in plan.costs.items() if not cost.in_waves)
     print(f"the longest single task, in {stage}, takes {longest / seconds:.1%} of the time")
     print(f"{seconds:,.0f} s, {size_text(memory)} a machine, {size_text(sum(c.disk for c in costs))} of disk")

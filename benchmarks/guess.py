@@ -29,7 +29,9 @@ def fit(cases):
     """Maximise the mean cosine over (features, table, true vector) cases."""
     sizes = [len(values) for values in COEFFICIENTS.values()]
     starts = dict(zip(COEFFICIENTS, np.cumsum(sizes) - sizes, strict=True))
-    blocks, grams, products = [], [], []
+    blocks = []
+    grams = []
+    products = []
     for found, vectors, truth in cases:
         for kind, (rows, features) in found.items():
             blocks.append(np.zeros((len(rows), sum(sizes)), np.float32))
@@ -38,8 +40,11 @@ def fit(cases):
         grams.append(chosen @ chosen.T)
         products.append(chosen @ truth)
     counts = np.array([len(each) for each in products])
-    features, gram, product = np.concatenate(blocks), sparse.block_diag(grams, "csr"), np.concatenate(products)
-    firsts, spread = np.cumsum(counts) - counts, np.maximum(features.std(axis=0), 0.01)
+    features = np.concatenate(blocks)
+    gram = sparse.block_diag(grams, "csr")
+    product = np.concatenate(products)
+    firsts = np.cumsum(counts) - counts
+    spread = np.maximum(features.std(axis=0), 0.01)
     features = sparse.csr_array((features / spread).astype(np.float32))
 
     def loss(theta):
@@ -67,7 +72,8 @@ def main():
     parser.add_argument("misspellings", type=Path)
     parser.add_argument("--fit", action="store_true")
     options = parser.parse_args()
-    result, rng = llme_dask.load(options.result), np.random.default_rng(0)
+    result = llme_dask.load(options.result)
+    rng = np.random.default_rng(0)
     words = result.words
     vectors = result[words]
     pairs = [line.split("->") for line in options.misspellings.read_text("utf-8").splitlines()]

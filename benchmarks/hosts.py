@@ -25,7 +25,10 @@ import numpy as np
 import llme_dask
 
 LLME = Path(sys.executable).with_name("llme")
-STORE, SCHEDULER, CLIENT, FIRST_WORKER = 1, 2, 3, 10
+STORE = 1
+SCHEDULER = 2
+CLIENT = 3
+FIRST_WORKER = 10
 MIB = 2**20
 UPLOAD = """
 import os, s3fs, socket, sys, time
@@ -57,7 +60,8 @@ class Network(ExitStack):
 
     def __init__(self, folder):
         super().__init__()
-        self.folder, self._hosts = folder, set()
+        self.folder = folder
+        self._hosts = set()
         kept = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "DASK_", "FSSPEC_"))}
         self._env = {name: value for name, value in kept.items() if not name.lower().endswith("_proxy")} | {
             "AWS_ENDPOINT_URL": f"http://{address(STORE)}:8333",
@@ -134,7 +138,8 @@ def merge(network, hosts, arguments, cut_after=None):
 
     Returns the result, the count of those lines, and the MiB that each host received.
     """
-    scheduler, out = f"tcp://{address(SCHEDULER)}:{8000 + hosts[0]}", f"s3://llme/out-{hosts[0]}"
+    scheduler = f"tcp://{address(SCHEDULER)}:{8000 + hosts[0]}"
+    out = f"s3://llme/out-{hosts[0]}"
     dask = [sys.executable, "-m", "dask"]
     quiet = ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     stealing = f"DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING={not arguments.no_stealing}"
@@ -144,7 +149,8 @@ def merge(network, hosts, arguments, cut_after=None):
     network.python(WAIT, scheduler, len(hosts))
     sources = [f"s3://llme/sources/{source.name}" for source in arguments.sources]
     command = [LLME, "run", *sources, f"--out={out}", f"--scheduler={scheduler}", *shlex.split(arguments.flags)]
-    started, lines = time.perf_counter(), []
+    started = time.perf_counter()
+    lines = []
     run = network.start(CLIENT, *command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     for line in run.stdout:
         lines.append(line)
@@ -154,11 +160,13 @@ def merge(network, hosts, arguments, cut_after=None):
             note(f"Killed the last of {len(hosts)} hosts after: {line.strip()}")
     if run.wait():
         sys.exit("".join(lines))
-    seconds, fetched = time.perf_counter() - started, [network.received(host) / MIB for host in hosts]
+    seconds = time.perf_counter() - started
+    fetched = [network.received(host) / MIB for host in hosts]
     for process in (*workers, head):
         kill(process)
     network.python(DOWNLOAD, out, f"result-{hosts[0]}")
-    result, by_stage = llme_dask.load(network.disk(CLIENT) / f"result-{hosts[0]}"), Counter()
+    result = llme_dask.load(network.disk(CLIENT) / f"result-{hosts[0]}")
+    by_stage = Counter()
     for stage in result.manifest["stages"]:
         by_stage[stage["stage"]] += stage["fetched_bytes"] / MIB
     each = ", ".join(f"{size:,.0f}" for size in fetched)
@@ -197,14 +205,17 @@ def main():
         flags += ["-volume.max=100", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
         network.serve(STORE, "weed", "server", *flags)
         network.python(UPLOAD, address(STORE), *arguments.sources)
-        first, host, lines = None, FIRST_WORKER, 0
+        first = None
+        host = FIRST_WORKER
+        lines = 0
         print("| Hosts | MiB that a host receives, on average | Ratio | The most |\n| --- | --- | --- | --- |")
         for number, count in enumerate(arguments.workers + arguments.workers[-1:] * arguments.kill):
             cut_after = lines // 2 if number == len(arguments.workers) else None
             result, lines, fetched = merge(network, range(host, host + count), arguments, cut_after)
             host += count
             if first is None:
-                first, unit = result, np.mean(fetched)
+                first = result
+                unit = np.mean(fetched)
             else:
                 check_same(result, first)
             if cut_after is None:

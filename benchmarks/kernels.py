@@ -21,12 +21,15 @@ from llme_dask.kernels.search import cell_neighbours
 from llme_dask.kernels.sparse_product import ByColumn, add_local_term, aligned_panel
 from llme_dask.kernels.weights import RIDGE, local_weights
 
-K, QUERIES = 50, 16_384
+K = 50
+QUERIES = 16_384
 
 
 def search(vectors, cells_of_row, rate):
-    cells, rows = build_cells(vectors, np.arange(len(vectors)), cells_of_row), np.arange(len(vectors))
-    tuning, found = tune_reach(vectors, rows, cells, K, 0.9, 0), []
+    cells = build_cells(vectors, np.arange(len(vectors)), cells_of_row)
+    rows = np.arange(len(vectors))
+    tuning = tune_reach(vectors, rows, cells, K, 0.9, 0)
+    found = []
     own = rows[:QUERIES].astype(np.int32)
     seconds = best_seconds(
         lambda: found.append(cell_neighbours(vectors[own], own, vectors, K, cells, tuning.effort)), 2
@@ -40,7 +43,8 @@ def search(vectors, cells_of_row, rate):
 def numpy_weights(vectors, rows, neighbours):
     weights = []
     for start in range(0, len(rows), 256):
-        local, own = vectors[neighbours[start : start + 256]], vectors[rows[start : start + 256], :, None]
+        local = vectors[neighbours[start : start + 256]]
+        own = vectors[rows[start : start + 256], :, None]
         weights.append(np.linalg.solve(local @ local.mT + RIDGE * np.eye(local.shape[1], dtype="f4"), local @ own))
     return np.concatenate(weights)[..., 0]
 
@@ -56,9 +60,12 @@ def weights(vectors, neighbours, rate):
 
 
 def product(matrix, width):
-    count, panel, total = matrix.shape[0], aligned_panel(matrix.shape[1], width), aligned_panel(matrix.shape[1], width)
+    count = matrix.shape[0]
+    panel = aligned_panel(matrix.shape[1], width)
+    total = aligned_panel(matrix.shape[1], width)
     np.random.default_rng(0).random(dtype=np.float32, out=panel)
-    rows, transposed = {span.start: matrix[span] for span in row_ranges(count, 8192)}, matrix.T.tocsr()
+    rows = {span.start: matrix[span] for span in row_ranges(count, 8192)}
+    transposed = matrix.T.tocsr()
     parts = [(slice(n, n + m.shape[0]), ByColumn.of(m.indptr, m.indices, m.data)) for n, m in rows.items()]
     total[:] = 0
     ours = best_seconds(lambda: [add_local_term(*part, np.ones(count, np.float32), panel, total) for part in parts])
@@ -70,7 +77,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("vectors")
     vectors = unit_rows(formats.read_table(as_source(parser.parse_args().vectors)).vectors)
-    rng, rate = np.random.default_rng(0), product_rate(1)
+    rng = np.random.default_rng(0)
+    rate = product_rate(1)
     with threadpool_limits(1):
         cells = assign_cells(vectors, rng.choice(vectors, cell_count(len(vectors)), replace=False), rng)
         order = np.argsort(cells[:, 0], kind="stable")

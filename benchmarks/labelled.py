@@ -31,7 +31,8 @@ def time_llme(vectors: list[str], labelled: Path) -> tuple[float, dict]:
 
 def time_grid_search(vectors: str, labelled: Path) -> tuple[float, float]:
     task = read_texts(labelled, str.lower)
-    rows, labels = Embedding(as_source(vectors)).text_encoder().encode(task.texts), np.array(task.labels)
+    rows = Embedding(as_source(vectors)).text_encoder().encode(task.texts)
+    labels = np.array(task.labels)
     train = np.array(task.folds) == TRAINING_ONLY
     started = time.process_time()
     search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.01, 0.1, 1, 10, 100]})

@@ -32,7 +32,8 @@ class Table:
     def __init__(self, path):
         self.words, vectors = formats.read_table(as_source(path))
         vectors = unit_rows(vectors)
-        self.vectors, self.row_of = unit_rows(vectors - vectors.mean(axis=0)), {w: n for n, w in enumerate(self.words)}
+        self.vectors = unit_rows(vectors - vectors.mean(axis=0))
+        self.row_of = {w: n for n, w in enumerate(self.words)}
 
     def rows(self, words):
         return np.array([self.row_of.get(word, self.row_of.get(word.lower(), -1)) for word in words])
@@ -68,7 +69,8 @@ def best_by_csls(source, source_map, target, target_map, rows):
 
 
 def precision(pairs, rows, target, answers):
-    meanings, given = {}, {}
+    meanings = {}
+    given = {}
     for (word, meaning), row, answer in zip(pairs, rows, answers, strict=True):
         meanings.setdefault(word, set()).add(meaning.lower())
         given[word] = row >= 0 and target.words[answer].lower()
@@ -77,7 +79,9 @@ def precision(pairs, rows, target, answers):
 
 class Benchmark:
     def __init__(self, options):
-        self.work, self.benchmarks, self.folder = options.work, options.benchmarks, options.english
+        self.work = options.work
+        self.benchmarks = options.benchmarks
+        self.folder = options.english
         self.work.mkdir(parents=True, exist_ok=True)
         self.english = sorted(options.english.iterdir())
         self.other = {code: options.languages / name for code, name in FILES.items()}
@@ -126,11 +130,13 @@ class Benchmark:
     def peer(self):
         tables = {"en": Table(self.folder / "explosion.vec")} | {code: Table(p) for code, p in self.other.items()}
         fitted = cache(lambda name: fit_peer(tables["en"], tables[name[3:5]], self.pairs[name]))
-        (to_de, de, de_in_en), (to_ru, ru, ru_in_en) = fitted("en-de.rest"), fitted("en-ru.rest")
+        (to_de, de, de_in_en) = fitted("en-de.rest")
+        (to_ru, ru, ru_in_en) = fitted("en-ru.rest")
         maps = {"en-de.test": fitted("en-de.train")[:2], "en-ru.held": (to_ru, ru), "de-ru.held": (de_in_en, ru_in_en)}
         scores = {}
         for name, (source_map, target_map) in maps.items():
-            source, target = tables[name[:2]], tables[name[3:5]]
+            source = tables[name[:2]]
+            target = tables[name[3:5]]
             rows = source.rows([word for word, _ in self.pairs[name]])
             answers = best_by_csls(source, source_map, target, target_map, rows)
             scores[name[:5]] = precision(self.pairs[name], rows, target, answers)
@@ -141,7 +147,8 @@ class Benchmark:
 
     def tables(self):
         similarity = ("--benchmarks", self.benchmarks, "--tasks", "RG,WS,RW,SCWS,MEN,SL", "--mean")
-        tests, both = ["en-de.test", "en-ru.held"], list(FILES)
+        tests = ["en-de.test", "en-ru.held"]
+        both = list(FILES)
         joint = self.merge("joint", "joint", self.english, both, ["en-de.train", "en-ru.rest"])
         five = self.scores("joint", joint, tests, *similarity)
         run = self.merge("held", "joint", self.english, both, ["en-de.rest", "en-ru.rest"])
@@ -150,7 +157,8 @@ class Benchmark:
         two = self.scores("two", run, tests[:1])
         alike = self.scores("alike", self.merge("alike", "joint", self.english, ["de"]), tests[:1])
         apart = [self.merge("en", "en", self.english), *(self.merge(c, c, [p]) for c, p in self.other.items())]
-        alone, peer = self.scores("en", apart[0], [], *similarity), self.kept("peer", self.peer)
+        alone = self.scores("en", apart[0], [], *similarity)
+        peer = self.kept("peer", self.peer)
         peer["de-ru"] = max(peer["de-ru"], peer["de-en-ru"])
         rows = {
             "The VecMap-style map, from `explosion`": (peer, ""),
@@ -163,7 +171,8 @@ class Benchmark:
         for title, (scores, suffix) in rows.items():
             cells = (scores.get(direction + suffix) for direction in ("en-de", "en-ru", "de-ru"))
             yield f"| {title} | " + " | ".join("" if cell is None else f"{cell:.1f}" for cell in cells) + " |"
-        seconds, memory = sum(run["seconds"] for run in apart), max(run["memory"] for run in apart)
+        seconds = sum(run["seconds"] for run in apart)
+        memory = max(run["memory"] for run in apart)
         yield "\n| | The three languages apart | In one run |\n" + "| --- " * 3 + "|"
         yield f"| English word similarity (SIM) | {alone['SIM']:.1f} | {five['SIM']:.1f} |"
         yield f"| Processor time | {seconds:.0f} s in all | {joint['seconds']:.0f} s |"

@@ -16,7 +16,8 @@ from sklearn.manifold import LocallyLinearEmbedding
 import llme_dask
 from llme_dask.kernels.search import exact_neighbours
 
-K, DIM = 50, 300
+K = 50
+DIM = 300
 
 
 def main():

@@ -38,7 +38,9 @@ def main():
     options = parser.parse_args()
     if options.out.exists():
         parser.error(f"{options.out} exists, so its work would be reused")
-    rows, unit, sources = [], None, sorted(options.folder.iterdir())
+    rows = []
+    unit = None
+    sources = sorted(options.folder.iterdir())
     if options.benchmarks:
         name, best = max(scores(options, *sources).items(), key=lambda item: float(item[1][0]))
         rows.append([f"`{name}`, the best source", *[""] * 5, *best])
@@ -47,7 +49,8 @@ def main():
         print_stages(manifest := llme_dask.load(options.out).manifest)
         (solve,) = (stage for stage in manifest["stages"] if stage["stage"] == "solve")
         print(solve, file=sys.stderr)
-        unit, passes = unit or cost.seconds, sum(solve["degrees"]) + (1 if solve["degrees"] else 2)
+        unit = unit or cost.seconds
+        passes = sum(solve["degrees"]) + (1 if solve["degrees"] else 2)
         row = [f"`{run}`" if run else "The default", f"{cost.seconds:.0f}", f"{cost.seconds / unit:.1f}"]
         row += [f"{cost.memory / GIB:.1f}", str(passes), f"{solve['error']:.2g}"]
         if options.benchmarks:

@@ -62,7 +62,8 @@ def print_stages(manifest):
 
 def llme(*arguments, program=None):
     """Run the installed command, or another `program`, as a user would."""
-    started, peak = time.perf_counter(), 0
+    started = time.perf_counter()
+    peak = 0
     process = psutil.Popen([program or Path(sys.executable).with_name("llme"), *map(str, arguments)], stdout=sys.stderr)
     while process.poll() is None:
         try:

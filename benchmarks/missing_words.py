@@ -31,7 +31,8 @@ class Experiment:
     """A target without its SimLex words, and sources to predict them from."""
 
     def __init__(self, simlex: str, target: str, sources: list[str], settings: MapperSettings) -> None:
-        self.settings, (words, self.vectors) = settings, read_table(as_source(target))
+        self.settings = settings
+        (words, self.vectors) = read_table(as_source(target))
         self.tables = {source.name: read_table(source) for source in map(as_source, sources)}
         row_of = {word: row for row, word in enumerate(words)}
         rated = [line.split() for line in Path(simlex).read_text().splitlines() if line.strip()]
@@ -42,7 +43,8 @@ class Experiment:
         self.ratings = [float(line[2]) for line in rated]
         self.rated_rows = np.searchsorted(held, [line[:2] for line in rated])
         self.true = self.vectors[[row_of[word] for word in held]]
-        self.given, self.pairs = {}, {}
+        self.given = {}
+        self.pairs = {}
         for name, (own_words, vectors) in self.tables.items():
             own = {word: row for row, word in enumerate(own_words)}
             self.given[name] = vectors[[own[word] for word in held]]
@@ -74,7 +76,8 @@ class Experiment:
 
     def shape(self, vectors: np.ndarray) -> str:
         """Presence in old words' top tens, the held-out words' share of each other's, and lengths."""
-        unit, lengths = unit_rows(vectors), np.linalg.norm(vectors, axis=1)
+        unit = unit_rows(vectors)
+        lengths = np.linalg.norm(vectors, axis=1)
         nearest = np.argpartition(-unit @ np.concatenate([unit, self.old]).T, 11, axis=1)[:, :11]
         own = ((nearest < len(unit)).sum(axis=1).mean() - 1) / 10
         presence = self.among.presence(unit, unit_rows(self.true))
@@ -136,22 +139,28 @@ def optimisers(experiment: Experiment, steps: int) -> None:
     (network, epochs), adam_seconds = timed(fit_network, pairs, experiment.settings)
     print(f"Adam, {epochs} epochs: {experiment.scores(experiment.by_network(name, network))}  {adam_seconds:.1f} s")
     _, validation, _ = pairs.parts
-    started, least_error, matched = time.process_time(), np.inf, False
+    started = time.process_time()
+    least_error = np.inf
+    matched = False
     for step, network in zip(range(1, steps + 1), scg_networks(pairs, experiment.settings.hidden_units), strict=False):
         error = np.square(network_outputs(pairs.inputs[validation], network) - pairs.directions[validation]).mean()
         if error < least_error:
-            best, least_error = network, error
+            best = network
+            least_error = error
         seconds = time.process_time() - started
         if step % 100 == 0 or step == steps or (seconds >= adam_seconds and not matched):
-            scores, matched = experiment.scores(experiment.by_network(name, best)), seconds >= adam_seconds
+            scores = experiment.scores(experiment.by_network(name, best))
+            matched = seconds >= adam_seconds
             print(f"SCG, {step} steps: {scores}  {seconds:.1f} s, {seconds / adam_seconds:.1f} x Adam", flush=True)
 
 
 def scg_networks(pairs: Pairs, units: int) -> Iterator[Network]:
     train = pairs.parts[0]
-    gain, mean = INPUT_SPREAD * pairs.inputs.shape[1] ** 0.5, pairs.directions[train].mean(axis=0)
+    gain = INPUT_SPREAD * pairs.inputs.shape[1] ** 0.5
+    mean = pairs.directions[train].mean(axis=0)
     scale = float((pairs.directions[train] - mean).std())
-    inputs, targets = gain * pairs.inputs[train], (pairs.directions[train] - mean) / scale
+    inputs = gain * pairs.inputs[train]
+    targets = (pairs.directions[train] - mean) / scale
     shapes = [(inputs.shape[1], units), (units,), (units, targets.shape[1]), (targets.shape[1],)]
     ends = np.cumsum([np.prod(shape) for shape in shapes])
 
@@ -179,7 +188,9 @@ def scg_networks(pairs: Pairs, units: int) -> Iterator[Network]:
 
 def scaled_conjugate_gradient(objective: Callable, weights: np.ndarray) -> Iterator[np.ndarray]:
     """Møller (1993): conjugate directions, with a damped estimate of the curvature in place of a line search."""
-    (loss, slope), damping, curvature = objective(weights), 1e-6, None
+    (loss, slope) = objective(weights)
+    damping = 1e-6
+    curvature = None
     direction = -slope
     while (size := float(direction @ direction)) > 0:
         if curvature is None:
@@ -187,13 +198,17 @@ def scaled_conjugate_gradient(objective: Callable, weights: np.ndarray) -> Itera
             curvature = float(direction @ (objective(weights + probe * direction)[1] - slope)) / probe
         if curvature + damping * size <= 0:
             damping = -2 * curvature / size
-        damped, descent = curvature + damping * size, -float(direction @ slope)
+        damped = curvature + damping * size
+        descent = -float(direction @ slope)
         trial = weights + descent / damped * direction
         trial_loss, trial_slope = objective(trial)
         agreement = 2 * damped * (loss - trial_loss) / descent**2
         if agreement >= 0:
             direction = float(trial_slope @ (trial_slope - slope)) / descent * direction - trial_slope
-            weights, loss, slope, curvature = trial, trial_loss, trial_slope, None
+            weights = trial
+            loss = trial_loss
+            slope = trial_slope
+            curvature = None
         if agreement >= 0.75:
             damping /= 4
         elif agreement < 0.25:

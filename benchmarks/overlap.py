@@ -34,7 +34,8 @@ def score(batches: Batches, men: WordTask) -> float:
 def draw_words(sources: list[Source], men: WordTask, background: int, seed: int) -> tuple[list[str], list[str]]:
     """MEN's words in a random order, and the first source's leading words; only ones that both sources have."""
     first, second = ([word for batch in formats.read_batches(s) for word in batch.words] for s in sources)
-    tested, in_second = men.words(), set(second)
+    tested = men.words()
+    in_second = set(second)
     common = [word for word in first if word in in_second]
     shuffled = np.random.default_rng(seed).permutation(sorted(tested.intersection(common))).tolist()
     return shuffled, [word for word in common if word.lower() not in tested][:background]
@@ -46,7 +47,8 @@ def measure(sources: list[Source], men: WordTask, options: argparse.Namespace, s
     print(f"{len(men):,} pairs of {len(tested):,} words; {len(background):,} background words", file=sys.stderr)
     lookups = [select_words(formats.read_batches(source), {*tested, *background}, fold=False) for source in sources]
     curves: dict[str, list[float]] = {name: [] for name in [*(source.name for source in sources), *METHODS]}
-    paths, out = [str(scratch / f"{side}.parquet") for side in "ab"], scratch / "merged"
+    paths = [str(scratch / f"{side}.parquet") for side in "ab"]
+    out = scratch / "merged"
     jobs = {method: make_job(paths, out, method=method, dim=options.dim, seed=options.seed) for method in METHODS}
     with open_job(jobs[DEFAULT]) as current:
         for overlap in options.overlaps:

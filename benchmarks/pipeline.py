@@ -27,7 +27,8 @@ def correlation(first, second):
 
 
 def main():
-    own, extra = sys.argv[1:], []
+    own = sys.argv[1:]
+    extra = []
     if "--" in own:
         own, extra = own[: own.index("--")], own[own.index("--") + 1 :]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -40,14 +41,17 @@ def main():
         parser.error(f"{options.out} exists, so its work would be reused")
     sources = list(map(as_source, options.sources))
     count, largest = max(zip(measure_sizes(sources, [], 0).counts, (source.name for source in sources), strict=True))
-    command, cut = ["run", *options.sources, *extra], ["-s", largest, f"first={round(count / 1.01)}"]
+    command = ["run", *options.sources, *extra]
+    cut = ["-s", largest, f"first={round(count / 1.01)}"]
     changes = {
         "First run": cut,
         "Again, with nothing changed": cut,
         "After the largest source gains 1% more rows": [],
         "After one more source arrives": [options.arrival],
     }
-    costs, results, disks = {}, [], []
+    costs = {}
+    results = []
+    disks = []
     for name, change in changes.items():
         costs[name] = llme(*command, *change, "--out", options.out)
         results.append(llme_dask.load(options.out))

@@ -35,7 +35,8 @@ def methods(options):
 
 
 def paper(options):
-    paths, shared = [options.folder / name for name in FILES], Path(f"{options.out}-shared.txt")
+    paths = [options.folder / name for name in FILES]
+    shared = Path(f"{options.out}-shared.txt")
     vocabularies = ({word for batch in formats.read_batches(as_source(path)) for word in batch.words} for path in paths)
     shared.write_text("\n".join(sorted(set.intersection(*vocabularies))), "utf-8")
     sources = [paths[0], paths[2], paths[3], "--keep", shared, "--covered-by", "glove50"]

@@ -45,10 +45,12 @@ def compare(title, ours, theirs, peer, count):
 
 def against_gensim(result, rng):
     peer = KeyedVectors(result.dim)
-    peer.index_to_key, peer.vectors = result.words, result[result.words]
+    peer.index_to_key = result.words
+    peer.vectors = result[result.words]
     peer.key_to_index = {word: row for row, word in enumerate(result.words)}
     words = [result.words[row] for row in rng.integers(len(result), size=100_000)]
-    few, many = words[:10], words[:256]
+    few = words[:10]
+    many = words[:256]
     same = [dict(result.most_similar(word)).keys() == dict(peer.most_similar(word)).keys() for word in few]
     note(f"The same ten neighbours as gensim for {sum(same)} of {len(same)} words")
     compare(
@@ -95,7 +97,8 @@ def main():
     parser.add_argument("result")
     parser.add_argument("texts")
     options = parser.parse_args()
-    result, rng = llme_dask.load(options.result), np.random.default_rng(0)
+    result = llme_dask.load(options.result)
+    rng = np.random.default_rng(0)
     program = "import sys, llme_dask; llme_dask.load(sys.argv[1])[sys.argv[2]]"
     command = [sys.executable, "-c", program, options.result, result.words[-1]]
     print(f"| On {len(result):,} words | llme | As a share of the peer's time |\n| --- | --- | --- |")

@@ -32,7 +32,8 @@ METHODS = ("anchored", "gcca")
 
 class Space:
     def __init__(self, words, vectors):
-        self.words, self.vectors = words, vectors
+        self.words = words
+        self.vectors = vectors
 
     @cached_property
     def row_of(self):
@@ -47,7 +48,9 @@ class Space:
 
 class Trial:
     def __init__(self, run, benchmarks, scratch):
-        self.run, self.scratch, self.rng = run, scratch, np.random.default_rng(0)
+        self.run = run
+        self.scratch = scratch
+        self.rng = np.random.default_rng(0)
         self.paths = [source.path for source in run.job.sources]
         self.vocabularies = [[w for batch in formats.read_batches(s) for w in batch.words] for s in run.job.sources]
         self.tasks = [task.within(set(self.vocabularies[0])) for task in load_tasks(benchmarks, MEAN_OF).values()]
@@ -76,7 +79,8 @@ class Trial:
 
 
 def extras(trial):
-    noise, words = str(trial.scratch / "noise.parquet"), trial.vocabularies[0]
+    noise = str(trial.scratch / "noise.parquet")
+    words = trial.vocabularies[0]
     formats.write_vectors(noise, [formats.Batch(words, trial.rng.standard_normal((len(words), 100), np.float32))])
     for name, more in {"nothing": [], "noise": [noise], "a copy": trial.paths[:1]}.items():
         scores = (f"{method} {trial.similarity(trial.merged(trial.paths + more, method)):.2f}" for method in METHODS)
@@ -90,7 +94,8 @@ def split(trial):
 
 
 def hidden(trial):
-    count, common = len(trial.paths), trial.common(len(trial.paths))
+    count = len(trial.paths)
+    common = trial.common(len(trial.paths))
     words = common[: len(common) // 3]
     sources = [trial.without(number, set(words) - set(words[number::count])) for number in range(count)]
     encoder = trial.run.job.settings.encoder
@@ -106,10 +111,12 @@ def hidden(trial):
 def domain(trial):
     common = trial.common(2)
     own = common[:1200]
-    general, rows = trial.without(0, set(own)), []
+    general = trial.without(0, set(own))
+    rows = []
     for shared in (600, 150):
         words = set(common[: 1200 + shared])
-        small, cells = trial.cut(1, sorted(words)), []
+        small = trial.cut(1, sorted(words))
+        cells = []
         for method in METHODS:
             spaces = [trial.merged([large, small], method) for large in (general, trial.paths[0])]
             apart, whole = (np.mean([len(near - words) for near in space.top_tens(own)]) / 10 for space in spaces)

@@ -23,7 +23,8 @@ from texts import columns
 import llme_dask
 from llme_dask.result.reader import is_result
 
-FIRST, GENERAL = ("glove840.txt", "word2vec.bin", "glove50.txt.gz"), "bert.parquet"
+FIRST = ("glove840.txt", "word2vec.bin", "glove50.txt.gz")
+GENERAL = "bert.parquet"
 PATIENCE = 900
 
 
@@ -38,7 +39,9 @@ def next_version(out, last, server):
 
 def serve(small, tickets, work, port):
     """The latest version at the start, after each arrival, and after the step back."""
-    folder, out, versions = work / "sources", work / "out", []
+    folder = work / "sources"
+    out = work / "out"
+    versions = []
     folder.mkdir(parents=True)
     for name in FIRST:
         shutil.copy(small / name, folder)
@@ -65,7 +68,9 @@ def main():
     parser.add_argument("--port", type=int, default=4377)
     options = parser.parse_args()
     (train, labels), (test, wanted) = (columns(options.folder / f"banking77-{n}.csv", 1) for n in ("train", "test"))
-    versions, models, rows = serve(options.small, train, options.work, options.port), [], []
+    versions = serve(options.small, train, options.work, options.port)
+    models = []
+    rows = []
     for number, version in enumerate(versions):
         llme("export", version.folder.url, options.work / f"model-{number}", "--as", "model2vec")
         models.append(StaticModel.from_pretrained(options.work / f"model-{number}"))

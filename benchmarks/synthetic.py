@@ -29,19 +29,22 @@ SOURCES = {
     "hlbl": (246_122, 100),
     "huang": (100_232, 50),
 }
-UNION, INTERSECTION = 2_788_636, 35_965
+UNION = 2_788_636
+INTERSECTION = 35_965
 HIDDEN = 300
 BLOCK = 32768
 
 
 def vocabularies(scale, rng):
     """Each source's word numbers, ascending: low numbers are the common words."""
-    union, common = round(UNION * scale), round(INTERSECTION * scale)
+    union = round(UNION * scale)
+    common = round(INTERSECTION * scale)
     spare = [round(size * scale) - common for size, _ in SOURCES.values()]
     # The sources' other places cover every other word once; what is left over gives some words a second source.
     places = rng.permutation(np.repeat(np.arange(5), spare))
     rest = union - common
-    first, second = places[:rest], places[rest:]
+    first = places[:rest]
+    second = places[rest:]
     chosen = []
     taken = np.zeros(rest, bool)
     for number in range(5):
@@ -56,7 +59,8 @@ def vocabularies(scale, rng):
 class Meanings:
     def __init__(self, words, seed):
         rng = np.random.default_rng(seed)
-        self.words, self.seed = words, seed
+        self.words = words
+        self.seed = seed
         spectrum = (np.arange(HIDDEN, dtype=np.float32) + 3) ** -0.35
         self.fields = unit_rows(rng.standard_normal((60, HIDDEN), np.float32) * spectrum)
         self.topics = self._children(self.fields, max(60, words // 300), 0.7, spectrum, rng)
@@ -96,11 +100,13 @@ def write(folder, scale, seed):
 
 
 def work_for_recall(name, vectors):
-    vectors, rng = unit_rows(vectors), np.random.default_rng(0)
+    vectors = unit_rows(vectors)
+    rng = np.random.default_rng(0)
     vectors, rows = centred_rows(vectors, vectors.mean(axis=0)), np.arange(len(vectors))
     seeds = vectors[rng.choice(rows, cell_count(len(rows)), replace=False)]
     cells_of_row = assign_cells(vectors, seeds, rng)
-    cells, order = build_cells(vectors, rows, cells_of_row), np.argsort(cells_of_row[:, 0], kind="stable")
+    cells = build_cells(vectors, rows, cells_of_row)
+    order = np.argsort(cells_of_row[:, 0], kind="stable")
     queries = np.concatenate([run[:2048] for run in np.array_split(order, 12)])
     for target in (0.8, 0.9, 0.95):
         tuning = tune_reach(vectors, rows, cells, 50, target, 0)

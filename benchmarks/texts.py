@@ -31,7 +31,8 @@ from llme_dask.result.model2vec import write_model2vec
 from llme_dask.result.text import TextEncoder
 from llme_dask.store import Folder
 
-ENCODER, WORDNET = "Xenova/all-MiniLM-L6-v2", "/usr/share/wordnet"
+ENCODER = "Xenova/all-MiniLM-L6-v2"
+WORDNET = "/usr/share/wordnet"
 # Where each FAQ lies, and how it marks a question.
 FAQS = {
     "perl/*.*.*/pod/perlfaq[1-9].pod": r"(?m)^=head2 (.+(?:\n.+)*)",
@@ -64,8 +65,10 @@ def questions_and_answers():
 def scorer(folder):
     first, second, ratings = columns(folder / "stsb-dev.csv")
     (train, labels), (test, wanted) = (columns(folder / f"banking77-{name}.csv", 1) for name in ("train", "test"))
-    faq, rng = dict(questions_and_answers()), np.random.default_rng(0)
-    questions, answers = list(faq), list(faq.values())
+    faq = dict(questions_and_answers())
+    rng = np.random.default_rng(0)
+    questions = list(faq)
+    answers = list(faq.values())
     misspelt = [with_typo(text, rng) for text in test]
 
     def row(title, encode):
@@ -106,7 +109,8 @@ def main():
     parser.add_argument("--framenet", type=Path, required=True)
     parser.add_argument("--larger", default="sentence-transformers/all-mpnet-base-v2", help="The larger encoder.")
     options = parser.parse_args()
-    merged, row = llme_dask.load(options.merged), scorer(options.folder)
+    merged = llme_dask.load(options.merged)
+    row = scorer(options.folder)
 
     def with_export(title, encoder):
         with tempfile.TemporaryDirectory() as folder:

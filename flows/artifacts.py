@@ -65,7 +65,8 @@ class ProgressArtifacts(Progress):
 
     def _send_progress(self, ended: threading.Event) -> None:
         bar: UUID | None = None
-        sent, last = None, False
+        sent = None
+        last = False
         while not last:
             last = ended.wait(_REFRESH_SECONDS)
             percent, text = now = self._now
@@ -109,7 +110,8 @@ def _stage_row(stage: Mapping[str, Any]) -> dict[str, Any]:
 
 def describe(facts: Mapping[str, Any]) -> str:
     """Plain facts as one table, then a section for each group or list of records."""
-    plain, sections = [], []
+    plain = []
+    sections = []
     for name, value in facts.items():
         heading = f"### {as_text(name.replace('_', ' '))}\n\n"
         if value and isinstance(value, Mapping):

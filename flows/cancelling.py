@@ -25,7 +25,8 @@ def polling_for_cancellation() -> Iterator[None]:
 
     The runner listens for cancellations on a connection that a restart of the server can end for good.
     """
-    ended, signalled = threading.Event(), threading.Event()
+    ended = threading.Event()
+    signalled = threading.Event()
     if deployment.id:  # only then is the process the run's own
         arguments = (_poll, UUID(flow_run.id), ended, signalled)
         threading.Thread(target=contextvars.copy_context().run, args=arguments, daemon=True).start()

@@ -107,7 +107,8 @@ def _recording_failure(out: str | None) -> Iterator[None]:
 
 def _job(parameters: dict[str, Any]) -> Job:
     options = {name: value for name, value in parameters.items() if value is not None}
-    sources, include = options.pop("sources", []), options.pop("include", None)
+    sources = options.pop("sources", [])
+    include = options.pop("include", None)
     if isinstance(folder := sources, str) and not (sources := list(find_sources(parameters))):
         matching = f" that match {' or '.join(include)}" if include else ""
         raise LlmeError(f"there are no sources in {folder}{matching}")
@@ -121,7 +122,8 @@ def _run_in_turn(job: Job, progress: ProgressArtifacts, allow_removed: bool) -> 
 
     A Prefect concurrency limit would not see `llme run`, and would end the run if the server lost its lease.
     """
-    output, waiting = Output(Folder(job.out)), False
+    output = Output(Folder(job.out))
+    waiting = False
     while True:
         if not allow_removed:
             with _recording_failure(job.out):
@@ -141,7 +143,8 @@ def _run_in_turn(job: Job, progress: ProgressArtifacts, allow_removed: bool) -> 
 
 def _as_task(title: str, stage: Callable[[], Any]) -> Any:
     """A stage's value stays out of Prefect's hands: the store is the only cache."""
-    values, errors = [], []
+    values = []
+    errors = []
 
     @task(name=title.partition(" ")[0], task_run_name=lambda: title, cache_policy=NO_CACHE, persist_result=False)
     def call() -> State | None:

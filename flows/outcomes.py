@@ -47,7 +47,8 @@ def logging_to_prefect() -> Iterator[None]:
     for name in ("prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_is_not_an_echo)  # it must outlast the flow's function
     before = log.handlers, log.level, log.propagate
-    log.handlers, log.propagate = [_ToRunLog()], False
+    log.handlers = [_ToRunLog()]
+    log.propagate = False
     log.setLevel(logging.INFO)
     try:
         yield

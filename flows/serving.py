@@ -65,10 +65,15 @@ def serve(
     home = Path(environment.get("PREFECT_HOME", "~/.prefect"), f"llme-{port}").expanduser().absolute()
     home.mkdir(parents=True, exist_ok=True)
     home.chmod(0o700)
-    credentials, password_file = Credentials(parameters), None
-    parameters, environment = credentials.hidden(parameters), environment | credentials.environment()
+    credentials = Credentials(parameters)
+    password_file = None
+    parameters = credentials.hidden(parameters)
+    environment = environment | credentials.environment()
     with ExitStack() as stack:
-        services, server, cluster, dashboard = [], None, None, None
+        services = []
+        server = None
+        cluster = None
+        dashboard = None
         if api_url:
             api_url = api_url.rstrip("/")
             _check_server(api_url, deployment_name("full", name), parameters["out"])
@@ -143,7 +148,8 @@ def _own_server_settings(home: Path, port: int) -> dict[str, str]:
 
 @contextmanager
 def _dask_logging_to(log_file: Path) -> Iterator[None]:
-    logger, handler = logging.getLogger("distributed"), logging.FileHandler(log_file, encoding="utf-8")
+    logger = logging.getLogger("distributed")
+    handler = logging.FileHandler(log_file, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s - %(name)s - %(levelname)s - %(message)s"))
     with dask_silenced():
         logger.addHandler(handler)

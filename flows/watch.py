@@ -53,9 +53,11 @@ def watch_every(seconds: float, deployment: str, settle: float) -> None:
     with get_client(sync_client=True) as client:
         while True:
             try:
-                decision, fault = Watcher(client, deployment, settle).look(), None
+                decision = Watcher(client, deployment, settle).look()
+                fault = None
             except Exception as error:
-                decision, fault = f"The watcher could not look: {error}", error
+                decision = f"The watcher could not look: {error}"
+                fault = error
             if decision != before:
                 log.info(decision, exc_info=fault if fault and needs_traceback(fault) else None)
             before = decision
@@ -66,7 +68,8 @@ class Watcher:
     """Keeps one record in OUT/watch: what the last run was started for, and how that run ended."""
 
     def __init__(self, client: SyncPrefectClient, deployment: str, settle: float) -> None:
-        self._client, self._settle = client, settle
+        self._client = client
+        self._settle = settle
         self._deployment = client.read_deployment_by_name(deployment)
         given = {name: value for name, value in self._deployment.parameters.items() if value is not None}
         config: dict[str, Any] = {}
@@ -101,7 +104,8 @@ class Watcher:
         if reason := self._reason_not_to_start(first):
             return reason
         time.sleep(self._settle)
-        second, published = self._scan(), {source["path"] for source in published_sources(self._output)}
+        second = self._scan()
+        published = {source["path"] for source in published_sources(self._output)}
         known = {path for path in first | second if without_secrets(path) in published}
         sources = settled(first, second, known | self._others | self._last.get("sources", {}).keys())
         if sources is None:
@@ -111,7 +115,8 @@ class Watcher:
     def _scan(self) -> Stamps:
         """Nothing, if a lasting fault hides what is being served. A run then meets it, and fails where it is seen."""
         try:
-            others, sources = find_other_inputs(self._given), find_sources(self._given)
+            others = find_other_inputs(self._given)
+            sources = find_sources(self._given)
         except LlmeError as error:
             if is_transient(error) or not published_sources(self._output):
                 raise
@@ -127,7 +132,8 @@ class Watcher:
             return "There are no sources yet."
         if not self._is_as_before(sources):
             return None
-        ended, name = self._last["ended"], self._last["run_name"]
+        ended = self._last["ended"]
+        name = self._last["run_name"]
         if ended["state"] == "Completed":
             return "Nothing has changed."
         if not ended["retry"]:
@@ -203,4 +209,5 @@ class Watcher:
                 if (self._memory.read_json(_STATE) or {}) != self._stored:
                     raise BusyError
                 self._memory.write_json(_STATE, stored, durable=True)
-        self._last, self._stored = record, stored
+        self._last = record
+        self._stored = stored

@@ -53,7 +53,9 @@ def find_other_inputs(parameters: Mapping[str, Any]) -> Stamps:
 
 def find_sources(parameters: Mapping[str, Any]) -> Stamps:
     """The sources directly inside the folder `sources`, and those that the config names elsewhere. None is read."""
-    folder, include, out = parameters.get("sources"), parameters.get("include"), options_of(parameters).get("out")
+    folder = parameters.get("sources")
+    include = parameters.get("include")
+    out = options_of(parameters).get("out")
     entries = read_config(parameters.get("config")).get("sources", [])
     configured = {source.path: source for source in map(as_source, entries)}
     folder = folder and absolute(folder).rstrip("/")
@@ -147,7 +149,8 @@ def published_sources(output: Output) -> list[Mapping[str, Any]]:
 def refuse_vanished(output: Output, sources: Sequence[Source]) -> None:
     """Fail if a source of the latest version has gone. One that was renamed, moved or converted has not."""
     published = published_sources(output)
-    paths, names = {without_secrets(source.path) for source in sources}, {source.name for source in sources}
+    paths = {without_secrets(source.path) for source in sources}
+    names = {source.name for source in sources}
     gone = [old for old in published if old["path"] not in paths and old.get("name") not in names]
     if gone:
         old_paths = {old["path"] for old in published}

@@ -43,7 +43,9 @@ def _redact(record: logging.LogRecord) -> bool:
     """A traceback becomes part of the message, since a handler would format it with the libraries' own words."""
     error = record.exc_info and record.exc_info[1]
     lines = [record.getMessage(), *(["".join(traceback.format_exception(error)).rstrip()] if error else [])]
-    record.msg, record.args, record.exc_info = without_secrets("\n".join(lines)), (), None
+    record.msg = without_secrets("\n".join(lines))
+    record.args = ()
+    record.exc_info = None
     return True
 
 

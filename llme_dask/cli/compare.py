@@ -54,7 +54,8 @@ def command(
 
     merging = {name: options.pop(name) for name in list(options) if name in {*Settings.model_fields, "config"}}
     job = make_job(sources, out, **merging, **{name: options.pop(name) for name in Resources.model_fields})
-    study, folder = plan_study(job, listed(methods), ablate, sweep), Folder(job.out)
+    study = plan_study(job, listed(methods), ablate, sweep)
+    folder = Folder(job.out)
     evaluator = evaluator_from(options, cache_in(folder))
     evaluator.check([Embedding(source) for source in job.sources], study.jobs)
     with terminal_progress() as progress, open_job(job, progress) as current:

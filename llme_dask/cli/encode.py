@@ -32,7 +32,8 @@ def command(folder: str, file: str, out: str, column: str | None, encoding: str,
     from llme_dask.formats.writers.text_vectors import write_text_vectors
     from llme_dask.result.reader import load
 
-    result, texts_in = load(folder, language=language), as_source({"path": file, "encoding": encoding})
+    result = load(folder, language=language)
+    texts_in = as_source({"path": file, "encoding": encoding})
     refuse_overwriting([out], [file, Source(path=folder, language=language)])
     rows = read_text_rows(file, column, texts_in.encoding, others=out.lower().endswith(".parquet"))
     batches = ((batch, result.encode(batch.texts)) for batch in rows)
@@ -44,11 +45,15 @@ def _with_progress(batches: Iterable["EncodedBatch"], name: str) -> Iterator["En
     """Count the texts: on one live line at a terminal, and now and then elsewhere."""
     from rich.console import Console
 
-    console, done, empty, logged = Console(stderr=True), 0, 0, time.monotonic()
+    console = Console(stderr=True)
+    done = 0
+    empty = 0
+    logged = time.monotonic()
     with console.status("Preparing the words") as status:
         for texts, vectors in batches:
             yield texts, vectors
-            done, empty = done + len(vectors), empty + int((~vectors.any(axis=1)).sum())
+            done = done + len(vectors)
+            empty = empty + int((~vectors.any(axis=1)).sum())
             status.update(line := f"Encoded {done:,} texts")
             if not console.is_terminal and time.monotonic() > logged + _SECONDS_BETWEEN_LINES:
                 log.info(line)

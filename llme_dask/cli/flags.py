@@ -78,7 +78,8 @@ def takes_sources(function: Callable[..., Any]) -> Callable[..., Any]:
         paths = [sources] if isinstance(sources, str) else sources
         configured = read_config(options["config"])
         given_encoders = (options["encoder"] or configured.get("encoder")) if "encoder" in options else None
-        paths, listed = list(paths), configured.get("sources", [])
+        paths = list(paths)
+        listed = configured.get("sources", [])
         # `extend` can work from an encoder alone.
         chosen = choose_sources(paths, listed) if paths or listed or not given_encoders else ()
         unless_named = {"language": for_all.pop("language", None)}

@@ -20,7 +20,8 @@ def command(folder: str, language: str | None, as_json: bool, verify: bool) -> N
     from llme_dask.store.manifest import by_language, language_folders, read_manifest, version_of
 
     version = load(folder, language=language).folder if language else version_at(folder)
-    manifest, name = read_manifest(version), version_of(version).name
+    manifest = read_manifest(version)
+    name = version_of(version).name
     manifests = by_language(manifest)
     for code, own in language_folders(version, manifest).items() if verify else ():
         verify_files(own, manifests[code])

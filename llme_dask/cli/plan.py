@@ -50,7 +50,9 @@ def command(sources: tuple[Source, ...], out: str | None, as_json: bool, **optio
         plans = [make_plan(merging if rows else [*merging, *later], capacity, sizes, models=models, **values)]
         if rows:  # a further language, which goes on in the first one's dimension
             plans.append(make_plan(later, capacity, replace(sizes, dims=(values["dim"],)), dim=dim))
-        suffix, dim, words = f" {code}" * bool(rows), dim or values["dim"], words + sizes.words
+        suffix = f" {code}" * bool(rows)
+        dim = dim or values["dim"]
+        words = words + sizes.words
         rows |= {
             stage + suffix: (plan.at_once(cost), plan.memory(cost), cost.disk, plan.seconds(cost))
             for plan in plans

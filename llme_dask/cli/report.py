@@ -49,14 +49,16 @@ def command(result: str, out: str | None, no_scores: bool, words: tuple[str, ...
         raise LlmeError(f"--out {out}: give the name of an .html file")
     merge = Embedding(Source(path=folder.url, name="merged"))
     sources, absences = source_embeddings(merge, taken=[merge.name])
-    report, cache = Report(sources, [merge], absences), ScoreCache(options["cache"] or cache_in(folder))
+    report = Report(sources, [merge], absences)
+    cache = ScoreCache(options["cache"] or cache_in(folder))
     if not no_scores:
         try:
             report.score(evaluator_from(options, cache_in(folder)))
         except OfflineError as error:
             report.warnings = [*absences, "There are no scores, as the tasks could not be downloaded."]
             log.warning(f"the report has no scores: {error}")
-    html, page = report.render(listed(words), cache)[0], absolute(out) if out else (folder / PAGE).url
+    html = report.render(listed(words), cache)[0]
+    page = absolute(out) if out else (folder / PAGE).url
     try:
         _write(page, html)
     except OSError:

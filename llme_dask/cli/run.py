@@ -22,7 +22,8 @@ _INTERRUPTED = 130
 @takes_sources
 def command(sources: tuple[Source, ...], out: str | None, **options: Any) -> None:
     """Merge embeddings into one."""
-    started, job = time.perf_counter(), make_job(sources, out, **options)
+    started = time.perf_counter()
+    job = make_job(sources, out, **options)
 
     try:
         from llme_dask.engine.progress import terminal_progress

@@ -22,7 +22,8 @@ def command(folder: str, as_json: bool) -> None:
     from llme_dask.store.versions import existing_output
 
     output = existing_output(folder)
-    latest, run = output.latest(), last_run(output)
+    latest = output.latest()
+    run = last_run(output)
     created = read_manifest(latest)["created"] if latest else None
     if as_json:
         facts = {"latest": latest and latest.name, "created": created, "age_seconds": created and _age(created)}

@@ -14,7 +14,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from llme_dask.evaluation.scores import Cell, Scores
 
-MERGED, SOURCE = "#1f62b0", "#7b838d"
+MERGED = "#1f62b0"
+SOURCE = "#7b838d"
 _WIDTH_INCHES = 11
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # names are the user's text
@@ -62,7 +63,8 @@ def _bounds(cells: Sequence[Cell]) -> np.ndarray:
 @as_png
 def scores_plot(scores: Scores, sources: Collection[str]) -> Figure:
     figure, panels = _panels(scores, 0.6 + 0.17 * len(scores), sharey=True)
-    places, colours = -np.arange(len(scores)), [SOURCE if name in sources else MERGED for name in scores]
+    places = -np.arange(len(scores))
+    colours = [SOURCE if name in sources else MERGED for name in scores]
     for task, panel in panels.items():
         score, low, high = _bounds([row[task] for row in scores.values()])
         panel.hlines(places, low, high, colours)

@@ -37,13 +37,15 @@ class Report:
 
     def score(self, evaluator: Evaluator) -> None:
         rows = [*self.sources, *self.merges, *self.variants]
-        self.scores, self.notes = evaluator.score(rows, mean=evaluator.has_mean), evaluator.notes(rows)
+        self.scores = evaluator.score(rows, mean=evaluator.has_mean)
+        self.notes = evaluator.notes(rows)
         self.tasks = describe_tasks(evaluator.tasks)
         self.verdict = verdict(self.scores, self.merges[0].name, [row.name for row in self.sources])
 
     def render(self, words: Sequence[str], cache: ScoreCache) -> tuple[str, dict[str, bytes]]:
         """Make the page, and its plots by name. Without `words`, the sample shows what the merge changed."""
-        subject, images = self.merges[0], self._plots()
+        subject = self.merges[0]
+        images = self._plots()
         samples, neighbours = self._samples(words, cache)
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("llme_dask.compare", ""),
@@ -80,7 +82,8 @@ class Report:
 
     def _samples(self, asked: Sequence[str], cache: ScoreCache) -> tuple[dict[str, str], dict[str, Neighbours]]:
         """The words to show, each with a caption, and every embedding's neighbours of them."""
-        subject, question = self.merges[0], ("samples", [row.fingerprint for row in self.sources])
+        subject = self.merges[0]
+        question = ("samples", [row.fingerprint for row in self.sources])
         words = list(asked) or cache.get_or_compute(subject, question, partial(candidate_words, subject, self.sources))
         merged, *others = (
             cache.get_or_compute(row, ("nearest", words), partial(nearest_words, row, words))
@@ -94,7 +97,9 @@ class Report:
         return {name: record for name, record in stages if record.get("residual_by_round")}
 
     def _plots(self) -> dict[str, bytes]:
-        images, sources, subject = {}, self._scores_of(self.sources), self.merges[0]
+        images = {}
+        sources = self._scores_of(self.sources)
+        subject = self.merges[0]
         if self.scores:
             images["scores"] = plots.scores_plot(self._rivals() | self._scores_of(self.merges), self._rivals())
         if ablation := self._labelled(self.without):

@@ -55,7 +55,8 @@ def telling_words(merged: Neighbours, sources: Mapping[str, Neighbours]) -> dict
 def nearest_words(row: Embedding, words: Sequence[str]) -> Neighbours:
     """Find each word's nearest others exactly, a batch at a time. Words that the embedding lacks are left out."""
     lookup = select_words(row.batches(), set(words), fold=False)
-    queries, own = lookup.vectors[:-1], np.full(len(lookup.index), -1, np.int32)
+    queries = lookup.vectors[:-1]
+    own = np.full(len(lookup.index), -1, np.int32)
     best: dict[str, list[tuple[float, str]]] = {word: [] for word in lookup.index}
     for others, batch in row.batches() if best else ():
         vectors = unit_rows(batch)

@@ -40,7 +40,8 @@ class LoadedSource(Embedding):
 def source_embeddings(merge: Embedding, taken: Iterable[str] = ()) -> tuple[list[Embedding], list[str]]:
     """Find a merge's sources as it read them, and say why any are missing. Their names avoid those in `taken`."""
     rows: list[Embedding] = []
-    absences, taken = [], set(taken)
+    absences = []
+    taken = set(taken)
     for entry in (entry for entry in merge.manifest["sources"] if "encoder" not in entry):
         source = Source.taken_from(dict(entry))
         named = source.model_copy(update={"name": f"{source.name} (source)"}) if source.name in taken else source

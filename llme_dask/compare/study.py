@@ -31,7 +31,9 @@ class Study:
 def plan_study(job: Job, methods: Sequence[str], ablate: bool, sweeps: Iterable[str]) -> Study:
     methods = _chosen_methods([method.lower() for method in methods], job.settings.method)
     jobs = {method: _changed(job, method=method) for method in methods}
-    subject, without, swept = methods[0], {}, dict[str, dict[str, str]]()
+    subject = methods[0]
+    without = {}
+    swept = dict[str, dict[str, str]]()
     if ablate and len(job.sources) < 2:
         raise LlmeError("--ablate needs at least two sources")
     for source in job.sources if ablate else ():
@@ -55,7 +57,8 @@ def _chosen_methods(names: list[str], configured: str) -> list[str]:
 
 def _read_sweep(sweep: str, job: Job) -> tuple[str, list[Any]]:
     setting, _, listing = sweep.partition("=")
-    setting, values = setting.strip().lower().replace("-", "_"), listing.replace(",", " ").split()
+    setting = setting.strip().lower().replace("-", "_")
+    values = listing.replace(",", " ").split()
     if setting not in _SWEEPABLE or not values:
         raise LlmeError(f"--sweep {sweep}: expected SETTING=A,B,... with one of {', '.join(_SWEEPABLE)}")
     return setting, sorted({getattr(_changed(job, **{setting: value}).settings, setting) for value in values})
@@ -74,7 +77,8 @@ def build_study(context: JobContext, study: Study) -> tuple[list[Embedding], lis
 
     Only a refusal of a merge's settings is passed over. A passing fault or a bug stops the study.
     """
-    rows, refusals = [], []
+    rows = []
+    refusals = []
     for number, (name, job) in enumerate(study.jobs.items(), 1):
         context.executor.progress.note(f"Building {name} ({number} of {len(study.jobs)})")
         try:

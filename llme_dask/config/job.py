@@ -42,7 +42,8 @@ def make_job(
     configured_out = options.pop("out", None)
     if not (out := out or configured_out):
         raise LlmeError("no output folder: give --out, or `out` in the config file")
-    release, resources = Release.taken_from(options), Resources.taken_from(options)
+    release = Release.taken_from(options)
+    resources = Resources.taken_from(options)
     settings = Settings.checked(options)
     if len(chosen) + len(settings.encoder) > MAX_SOURCES:
         raise LlmeError(f"give at most {MAX_SOURCES} sources and encoders together")

@@ -36,9 +36,11 @@ def encode(model: Model, texts: Sequence[str]) -> np.ndarray:
     """Each text's output, (n_texts, dim) float32. Texts of one length go together, so nothing is padded."""
     if not texts:
         return np.zeros((0, model.dim), np.float32)
-    recipe, dim = model.recipe, model.token_dim
+    recipe = model.recipe
+    dim = model.token_dim
     vectors = np.zeros((len(texts), dim), np.float32)
-    tokenizer, runtime = _tokenizer(model), load_runtime(model)
+    tokenizer = _tokenizer(model)
+    runtime = load_runtime(model)
     tokens = [tokenizer.encode(recipe.prompt + text).ids for text in texts]
     lengths = np.array([len(ids) for ids in tokens])
     # As sentence-transformers counts a prompt: with the token that opens a text, and without the one that ends it.

@@ -14,7 +14,8 @@ from llme_dask.errors import LlmeError, TransientError
 from llme_dask.store.hub import disable_hub_telemetry
 
 HUB = "hf://"
-CONFIG, SAFETENSORS = "config.json", "model.safetensors"
+CONFIG = "config.json"
+SAFETENSORS = "model.safetensors"
 
 
 @dataclass(frozen=True)

@@ -40,9 +40,12 @@ class Dense:
 def read_head(files: ModelFiles, encoder: Encoder) -> tuple[Pooling, bool, tuple[Dense, ...]]:
     """The pooling, whether it covers the prompt, and the dense layers. A module that cannot be run is refused."""
     pooling: dict[str, Any] = {}
-    layers, kind = [], ""
+    layers = []
+    kind = ""
     for module in files.read_json(MODULES) or []:
-        before, kind, folder = kind, module["type"].rpartition(".")[2], module["path"]
+        before = kind
+        kind = module["type"].rpartition(".")[2]
+        folder = module["path"]
         if kind == "Pooling":
             pooling = files.read_json(f"{folder}/{CONFIG}") or {}
         elif kind == "Dense":

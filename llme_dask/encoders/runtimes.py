@@ -43,7 +43,8 @@ def _onnx(model: Model) -> Runtime:
         session = onnxruntime.InferenceSession(path, options, providers)
     except Exception as error:  # ONNX Runtime's errors have no base class of their own
         raise LlmeError(f"cannot load {model.recipe.file} of {model.name}: {error}") from None
-    names, first = [each.name for each in session.get_inputs()], session.get_outputs()[0]
+    names = [each.name for each in session.get_inputs()]
+    first = session.get_outputs()[0]
 
     def states(ids: np.ndarray) -> np.ndarray:
         known = {
@@ -66,7 +67,8 @@ def _torch(model: Model) -> Runtime:
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     model.files.path(CONFIG)
-    folder, device = model.files.path(SAFETENSORS).parent, "cuda" if torch.cuda.is_available() else "cpu"
+    folder = model.files.path(SAFETENSORS).parent
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         network = transformers.AutoModel.from_pretrained(folder, trust_remote_code=False, use_safetensors=True)
     except (OSError, ValueError) as error:

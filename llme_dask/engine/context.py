@@ -63,7 +63,8 @@ class JobContext:
 @contextmanager
 def open_job(job: Job, progress: Progress | None = None, step: Step = call_directly) -> Iterator[JobContext]:
     """Claim and lock the output folder. A local cluster starts when the first task needs it."""
-    folder, progress = Output(Folder(job.out)), progress or Progress()
+    folder = Output(Folder(job.out))
+    progress = progress or Progress()
     folder.claim()
     try:
         with folder.locked() as output, ExitStack() as stack:

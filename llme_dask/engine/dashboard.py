@@ -23,7 +23,9 @@ def dashboard_link(client: Client) -> str:
 
 def dask_setup(scheduler: Scheduler) -> None:
     """The scheduler must have been started without its dashboard."""
-    token, cookie, pages = secrets.token_hex(16), f"llme-{scheduler.http_server.port}", scheduler.http_application
+    token = secrets.token_hex(16)
+    cookie = f"llme-{scheduler.http_server.port}"
+    pages = scheduler.http_application
 
     @cache
     def start_dashboard() -> None:

@@ -19,7 +19,8 @@ from llme_dask.engine.workers import Cluster
 from llme_dask.store import Folder, Output, Work, key_of
 from llme_dask.store.work import content_of
 
-_CHECKPOINT, _LINEAGE = "checkpoint.json", "lineage.json"
+_CHECKPOINT = "checkpoint.json"
+_LINEAGE = "lineage.json"
 StageResult = TypeVar("StageResult", bound=Mapping[str, Any], default=JsonDict)
 TaskResult = TypeVar("TaskResult")
 
@@ -76,10 +77,13 @@ class StageExecutor:
         if temporary:
             self._temporary.append(work)
         with self._building[work.key]:  # two sources may have the same content
-            started, stored = time.perf_counter(), copy.deepcopy(self._finished.get(work.key)) or work.receipt()
+            started = time.perf_counter()
+            stored = copy.deepcopy(self._finished.get(work.key)) or work.receipt()
             stage: Stage[StageResult] = Stage(self, work, stored is not None)
             if stored:
-                stage.result, stage.written, stage.costs = stored["facts"], stored["files"], stored["costs"]
+                stage.result = stored["facts"]
+                stage.written = stored["files"]
+                stage.costs = stored["costs"]
                 stage.discarded = stored.get("discarded", [])
             elif work.files.is_local:
                 work.discard()
@@ -140,7 +144,8 @@ class Stage(Generic[StageResult]):
 
     def earlier(self, *lineage: Any) -> Earlier | None:
         """The newest finished, sound stage of this kind and source that named the same `lineage`, to start from."""
-        executor, found = self.executor, []
+        executor = self.executor
+        found = []
         self.lineage = key_of(WORK_FORMAT, executor.version, executor.source, *lineage)
         for key in (executor.output.root / "work" / executor.name).sizes():
             work = executor.output.work(executor.name, key)
@@ -167,11 +172,9 @@ class Stage(Generic[StageResult]):
     def tasks(self, calls: Mapping[str, tuple[Any, ...]], detail: str = "") -> list[Any]:
         """Run named calls, each a function and its arguments. Returns their results in the same order."""
         executor = self.executor
-        progress, at_once, kind = (
-            executor.progress,
-            executor.at_once.get(executor.name),
-            (executor.name, executor.version),
-        )
+        progress = executor.progress
+        at_once = executor.at_once.get(executor.name)
+        kind = (executor.name, executor.version)
         tasks = [PartTask(call[0], self.work, name, call[1:], at_once, kind) for name, call in calls.items()]
         results: JsonDict = {}
         self.delete_discarded()

@@ -22,7 +22,8 @@ def write_key(path: Path) -> Path:
 
     Dask's `Security.temporary` expires after a year, which would stop a service.
     """
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=llme")
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=llme")
     always = datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
     certificate = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *always)
     pem = serialization.Encoding.PEM

@@ -47,7 +47,8 @@ class LocalCluster(ExitStack):
         log_file: Path | None = None,
     ) -> None:
         super().__init__()
-        self._dashboard_port, self._log_file = dashboard_port, log_file
+        self._dashboard_port = dashboard_port
+        self._log_file = log_file
         self._options = {"nthreads": threads or CPU_COUNT, "nanny": supervised}
         self._options["memory_limit"] = MEMORY_LIMIT if supervised else 0
 

@@ -24,7 +24,8 @@ def check_workers(client: Client, workers: list[str], output: Output, sources: S
     if fit := [worker for worker, fault in faults.items() if not fault]:
         answers = client.run(_own_fault, build_name(), output, sources, workers=fit, on_error="return")
         faults |= {w: f"cannot run llme ({a})" if isinstance(a, Exception) else a for w, a in answers.items()}
-    present, unfit = client.nthreads(), defaultdict(list)
+    present = client.nthreads()
+    unfit = defaultdict(list)
     for worker, fault in sorted(faults.items()):
         if fault and worker in present:
             unfit[fault].append(worker)

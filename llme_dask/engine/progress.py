@@ -11,13 +11,15 @@ from rich.console import Console
 
 from llme_dask.errors import log
 
-_SECONDS_BETWEEN_LINES, _LONGEST_SILENCE = 15, 45
+_SECONDS_BETWEEN_LINES = 15
+_LONGEST_SILENCE = 45
 
 
 class Progress:
     """Plain lines in the `llme` log. Methods may be called from several threads."""
 
-    _last_line, _state = 0.0, ""
+    _last_line = 0.0
+    _state = ""
 
     def note(self, text: str) -> None:
         log.info(text)
@@ -30,7 +32,8 @@ class Progress:
 
     def update(self, title: str, done: int, total: int, detail: str = "") -> None:
         """`done` of `total` tasks are finished in the stage's present step, which `detail` names."""
-        now, self._state = time.monotonic(), f"{title}: {done} of {total} tasks" + (f", {detail}" if detail else "")
+        now = time.monotonic()
+        self._state = f"{title}: {done} of {total} tasks" + (f", {detail}" if detail else "")
         if done == 0 and detail:
             log.info(f"{title}: {detail}")
         elif 0 < done < total and now - self._last_line > _SECONDS_BETWEEN_LINES:

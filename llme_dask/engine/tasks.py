@@ -93,14 +93,16 @@ def _for_the_client(error: LlmeError | OSError | MemoryError, url: str) -> LlmeE
 
 
 def _write_unless_sound(task: PartTask) -> JsonDict:
-    work, receipt_name = task.work, f"{task.name}.receipt.json"
+    work = task.work
+    receipt_name = f"{task.name}.receipt.json"
     with _memory_gate.admitted(task.at_once):
         work.check_permit()
         if receipt := work.receipt(receipt_name):
             return receipt | {"reused": True}
         with _importing:
             _use_one_blas_thread()
-        part, started = Part(work, task.name), time.perf_counter()
+        part = Part(work, task.name)
+        started = time.perf_counter()
         with _reading_for(work) as reads, _peak_memory() as peak:
             facts = task.function(part, *task.arguments) or {}
     receipt = {"files": part.written, "facts": facts, "seconds": time.perf_counter() - started, "memory": peak[0]}
@@ -116,7 +118,8 @@ class _MemoryGate:
     """
 
     def __init__(self) -> None:
-        self._free, self._changed = Fraction(1), threading.Condition()
+        self._free = Fraction(1)
+        self._changed = threading.Condition()
 
     @contextmanager
     def admitted(self, at_once: int | None) -> Iterator[None]:
@@ -139,7 +142,8 @@ _memory_gate = _MemoryGate()
 @contextmanager
 def _reading_for(work: Work) -> Iterator[TaskReads | None]:
     """Keep downloads in the worker's scratch folder, and stop soon after the run has."""
-    checked, run = time.monotonic(), work.permit.name if work.permit else None
+    checked = time.monotonic()
+    run = work.permit.name if work.permit else None
 
     def check_now_and_then() -> None:
         nonlocal checked
@@ -166,7 +170,8 @@ def _use_one_blas_thread() -> None:
 @contextmanager
 def _peak_memory() -> Iterator[list[int]]:
     """Sample the whole worker's resident memory, mapped files included."""
-    process, stop = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    stop = threading.Event()
     peak = [process.memory_info().rss]
 
     def sample() -> None:

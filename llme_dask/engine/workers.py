@@ -42,11 +42,15 @@ class Cluster:
         check_workers: Callable[[Client, list[str]], None] = lambda client, workers: None,
         sources: Sequence[str] = (),
     ) -> None:
-        self.resources, self._progress, self._stack, self._check_workers = resources, progress, stack, check_workers
+        self.resources = resources
+        self._progress = progress
+        self._stack = stack
+        self._check_workers = check_workers
         self._client: Client | None = None
         self._lock = threading.RLock()
         self._monitored = False
-        self._placement, self._workers = Placement(sources), list[str]()
+        self._placement = Placement(sources)
+        self._workers = list[str]()
         self._checked: set[str] = set()
         self._empty_since: float | None = None
         self._running: dict[as_completed, list[Future]] = {}
@@ -81,8 +85,10 @@ class Cluster:
         self, tasks: Sequence[PartTask], title: str, source: str | None = None
     ) -> Generator[tuple[str, JsonDict], None, None]:
         """Yield each task's name and receipt as it ends. Closing the generator withdraws the other tasks."""
-        client, names = self.client, dict[Future, str]()
-        finished, workers = as_completed(loop=client.loop), self._workers
+        client = self.client
+        names = dict[Future, str]()
+        finished = as_completed(loop=client.loop)
+        workers = self._workers
         is_placed = len(workers) > 1 and not all(task.work.files.is_local for task in tasks)
         preferred = self._placement.workers_for(source, len(tasks), workers) if is_placed else [None] * len(tasks)
         try:
@@ -199,12 +205,14 @@ def _submit(client: Client, tasks: Sequence[PartTask], preferred: Sequence[str |
 
     So a scheduler needs no llme, and a worker without it fails the task instead of crashing on the message.
     """
-    payloads, group = list(map(pickled, tasks)), uuid.uuid4().hex
+    payloads = list(map(pickled, tasks))
+    group = uuid.uuid4().hex
     # The dashboard names a task by what comes before the dash. The scheduler queues a large group's tasks, and
     # gives each to the next free worker, even one that joins later. A task with a preferred worker is not queued,
     # but a free worker still takes it over.
     keys = [(f"{task.function.__name__.strip('_')}-{group}", number) for number, task in enumerate(tasks)]
-    step, futures = max(1, _BYTES_PER_SUBMISSION // max(map(len, payloads), default=1)), []
+    step = max(1, _BYTES_PER_SUBMISSION // max(map(len, payloads), default=1))
+    futures = []
     for (_, worker), numbers in groupby(range(len(tasks)), lambda number: (number // step, preferred[number])):
         graph = {keys[n]: Task(keys[n], operator.call, Task(None, pickle.loads, payloads[n])) for n in numbers}
         where = {"workers": [worker], "allow_other_workers": True} if worker else {}

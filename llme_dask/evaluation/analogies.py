@@ -58,7 +58,8 @@ def cos_add(vectors: np.ndarray, questions: np.ndarray, candidates: np.ndarray) 
     asked, places = np.unique(questions.ravel(), return_inverse=True)
     a, b, c = places.reshape(-1, 3).T
     asked_vectors = vectors[asked]
-    best, answers = np.full(len(questions), -np.inf, np.float32), np.full(len(questions), -1)
+    best = np.full(len(questions), -np.inf, np.float32)
+    answers = np.full(len(questions), -1)
     width = max(1, min(_CANDIDATES_AT_ONCE, _MOST_COSINES // len(asked)))
     for first in range(0, len(candidates), width):
         offered = candidates[first : first + width]
@@ -74,7 +75,8 @@ def cos_add(vectors: np.ndarray, questions: np.ndarray, candidates: np.ndarray) 
             winners = sums.argmax(axis=1)
             tops = sums[np.arange(len(sums)), winners]
             better = tops > best[block]
-            best[block][better], answers[block][better] = tops[better], offered[winners[better]]
+            best[block][better] = tops[better]
+            answers[block][better] = offered[winners[better]]
     return answers
 
 

@@ -26,11 +26,15 @@ def classified_right(vectors: Vectors, labels: Sequence[str], folds: Sequence[in
 
     `vectors` is (n_texts, dim). A text whose vector is zero is wrong, and is not trained on.
     """
-    classes, fold_of = np.unique(labels, return_inverse=True)[1], np.array(folds)
-    usable, tested = nonzero_rows(vectors), fold_of != TRAINING_ONLY
-    right, inverse_penalty = np.zeros(len(fold_of), bool), None
+    classes = np.unique(labels, return_inverse=True)[1]
+    fold_of = np.array(folds)
+    usable = nonzero_rows(vectors)
+    tested = fold_of != TRAINING_ONLY
+    right = np.zeros(len(fold_of), bool)
+    inverse_penalty = None
     for fold in np.unique(fold_of[tested]):
-        train, test = usable & (fold_of != fold), usable & (fold_of == fold)
+        train = usable & (fold_of != fold)
+        test = usable & (fold_of == fold)
         if len(known := np.unique(classes[train])) < 2 or not test.any():
             right[test] = np.isin(classes[test], known)
             continue

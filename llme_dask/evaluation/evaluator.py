@@ -55,7 +55,8 @@ class Evaluator:
 
     def notes(self, rows: Sequence[Embedding]) -> list[str]:
         """The rules in words, to go with a table."""
-        rules, on_texts = self.rules, [isinstance(task, TextTask) for task in self.tasks.values()]
+        rules = self.rules
+        on_texts = [isinstance(task, TextTask) for task in self.tasks.values()]
         notes = [] if all(on_texts) else [_CASE_RULES[rules.case]]
         if any(on_texts):
             notes.append(

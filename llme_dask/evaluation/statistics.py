@@ -23,7 +23,8 @@ def interval(outcome: Outcome) -> tuple[float, float]:
     if items <= 3:
         return -1.0, 1.0
     with np.errstate(divide="ignore"):
-        centre, reach = np.arctanh(outcome.score), stats.norm.isf(TAIL) / np.sqrt(items - 3)
+        centre = np.arctanh(outcome.score)
+        reach = stats.norm.isf(TAIL) / np.sqrt(items - 3)
     return float(np.tanh(centre - reach)), float(np.tanh(centre + reach))
 
 
@@ -40,7 +41,8 @@ def beats(outcome: Outcome, rival: Outcome) -> bool:
     if outcome.score <= rival.score:
         return False
     if outcome.answers.dtype == bool:
-        won, lost = int((outcome.answers & ~rival.answers).sum()), int((rival.answers & ~outcome.answers).sum())
+        won = int((outcome.answers & ~rival.answers).sum())
+        lost = int((rival.answers & ~outcome.answers).sum())
         return bool(stats.binom.cdf(lost, won + lost, 0.5) < TAIL)
     freedom = max(len(outcome.answers) - 3, 1)
     return bool(outcome.score - rival.score > stats.t.isf(TAIL, freedom) * _williams_error(outcome, rival))
@@ -55,7 +57,9 @@ def beats_on_average(outcomes: Sequence[Outcome], rivals: Sequence[Outcome]) -> 
 
 def _williams_error(outcome: Outcome, rival: Outcome) -> float:
     """The standard error of the difference between two correlations with the same ratings (Williams 1959)."""
-    n, first, second = len(outcome.answers), outcome.score, rival.score
+    n = len(outcome.answers)
+    first = outcome.score
+    second = rival.score
     between = spearman(outcome.answers, rival.answers)
     if n <= 3:
         return np.inf

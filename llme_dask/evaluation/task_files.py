@@ -96,7 +96,8 @@ def read_texts(path: Path, spell: Spell, encoding: str = "utf-8") -> LabelledTex
     """Read a folder with a `train` and a `test` file, or one file, which is cross-validated."""
     if path.is_dir():
         train, test = _labelled_folder(path, ("train",), ("test",), _TEXTS, encoding)
-        rows, folds = train + test, [TRAINING_ONLY] * len(train) + [0] * len(test)
+        rows = train + test
+        folds = [TRAINING_ONLY] * len(train) + [0] * len(test)
     else:
         rows = _labelled(path, _TEXTS, encoding)
         sizes = Counter(row.label for row in rows)
@@ -108,7 +109,8 @@ def read_texts(path: Path, spell: Spell, encoding: str = "utf-8") -> LabelledTex
         # Dealt out label by label, so that every fold has its share of each.
         rows.sort(key=lambda row: row.label)
         folds = [place % FOLDS for place in range(len(rows))]
-    labels, texts = [row.label for row in rows], [row.text for row in rows]
+    labels = [row.label for row in rows]
+    texts = [row.text for row in rows]
     if len(set(labels)) < 2:
         raise LlmeError(f"{path}: every text has the label {labels[0]!r}, so there is nothing to tell apart")
     plain = [row for row in rows if not all(map(_COUNTED_WORD.fullmatch, BETWEEN_SPACES.findall(row.text)))]
@@ -187,7 +189,9 @@ def _counts(text: str, spell: Spell) -> dict[str, float]:
 
 def read_diffvec(path: Path, spell: Spell) -> LabelledPairs:
     """Read pairs, one a line, below lines such as `: Prefix` that name their relation."""
-    pairs, labels, label = [], [], None
+    pairs = []
+    labels = []
+    label = None
     for number, line in read_lines(path):
         if line.startswith(":"):
             label = line[1:].strip()

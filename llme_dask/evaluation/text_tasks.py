@@ -137,7 +137,8 @@ class Retrieval(TextTask):
         return self.texts[len(self.labels) :]
 
     def score(self, vectors: Vectors) -> tuple[float, np.ndarray]:
-        documents, queries = vectors[: len(self.labels)].T, vectors[len(self.labels) :]
+        documents = vectors[: len(self.labels)].T
+        queries = vectors[len(self.labels) :]
         right: list[bool] = []
         for block in row_ranges(len(self), max(1, _COSINES_AT_ONCE // len(self.labels))):
             cosines = queries[block] @ documents
@@ -177,7 +178,8 @@ class LabelledCounts:
         owners = np.repeat(np.arange(len(self.counts)), [len(counts) for counts in self.counts])
         rows = lookup.rows(word for counts in self.counts for word in counts)
         counts = np.array([count for counts in self.counts for count in counts.values()], np.float32)
-        found, tested = rows >= 0, np.array(self.folds)[owners] != TRAINING_ONLY
+        found = rows >= 0
+        tested = np.array(self.folds)[owners] != TRAINING_ONLY
         bags = sparse.csr_array((counts[found], (owners[found], rows[found])), (len(self.counts), len(lookup.vectors)))
         means = bags @ lookup.vectors / np.where(nonzero_rows(bags), bags.sum(axis=1), 1)[:, None]
         right = classified_right(means, self.labels, self.folds)

@@ -38,8 +38,10 @@ class Translations:
 
         A word is covered if the result has it and one of its translations. Any other counts as wrong.
         """
-        source, target = result.in_language(self.source), result.in_language(self.target)
-        offered, asked = set(map(str.lower, target.words)), self._spellings(source)
+        source = result.in_language(self.source)
+        target = result.in_language(self.target)
+        offered = set(map(str.lower, target.words))
+        asked = self._spellings(source)
         covered = [word for word in asked if self.meanings[word] & offered]
         found = dict(
             zip(covered, Translator(source, target).candidates([asked[word] for word in covered]), strict=True)

@@ -44,7 +44,8 @@ def _comparison(scores: Scores, merge: str, standings: dict[str, list[str]], riv
         best = max(scores[rival][task]["score"] for rival in rivals)
         return f"{task} ({scores[merge][task]['score']:.1f} against {best:.1f})"
 
-    total, clauses = sum(map(len, standings.values())), list[str]()
+    total = sum(map(len, standings.values()))
+    clauses = list[str]()
     for standing, tasks in standings.items():
         if total <= _TASKS_WITH_FIGURES or (standing == "behind" and len(tasks) <= _TASKS_WITH_FIGURES):
             where = _joined([figures(task) for task in tasks])

@@ -32,9 +32,11 @@ class _Aligned(NamedTuple):
 
 
 def combine(fits: Mapping[str, SourceFit], sample: Sample, *, spread: bool) -> Mapper:
-    validations, tests = [fit.validation for fit in fits.values()], [fit.test for fit in fits.values()]
+    validations = [fit.validation for fit in fits.values()]
+    tests = [fit.test for fit in fits.values()]
     real = unit_rows(sample.vectors)
-    axes, lengths = main_axes(real), log_lengths_of(sample.vectors)
+    axes = main_axes(real)
+    lengths = log_lengths_of(sample.vectors)
 
     def among_others(held: Sequence[HeldOut]) -> Neighbourhoods:
         """A word would find its own true vector, so held-out words are left out; unless that is nearly all."""
@@ -59,7 +61,8 @@ def combine(fits: Mapping[str, SourceFit], sample: Sample, *, spread: bool) -> M
 
 def _align(held: Sequence[HeldOut]) -> _Aligned:
     ids = np.unique(np.concatenate([each.ids for each in held]))
-    shape, dim = (len(ids), len(held)), held[0].true.shape[1]
+    shape = (len(ids), len(held))
+    dim = held[0].true.shape[1]
     table = _Aligned(
         np.zeros(shape, bool),
         np.zeros((len(held), len(ids), dim), np.float32),
@@ -68,8 +71,10 @@ def _align(held: Sequence[HeldOut]) -> _Aligned:
     )
     for number, each in enumerate(held):
         rows = np.searchsorted(ids, each.ids)
-        table.present[rows, number], table.log_lengths[rows, number] = True, each.log_lengths
-        table.images[number, rows], table.true[rows] = each.images, each.true
+        table.present[rows, number] = True
+        table.log_lengths[rows, number] = each.log_lengths
+        table.images[number, rows] = each.images
+        table.true[rows] = each.true
     return table
 
 
@@ -80,8 +85,10 @@ def _quality(mapper: Mapper, fits: Mapping[str, SourceFit], among: Neighbourhood
         words = using.any(axis=1)
         shares = source_shares(mapper.grams, using[words])
         images = np.einsum("ws,swd->wd", shares, test.images[:, words])
-        predicted, true = mapper.finish(images, test.log_lengths[words], shares), test.true[words]
-        unit, true_unit = unit_rows(predicted), unit_rows(true)
+        predicted = mapper.finish(images, test.log_lengths[words], shares)
+        true = test.true[words]
+        unit = unit_rows(predicted)
+        true_unit = unit_rows(true)
         return {
             "test_words": len(true),
             "cosine": mean_cosine(unit, true_unit),

@@ -77,10 +77,12 @@ def extend_with(
         raise LlmeError("sources must be a list, even of one source")
     resources = Resources.checked({name: options.pop(name, None) for name in ("workers", "scheduler")})
     encoding = EncoderSettings.taken_from(options)
-    settings, out = MapperSettings.checked(options), absolute(out)
+    settings = MapperSettings.checked(options)
+    out = absolute(out)
     if encoding.encoder and words is None:
         raise LlmeError("an encoder has no vocabulary of its own, so list the words to add with --words")
-    (own,), sources = choose_sources([target], []), list(sources)
+    (own,) = choose_sources([target], [])
+    sources = list(sources)
     chosen = choose_sources(sources, []) if sources or not encoding.encoder else ()
     if weighted := [each.name for group in ([own, *chosen], encoding.encoder) for each in group if each.weight != 1]:
         raise LlmeError(f"{weighted[0]} has a weight, but extend weighs each source by how well it predicts")
@@ -126,8 +128,10 @@ class _Extender:
     def __init__(
         self, context: JobContext, encoded: Sequence[Loaded], settings: MapperSettings, spool: IO[bytes]
     ) -> None:
-        self._context, self._settings = context, settings
-        loaded, sources = list(encoded), context.job.sources
+        self._context = context
+        self._settings = settings
+        loaded = list(encoded)
+        sources = context.job.sources
         limit_loading(context)
         if sources:
             loaded = load_all(context, context.concurrently(formats.fingerprint, sources)) + loaded
@@ -155,7 +159,8 @@ class _Extender:
         mapper = deepcopy(fitted.mapper())  # The work folder may be about to go.
         supplied = np.zeros(len(mapper.sources), int)
         for name, span in parts.ranges.items():
-            words, shares = [self._offered[row] for row in ids[span]], parts.files.array(f"{name}.shares")
+            words = [self._offered[row] for row in ids[span]]
+            shares = parts.files.array(f"{name}.shares")
             record.writelines(_record_lines(words, mapper.sources, shares))
             supplied += (shares > 0).sum(axis=0)
             yield formats.Batch(words, parts.files.array(name))

@@ -29,7 +29,8 @@ def split_words(draws: np.ndarray, max_shared: int) -> np.ndarray:
 
     Validation and test words come from the two ends, so that every source holds out the same ones if it can.
     """
-    order, count = np.argsort(draws, kind="stable"), min(len(draws), max_shared)
+    order = np.argsort(draws, kind="stable")
+    count = min(len(draws), max_shared)
     held = _held_out(count)
     return np.concatenate([order[held : count - held], order[:held], order[-held:]])
 
@@ -122,7 +123,8 @@ class _Builder:
     def best_blend(self) -> dict[str, float]:
         assert self.network is not None
         train, validation, _ = self.pairs.parts
-        inputs, true = self.pairs.inputs, self.pairs.directions
+        inputs = self.pairs.inputs
+        true = self.pairs.directions
         (linear,) = _ridge_maps(inputs[train], true[train], [self.strength])
         predictions = []
         for images in (mapped(inputs, linear), network_outputs(inputs, self.network)):
@@ -139,7 +141,8 @@ class _Builder:
 
     def build(self, blend: dict[str, float], words: slice) -> SourceMap:
         ridge, local, network, network_local = (blend.get(name, 0.0) for name in _CANDIDATES)
-        inputs, true = self.pairs.inputs[words], self.pairs.directions[words]
+        inputs = self.pairs.inputs[words]
+        true = self.pairs.directions[words]
         (linear,) = _ridge_maps(inputs, true, [self.strength])
         built = SourceMap(self.pairs.mean, (ridge + local) * linear, self.length)
         if self.network and (network or network_local):
@@ -162,7 +165,8 @@ class _Builder:
     @cached_property
     def _search(self) -> tuple[np.ndarray, float | None]:
         """Each shared word's cells, and how far to search; None if there are so few that all are searched."""
-        (train, validation, _), inputs = self.pairs.parts, self.pairs.inputs
+        (train, validation, _) = self.pairs.parts
+        inputs = self.pairs.inputs
         seeds = inputs[: cell_count(len(inputs))]  # the words are in random order
         cells_of_row = assign_cells(inputs, seeds, np.random.default_rng(self.settings.seed))
         cells = build_cells(inputs, np.arange(train.stop), cells_of_row)
@@ -171,7 +175,8 @@ class _Builder:
 
 
 def _cosines_once_spread(predictions: Iterable[np.ndarray], true: np.ndarray, real: np.ndarray) -> list[float]:
-    axes, among = main_axes(real), Neighbourhoods(real)
+    axes = main_axes(real)
+    among = Neighbourhoods(real)
     return [mean_cosine(spread_out(each, axes, tune_spread(each, true, axes, among)), true) for each in predictions]
 
 
@@ -179,7 +184,8 @@ def _ridge_maps(inputs: np.ndarray, targets: np.ndarray, strengths: list[float])
     """A (dim + 1, width) map for each strength. Its last row, the offset, is not penalised."""
     mean = inputs.mean(axis=0)
     centred = inputs - mean
-    gram, cross = (centred.T @ centred).astype(np.float64), (centred.T @ targets).astype(np.float64)
+    gram = (centred.T @ centred).astype(np.float64)
+    cross = (centred.T @ targets).astype(np.float64)
     slopes = (ridge_map(gram, cross, strength) for strength in strengths)
     return [np.vstack([slope, targets.mean(axis=0) - mean @ slope]) for slope in slopes]
 

@@ -68,7 +68,8 @@ class Mapper:
         shares = source_shares(self.grams, lookup >= 0)
         vectors = np.zeros((len(lookup), self.dim), np.float32)
         for block in row_ranges(len(lookup), BLOCK_ROWS):
-            images, log_lengths = vectors[block], np.zeros(shares[block].shape, np.float32)
+            images = vectors[block]
+            log_lengths = np.zeros(shares[block].shape, np.float32)
             for number, source_map in enumerate(self.maps):
                 if len(words := np.flatnonzero(shares[block, number])):
                     unit = unit_rows(tables[number][lookup[block, number][words]])
@@ -85,7 +86,8 @@ class Mapper:
     def _checked(self, name: str, vectors: ArrayLike) -> np.ndarray:
         if name not in self.sources:
             raise LlmeError(f"this mapper has no source {name!r}, only {', '.join(self.sources)}")
-        rows, dim = np.asarray(vectors, np.float32), len(self.maps[self.sources.index(name)].mean)
+        rows = np.asarray(vectors, np.float32)
+        dim = len(self.maps[self.sources.index(name)].mean)
         if rows.ndim not in (1, 2) or rows.shape[-1] != dim:
             raise LlmeError(f"{name} has vectors of {dim} dimensions, but these have the shape {rows.shape}")
         if not np.isfinite(rows).all():
@@ -114,7 +116,8 @@ class Mapper:
             SourceMap.from_arrays({name.removeprefix(own): arrays[name] for name in arrays if name.startswith(own)})
             for own in (f"{number}." for number in range(len(about["sources"])))
         )
-        axes, grams = Axes(arrays["directions"], arrays["strengths"]), arrays["grams"]
+        axes = Axes(arrays["directions"], arrays["strengths"])
+        grams = arrays["grams"]
         return cls(
             tuple(about["sources"]), about["quality"], maps, grams, axes, arrays["powers"], arrays["length_range"]
         )

@@ -32,7 +32,8 @@ class Anchors:
 
     def corrections(self, inputs: np.ndarray) -> np.ndarray:
         """What to add to a map's image of each row of `inputs`."""
-        no_rows, k = np.full(len(inputs), -1, np.int32), int(self.k)
+        no_rows = np.full(len(inputs), -1, np.int32)
+        k = int(self.k)
         if self.reach:
             near = cell_neighbours(inputs, no_rows, self.inputs, k, self._cells, float(self.reach))
         else:

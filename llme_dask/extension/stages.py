@@ -39,7 +39,8 @@ class Fitted:
 def fit(
     executor: StageExecutor, target: TargetNotes, union: Union, sources: Sequence[Prepared], settings: MapperSettings
 ) -> Fitted:
-    names, lookup = [source.loaded.name for source in sources], union.lookup()
+    names = [source.loaded.name for source in sources]
+    lookup = union.lookup()
     shared = [np.flatnonzero(target.is_shared & (rows >= 0)) for rows in lookup.T]
     for source, ids in zip(sources, shared, strict=True):
         _require_enough(source, len(ids))
@@ -54,10 +55,12 @@ def fit(
                 mapper = combine(fits, target.sample(), spread=settings.spread)
             for name, ids in zip(names, shared, strict=True):
                 mapper.quality["sources"][name]["shared_words"] = len(ids)
-            part, arrays = Part(stage.work, "mapper"), mapper.to_arrays()
+            part = Part(stage.work, "mapper")
+            arrays = mapper.to_arrays()
             for name, array in arrays.items():
                 part.save(name, array)
-            stage.written, stage.result = part.written, {"arrays": list(arrays)}
+            stage.written = part.written
+            stage.result = {"arrays": list(arrays)}
     return Fitted(stage.key, stage.files, stage.result["arrays"])
 
 
@@ -83,7 +86,8 @@ def _fit_one(executor: StageExecutor, name: str, pairs: Pairs, settings: MapperS
 def _predict_cost(union: Union, sources: Sequence[Loaded], target: TargetNotes, settings: MapperSettings) -> Cost:
     """A task maps each source's anchors and their errors, and packs the anchors in cells."""
     shared = np.minimum((union.lookup()[target.is_shared] >= 0).sum(axis=0), settings.max_shared)
-    dims, rows = np.array([source.dim for source in sources]), _rows_per_part(union.count, target.dim)
+    dims = np.array([source.dim for source in sources])
+    rows = _rows_per_part(union.count, target.dim)
     anchors = 0 if settings.mapper in ("ridge", "network") else float(shared @ (7 * dims + 4 * target.dim))
     block = 16 * BLOCK_ROWS * (dims.max() + target.dim + settings.hidden_units)
     return Cost(80 * MIB + anchors + block + 4 * rows * target.dim, -(-union.count // rows), 0, 0)

@@ -25,7 +25,8 @@ class TargetNotes:
 
     def __init__(self, offered: list[str], spool: IO[bytes], seed: int) -> None:
         self._id_of = {word: number for number, word in enumerate(offered)}
-        self._spool, self._seed = spool, seed
+        self._spool = spool
+        self._seed = seed
         self._row = np.full(len(offered), -1, np.int64)
         self._spooled = 0
         self._pool: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
@@ -36,9 +37,12 @@ class TargetNotes:
         self.count = self.dim = 0
 
     def note(self, batch: Batch) -> None:
-        words, vectors = list(map(composed, batch.words)), batch.vectors
-        self.count, self.dim = self.count + len(words), vectors.shape[1]
-        ids, draws = np.array([self._id_of.get(word, -1) for word in words]), draws_of(words, self._seed)
+        words = list(map(composed, batch.words))
+        vectors = batch.vectors
+        self.count = self.count + len(words)
+        self.dim = vectors.shape[1]
+        ids = np.array([self._id_of.get(word, -1) for word in words])
+        draws = draws_of(words, self._seed)
         self._digest.update(draws.tobytes() + vectors.tobytes())
         # A zero row says nothing of its word, and the first row of a repeated word counts.
         is_used = vectors.any(axis=1)
@@ -46,7 +50,8 @@ class TargetNotes:
         rows = np.sort(rows[np.unique(ids[rows], return_index=True)[1]])
         rows = rows[self._row[ids[rows]] < 0]
         self._spool.write(vectors[rows].tobytes())
-        self._row[ids[rows]], self.draws[ids[rows]] = self._spooled + np.arange(len(rows)), draws[rows]
+        self._row[ids[rows]] = self._spooled + np.arange(len(rows))
+        self.draws[ids[rows]] = draws[rows]
         self._spooled += len(rows)
         # Word2vec's formats write "new york" as "new_york", so adding that word would displace the target's own.
         respelt = (self._id_of.get(word.replace(" ", "_"), -1) for word in words if " " in word)

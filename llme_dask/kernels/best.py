@@ -53,7 +53,9 @@ def best_of(entries: np.ndarray, own: np.ndarray, scores: np.ndarray, rows: np.n
 def _push(heaps: np.ndarray, query: int, score: float, row: int) -> np.float32:
     """Returns the new floor. Moving every entry runs on vector instructions, and beats a binary heap's branches."""
     key = _key(score, row)
-    at, last, held = np.uint64(query), heaps.shape[1] - 1, 0
+    at = np.uint64(query)
+    last = heaps.shape[1] - 1
+    held = 0
     for place in range(last + 1):
         held += heaps[at, place] == key  # a word that is in two cells may be offered twice
     if held == 0 and key > heaps[at, 0]:
@@ -67,11 +69,14 @@ def _push(heaps: np.ndarray, query: int, score: float, row: int) -> np.float32:
 @kernel
 def _first_floor(line: np.ndarray, scales: np.ndarray, rows: np.ndarray, count: int) -> np.float32:
     """A score that `count` of the words reach, and not many more; -inf if there are too few."""
-    floor, low, high = np.float32(-np.inf), np.float32(0), np.float32(0)
+    floor = np.float32(-np.inf)
+    low = np.float32(0)
+    high = np.float32(0)
     for column in range(len(rows)):
         high = max(high, line[column] * scales[column])
     for _ in range(6):
-        middle, hits = (low + high) * np.float32(0.5), np.int32(0)
+        middle = (low + high) * np.float32(0.5)
+        hits = np.int32(0)
         for column in range(len(rows)):
             hits += np.int32((line[column] * scales[column] >= middle) & (rows[column] >= 0))
         floor, low, high = (middle, middle, high) if hits >= count else (floor, low, middle)

@@ -14,7 +14,8 @@ def word_grams(predictions: list[np.ndarray], true: np.ndarray) -> np.ndarray:
 
 def blend_weights(gram: np.ndarray) -> np.ndarray:
     """The non-negative weights with the least squared error, from a sum of `word_grams`."""
-    own, cross = gram[:-1, :-1].astype(np.float64), gram[:-1, -1].astype(np.float64)
+    own = gram[:-1, :-1].astype(np.float64)
+    cross = gram[:-1, -1].astype(np.float64)
     root = linalg.cholesky(own + 1e-5 * (np.trace(own) or 1.0) * np.eye(len(own)))
     weights = optimize.nnls(root, linalg.solve_triangular(root, cross, trans="T"))[0]
     # Nothing predicts anything; a zero vector would be worse still than a poor one.
@@ -32,7 +33,8 @@ def source_shares(grams: np.ndarray, present: np.ndarray) -> np.ndarray:
     shares = np.zeros(patterns.shape, np.float32)
     for share, pattern in zip(shares, patterns, strict=True):
         if pattern.any():
-            chosen, words = np.append(np.flatnonzero(pattern), -1), predicted[:, pattern].all(axis=1)
+            chosen = np.append(np.flatnonzero(pattern), -1)
+            words = predicted[:, pattern].all(axis=1)
             if words.sum() >= _FEWEST_WORDS:
                 weights = blend_weights(grams[words].sum(axis=0)[np.ix_(chosen, chosen)])
             else:

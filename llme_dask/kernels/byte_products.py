@@ -13,7 +13,8 @@ from numba.core import cgutils
 from llme_dask.kernels.compiled import CPU_FEATURES, intrinsic, kernel
 
 PANEL = 32  # words side by side: two 512-bit registers
-_LONG, _WORD = ir.IntType(64), ir.IntType(32)
+_LONG = ir.IntType(64)
+_WORD = ir.IntType(32)
 HAS_VNNI = "+avx512vnni" in CPU_FEATURES
 _HAS_TILES = HAS_VNNI or "+avx2" in CPU_FEATURES
 _QUERIES = 8 if HAS_VNNI else 2  # against one panel at a time
@@ -34,7 +35,8 @@ def quantise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     scales : (n_words,) float32, with `vectors ≈ codes * scales`
     """
     count, dim = vectors.shape
-    codes, scales = np.zeros((count, dim + -dim % 4), np.int8), np.empty(count, np.float32)
+    codes = np.zeros((count, dim + -dim % 4), np.int8)
+    scales = np.empty(count, np.float32)
     bits = vectors.view(np.int32)
     for row in range(count):
         largest = np.int32(0)
@@ -42,7 +44,8 @@ def quantise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             largest = max(largest, np.int32(bits[row, column] & 0x7FFFFFFF))  # the bits of |x| order as |x| does
         scale = np.float32(max(float(np.int32(largest).view(np.float32)), 1e-30) / _LARGEST_CODE)
         while True:
-            squares, second_squares = np.int32(0), np.int32(0)
+            squares = np.int32(0)
+            second_squares = np.int32(0)
             for column in range(dim):
                 codes[row, column] = code = np.int32(np.rint(vectors[row, column] / scale))
                 squares += np.int32(code * code)
@@ -93,8 +96,10 @@ def _avx2_step(builder: Any, total: Any, words: Any, query: Any) -> Any:
 def _tile(_: Any, queries: Any, shifts: Any, panel: Any, steps: Any, out: Any, out_stride: Any) -> Any:
     """Multiply `_QUERIES` rows by one panel. All arguments but `steps` and `out_stride` are addresses."""
     lanes, step = (16, _vnni_step) if HAS_VNNI else (8, _avx2_step)  # the words in a register
-    whole, floats = ir.VectorType(_WORD, lanes), ir.VectorType(ir.FloatType(), lanes)
-    codes, running = ir.VectorType(ir.IntType(8), 4 * lanes), whole if HAS_VNNI else ir.VectorType(ir.IntType(16), 16)
+    whole = ir.VectorType(_WORD, lanes)
+    floats = ir.VectorType(ir.FloatType(), lanes)
+    codes = ir.VectorType(ir.IntType(8), 4 * lanes)
+    running = whole if HAS_VNNI else ir.VectorType(ir.IntType(16), 16)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         queries, shifts, panel, steps, out, out_stride = arguments
@@ -127,7 +132,8 @@ def tiled_products(
     codes: np.ndarray, shifts: np.ndarray, chosen: np.ndarray, panels: np.ndarray, out: np.ndarray
 ) -> None:
     count = len(chosen) + -len(chosen) % _QUERIES
-    addresses, offsets = np.empty(count + 1, np.int64), np.empty(count + 1, np.int32)
+    addresses = np.empty(count + 1, np.int64)
+    offsets = np.empty(count + 1, np.int32)
     for slot in range(count):
         query = chosen[min(slot, len(chosen) - 1)]
         addresses[slot] = np.int64(codes.ctypes.data) + query * codes.strides[0]
@@ -135,7 +141,8 @@ def tiled_products(
     for panel in range(len(panels)):
         source = np.int64(panels.ctypes.data) + panel * panels.strides[0]
         for first in range(0, count, _QUERIES):
-            queries, starts = np.int64(addresses.ctypes.data) + 8 * first, np.int64(offsets.ctypes.data) + 4 * first
+            queries = np.int64(addresses.ctypes.data) + 8 * first
+            starts = np.int64(offsets.ctypes.data) + 4 * first
             target = np.int64(out.ctypes.data) + first * out.strides[0] + panel * PANEL * 4
             _tile(queries, starts, source, panels.shape[1], target, out.strides[0])
     # Only their addresses were passed on; this use keeps the two arrays alive until here.
@@ -157,7 +164,8 @@ def blas_products(
     for step in range(steps):
         for byte in range(4):
             for panel in range(count):
-                source, target = quads[panel, step], right[4 * step + byte, panel * PANEL :]
+                source = quads[panel, step]
+                target = right[4 * step + byte, panel * PANEL :]
                 for lane in range(PANEL):
                     target[lane] = np.int32(source[lane] >> (8 * byte) & 255) - 128
     np.dot(left, right, out[: len(chosen)])
@@ -168,7 +176,8 @@ def shifts_of(codes: np.ndarray) -> np.ndarray:
     """What each query must add to undo the panels' shift by 128: one number, or for AVX2 one for each sum."""
     shifts = np.empty(len(codes), np.int32)
     for row in range(len(codes)):
-        both, second = np.int32(0), np.int32(0)
+        both = np.int32(0)
+        second = np.int32(0)
         for column in range(codes.shape[1]):
             both += np.int32(codes[row, column])
             second += np.int32(codes[row, column]) if column & 2 else np.int32(0)

@@ -55,7 +55,8 @@ def fit_centres(sample: np.ndarray, seeds: np.ndarray) -> np.ndarray:
 
 def cell_sums(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The sum of the vectors that are nearest to each centre, (n_cells, dim)."""
-    (rivals, scores), count = _rivals(vectors, *quantise(centres)), len(vectors)
+    (rivals, scores) = _rivals(vectors, *quantise(centres))
+    count = len(vectors)
     nearest = rivals[np.arange(count), scores.argmax(axis=1)]
     return sparse.csr_array((np.ones(count, np.float32), (nearest, np.arange(count))), (len(centres), count)) @ vectors
 
@@ -86,7 +87,8 @@ def _two_cells(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 def _rivals(vectors: np.ndarray, centre_codes: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each word's best centre in each range of centres, and its score: both (n_words, n_ranges)."""
-    codes, count = quantise(vectors)[0], len(scales)
+    codes = quantise(vectors)[0]
+    count = len(scales)
     width = min(-(-count // _RANGES), 1 << _PLACE_BITS)
     width += -width % 8 if width > 4 else 0  # whole vectors
     best = _best_of_ranges(codes, shifts_of(codes), pack(centre_codes), scales, width)
@@ -120,7 +122,8 @@ def _choose_two(rivals: np.ndarray, scores: np.ndarray, codes: np.ndarray, scale
     """Of each word's `rivals`, the best centre, and the best once part of that one's direction is taken away."""
     cells = np.empty((len(rivals), 2), np.int32)
     for word in range(len(rivals)):
-        lead, top = np.argmax(scores[word]), -np.inf
+        lead = np.argmax(scores[word])
+        top = -np.inf
         cells[word, 0] = first = rivals[word, lead]
         for number, rival in enumerate(rivals[word]):
             overlap = np.int32(0)
@@ -131,7 +134,8 @@ def _choose_two(rivals: np.ndarray, scores: np.ndarray, codes: np.ndarray, scale
                 - _FIRST_CELL_DISCOUNT * scores[word, lead] * overlap * scales[first] * scales[rival]
             )
             if left > top:
-                top, cells[word, 1] = left, rival
+                top = left
+                cells[word, 1] = rival
     return cells
 
 
@@ -161,7 +165,8 @@ class Membership(NamedTuple):
         first, second = cells_of_row[rows].T
         numbers, own_counts = np.unique(first, return_counts=True)
         again = (second != first) & np.isin(second, numbers)
-        rows, cell_of_slot = np.r_[rows, rows[again]], np.r_[first, second[again]]
+        rows = np.r_[rows, rows[again]]
+        cell_of_slot = np.r_[first, second[again]]
         order = np.argsort(cell_of_slot, kind="stable")
         return cls(numbers, rows[order], np.r_[np.searchsorted(cell_of_slot[order], numbers), len(rows)], own_counts)
 

@@ -45,9 +45,11 @@ def compact_rows(rows: np.ndarray) -> np.ndarray:
 @kernel
 def compact_centred_rows(rows: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """`to_int16(centred_rows(unit_rows(rows), mean))`."""
-    compact, centred = np.empty(rows.shape, np.int16), np.empty(rows.shape[1])
+    compact = np.empty(rows.shape, np.int16)
+    centred = np.empty(rows.shape[1])
     for word in range(len(rows)):
-        row, squares = rows[word], 0.0
+        row = rows[word]
+        squares = 0.0
         factor = _inverse_length(row)
         for column in range(len(row)):
             centred[column] = value = row[column] * factor - mean[column]
@@ -63,7 +65,8 @@ def expanded_rows(compact: np.ndarray) -> np.ndarray:
     """`unit_rows(to_float32(compact))`."""
     rows = np.empty(compact.shape, np.float32)
     for word in range(len(rows)):
-        row, target = compact[word], rows[word]
+        row = compact[word]
+        target = rows[word]
         factor = _inverse_length(row)
         for column in range(len(row)):
             target[column] = row[column] * factor

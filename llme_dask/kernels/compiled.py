@@ -21,7 +21,10 @@ from numba.core.registry import cpu_target
 CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 LANES = 16  # floats in a cache line
 MASK_BITS = 32
-_LONG, _WORD, _SHORT, _FLOAT = ir.IntType(64), ir.IntType(32), ir.IntType(16), ir.FloatType()
+_LONG = ir.IntType(64)
+_WORD = ir.IntType(32)
+_SHORT = ir.IntType(16)
+_FLOAT = ir.FloatType()
 _FLOATS = ir.VectorType(_FLOAT, LANES)
 _FUSED = ("contract",)
 
@@ -146,7 +149,8 @@ def _sparse_row_product(*, transposed: bool) -> Callable[..., Any]:
                 with cgutils.for_range_slice(builder, given[5], given[6], _LONG(1)) as (entry, _):
                     listed = context.cast(builder, item(rows, given[3], entry), rows.dtype, numba.int64)
                     other, _ = _row(context, builder, many, given[2], builder.sub(listed, given[7]))
-                    factor, theirs = item(values, given[4], entry), _floats(builder, other, column, lanes, is_short)
+                    factor = item(values, given[4], entry)
+                    theirs = _floats(builder, other, column, lanes, is_short)
                     if transposed:
                         _store(builder, _plus(builder, theirs, factor, builder.load(held)), other, column)
                     else:
@@ -199,7 +203,8 @@ def short_dot(_: Any, left: Any, left_row: Any, right: Any, right_row: Any) -> A
     shorts = ir.VectorType(_SHORT, 2 * LANES)
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        (one, width), (other, _) = _row(context, builder, left, *given[:2]), _row(context, builder, right, *given[2:])
+        (one, width) = _row(context, builder, left, *given[:2])
+        (other, _) = _row(context, builder, right, *given[2:])
         total = cgutils.alloca_once_value(builder, ir.VectorType(_WORD, LANES)(None))
         with cgutils.for_range_slice(builder, _LONG(0), width, _LONG(shorts.count)) as (column, _):
             sides = (builder.load(_at(builder, row, column, shorts, 2), align=2) for row in (one, other))
@@ -214,10 +219,12 @@ def short_dot(_: Any, left: Any, left_row: Any, right: Any, right_row: Any) -> A
 @intrinsic
 def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
     """Set the 4 x 4 tile of `gram` at (left, right) from float32 or int16 `rows` that fill whole cache lines."""
-    lanes, is_short = 16 if "+avx512f" in CPU_FEATURES else 8, rows.dtype == numba.int16
+    lanes = 16 if "+avx512f" in CPU_FEATURES else 8
+    is_short = rows.dtype == numba.int16
     vector = ir.VectorType(_WORD if is_short else _FLOAT, lanes)
     stored, size = (ir.VectorType(_SHORT, 2 * lanes), 2) if is_short else (vector, 4)
-    evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+    evens = range(0, 2 * lanes, 2)
+    odds = range(1, 2 * lanes, 2)
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
         def four_rows(kind: Any, matrix: Any, first: Any) -> list[Any]:
@@ -230,7 +237,8 @@ def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
             return _pair_products(builder, left, right) if is_short else builder.fmul(left, right, flags=_FUSED)
 
         lefts, rights = (four_rows(rows, given[0], first) for first in given[1:3])
-        width, targets = _row(context, builder, rows, given[0], _LONG(0))[1], four_rows(gram, given[3], given[1])
+        width = _row(context, builder, rows, given[0], _LONG(0))[1]
+        targets = four_rows(gram, given[3], given[1])
         # As many sums at a time as a register has lanes: more would not fit in the registers.
         for group in (slice(first, first + lanes // 4) for first in range(0, 4, lanes // 4)):
             sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(lanes)]

@@ -7,7 +7,9 @@ from llme_dask.kernels.compiled import kernel
 _LINE_FEED, _RETURN, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _E = b"\n\r +-.09e"
 _MOST_DIGITS = 15  # and powers of ten up to 22 are exact in float64, so one operation rounds correctly
 _POWERS = 10.0 ** np.arange(23)
-_DROPPED_BITS, _HALFWAY = (1 << 29) - 1, 1 << 28  # of a float64 that becomes a float32
+# The low bits that a float64 loses as it becomes a float32, and their value at a tie.
+_DROPPED_BITS = (1 << 29) - 1
+_HALFWAY = 1 << 28
 
 
 @kernel
@@ -24,7 +26,8 @@ def _number(text: np.ndarray, start: int) -> tuple[int, np.float32]:
     """Where the number ends, and its nearest float32; -1 if it is not plain, or might be rounded wrongly."""
     negative = np.int64(text[np.uint64(start)] == _MINUS)
     place, whole = _digits(text, start + negative, 0)
-    digits, power = place - start - negative, 0
+    digits = place - start - negative
+    power = 0
     if text[np.uint64(place)] == _POINT:
         end, whole = _digits(text, place + 1, whole)
         place, power = end, place + 1 - end
@@ -56,8 +59,11 @@ def parse_lines(text: np.ndarray, vectors: np.ndarray, words: np.ndarray) -> int
         while text[place] != _SPACE:
             if text[place] in (_LINE_FEED, _RETURN):
                 return -1
-            words[size], size, place = text[place], size + 1, place + 1
-        words[size], size = _LINE_FEED, size + 1
+            words[size] = text[place]
+            size = size + 1
+            place = place + 1
+        words[size] = _LINE_FEED
+        size = size + 1
         for column in range(vectors.shape[1]):
             if text[np.uint64(place)] != _SPACE:
                 return -1

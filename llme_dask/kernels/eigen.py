@@ -34,7 +34,9 @@ def largest_eigenvalue(operator: Operator, stiffness: np.ndarray, seed: int) -> 
     weights = operator.importance.astype(np.float64) * stiffness
     vector = np.random.default_rng(seed).standard_normal(len(weights)) / np.sqrt(weights)
     vector /= np.sqrt(weights @ vector**2)
-    before, diagonal, beside = np.zeros_like(vector), [], [0.0]
+    before = np.zeros_like(vector)
+    diagonal = []
+    beside = [0.0]
     for _ in range(min(_LANCZOS_STEPS, len(weights))):
         image = operator.apply_unanchored(vector.astype(np.float32)) / stiffness
         diagonal.append(weights @ (image * vector))
@@ -42,16 +44,19 @@ def largest_eigenvalue(operator: Operator, stiffness: np.ndarray, seed: int) -> 
         beside.append(float(np.sqrt(weights @ rest**2)))
         if beside[-1] < 1e-6:
             break
-        before, vector = vector, rest / beside[-1]
+        before = vector
+        vector = rest / beside[-1]
     values, axes = linalg.eigh_tridiagonal(diagonal, beside[1:-1])
     return float(1.05 * (values[-1] + abs(beside[-1] * axes[-1, -1])))
 
 
 def choose_filter(ritz: Ritz, last: int, top: float, error: float, tolerance: float) -> Filter:
     """The lowest degree that should bring the `last` wanted eigenvector's `error` within the tolerance."""
-    top, (wanted, edge) = max(top, 1.05 * float(ritz.values[-1])), ritz.values[[last, -1]].tolist()
+    top = max(top, 1.05 * float(ritz.values[-1]))
+    (wanted, edge) = ritz.values[[last, -1]].tolist()
     # Ritz values are too high for as long as the error is, and a filter parts only what lies near to its cut.
-    cut, gain = min(max(edge - error * (edge - wanted), 1e-6 * top), 0.9 * top), 1.5 * error / tolerance
+    cut = min(max(edge - error * (edge - wanted), 1e-6 * top), 0.9 * top)
+    gain = 1.5 * error / tolerance
 
     def degree(value: float, gain: float) -> float:
         return math.acosh(gain) / math.acosh(1 + 2 * max(cut - value, 1e-12) / (top - cut))
@@ -66,8 +71,10 @@ def filter_panel(
 
     The polynomial is one of `value + (H - value) / stiffness`, which leaves an eigenvector as H does.
     """
-    centre, radius = (chosen.top + chosen.cut) / 2, (chosen.top - chosen.cut) / 2
-    ones, hubs = np.ones(len(panel), np.float32), np.flatnonzero(stiffness > 1)
+    centre = (chosen.top + chosen.cut) / 2
+    radius = (chosen.top - chosen.cut) / 2
+    ones = np.ones(len(panel), np.float32)
+    hubs = np.flatnonzero(stiffness > 1)
     slopes = ((values - centre) / radius).astype(np.float32)
 
     def precondition(result: np.ndarray, if_converged: np.ndarray) -> None:
@@ -75,7 +82,8 @@ def filter_panel(
 
     blend_rows(image, ones * np.float32(1 / radius), panel, ones * np.float32(-centre / radius))
     precondition(image, slopes * panel[hubs])
-    before, current = panel, image
+    before = panel
+    current = image
     for _ in range(chosen.degree - 1):
         if_converged = 2 * slopes * current[hubs] - before[hubs]
         operator.apply(current, before, scale=2 / radius, shift=centre, keep=-1)
@@ -89,7 +97,8 @@ def filter_panel(
 def block_grams(block: np.ndarray, image: np.ndarray, importance: np.ndarray, *, precise: bool) -> np.ndarray:
     """(3, width, width): block with block, block with image, image with image, over these rows."""
     roots = np.sqrt(importance, dtype=np.float64 if precise else np.float32)[:, None]
-    block, image = block * roots, image * roots
+    block = block * roots
+    image = image * roots
     return np.stack([block.T @ block, block.T @ image, image.T @ image], dtype=np.float64)
 
 

@@ -60,7 +60,8 @@ class Influence:
 
         An encoder answers for any string, so its vote is spread over the others, in proportion to their own.
         """
-        votes, real = self.votes, len(self.given) - self.encoders
+        votes = self.votes
+        real = len(self.given) - self.encoders
         return present[:, :real] @ votes[:real] * (votes.sum() / votes[:real].sum())
 
     def importance(self, present: np.ndarray) -> np.ndarray:

@@ -8,7 +8,8 @@ from scipy import sparse
 
 from llme_dask.kernels.rows import row_ranges, unit_rows
 
-PULL, PUSH = 0.6, 0.2
+PULL = 0.6
+PUSH = 0.2
 HALF_WEIGHT = 0.5  # links of this weight together move a word half as far as very many would
 OWN_SHARE = 0.25
 CARRIERS = 20
@@ -42,7 +43,8 @@ def link_moves(vectors: np.ndarray, links: Links, vectors_of: Callable[[np.ndarr
     weighted by cosine, which picks the links of a word's main sense.
     """
     count = len(vectors)
-    sums, totals = np.zeros((2 * count, vectors.shape[1]), np.float32), np.zeros(2 * count)
+    sums = np.zeros((2 * count, vectors.shape[1]), np.float32)
+    totals = np.zeros(2 * count)
     slots = links.words + count * (links.weights < 0)
     for span in row_ranges(len(slots), LINKS_AT_ONCE):
         others = vectors_of(links.others[span])
@@ -61,7 +63,8 @@ def link_moves(vectors: np.ndarray, links: Links, vectors_of: Callable[[np.ndarr
 
 def carried_moves(vectors: np.ndarray, nearest: np.ndarray, carriers: np.ndarray, moves: np.ndarray) -> np.ndarray:
     """Rebuild each of `vectors` from its `nearest` rows of `carriers`, and give it the same mix of their `moves`."""
-    carried, ridge = np.empty_like(vectors), CARRY_RIDGE * np.eye(nearest.shape[1], dtype=np.float32)
+    carried = np.empty_like(vectors)
+    ridge = CARRY_RIDGE * np.eye(nearest.shape[1], dtype=np.float32)
     for span in row_ranges(len(vectors), _WORDS_AT_ONCE):
         near = carriers[nearest[span]]
         weights = np.linalg.solve(near @ near.mT + ridge, near @ vectors[span, :, None])

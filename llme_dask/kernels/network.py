@@ -54,9 +54,11 @@ def train_network(
     """
     from sklearn.neural_network import MLPRegressor
 
-    gain, mean = INPUT_SPREAD * inputs.shape[1] ** 0.5, targets.mean(axis=0)
+    gain = INPUT_SPREAD * inputs.shape[1] ** 0.5
+    mean = targets.mean(axis=0)
     scale = float((targets - mean).std()) or 1.0
-    inputs, targets = inputs * gain, (targets - mean) / scale
+    inputs = inputs * gain
+    targets = (targets - mean) / scale
     smallest_batch = max(4, min(_BATCH, len(inputs) // 32))
     # tanh is the logistic function, stretched and centred. The networks are the same, and this form trains faster.
     model = MLPRegressor(
@@ -68,21 +70,27 @@ def train_network(
     # One step makes the weights. Around zero a unit is nearly linear, so the biases are moved to where it bends.
     _one_epoch(model, inputs[:1], targets[:1])
     model.intercepts_[0][:] = np.resize([1, -1], hidden_units)
-    best, least_error, waited, stalls = None, np.inf, 0, 0
+    best = None
+    least_error = np.inf
+    waited = 0
+    stalls = 0
     for epoch in range(1, max_epochs + 1):
         batch = min(smallest_batch * _BATCH_GROWTH[stalls], len(inputs))
         _one_epoch(model.set_params(batch_size=batch, alpha=DECAY_PER_WORD * batch), inputs, targets)
-        (hidden, output), (hidden_bias, output_bias) = model.coefs_, model.intercepts_
+        (hidden, output) = model.coefs_
+        (hidden_bias, output_bias) = model.intercepts_
         bias = (output_bias - output.sum(axis=0)) * scale + mean
         network = Network(2 * gain * hidden, 2 * hidden_bias, 2 * scale * output, bias)
         error = float(np.square(network_outputs(validation[0], network) - validation[1]).mean())
         waited = waited + 1 if error > least_error * (1 - _LEAST_GAIN) else 0
         if waited == _PATIENCE:
-            stalls, waited = stalls + 1, 0
+            stalls = stalls + 1
+            waited = 0
         # The last epochs are kept for the larger batches, which gain the most at once.
         stalls = max(stalls, min(len(_BATCH_GROWTH) - 1, int(5 * epoch / max_epochs) - 2))
         if error < least_error:
-            best, least_error = network, error
+            best = network
+            least_error = error
         on_epoch(epoch)
         if stalls == len(_BATCH_GROWTH):
             break

@@ -66,7 +66,8 @@ class Operator:
         self, panel: np.ndarray, total: np.ndarray, *, scale: float = 1, shift: float = 0, keep: float = 0
     ) -> None:
         """Set `total` to `scale * (H - shift) panel + keep * total`, in place."""
-        mu, weights = self.balance, self.importance
+        mu = self.balance
+        weights = self.importance
         blend_rows(
             total, weights * np.float32(keep * (1 + mu) / scale), panel, weights * np.float32(mu - shift * (1 + mu))
         )

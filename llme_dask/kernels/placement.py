@@ -21,7 +21,8 @@ def choose_placed(
 
     `present` is (n_words, n_sources) bool, and `sole` each word's sole source or -1.
     """
-    counts, shared = present.sum(axis=0), present[sole < 0].sum(axis=0)
+    counts = present.sum(axis=0)
+    shared = present[sole < 0].sum(axis=0)
     alone = np.bincount(sole + 1, minlength=len(dims) + 1)[1:]
     largest = int(np.argmax(counts * np.array(trust)))
     is_host = alone[largest] and shared[largest] < min(

@@ -54,7 +54,8 @@ def exact_among(
     heaps, floors = empty_heaps(len(queries), k)
     for rows, vectors in blocks if k else ():
         for columns in row_ranges(len(rows), _EXACT_BLOCK):
-            block, numbers = to_float32(vectors[columns]), rows[columns].astype(np.int32)
+            block = to_float32(vectors[columns])
+            numbers = rows[columns].astype(np.int32)
             ones = np.ones(len(block), np.float32)
             for span in row_ranges(len(queries), _EXACT_BLOCK):
                 offer(heaps, floors, np.arange(span.start, span.stop), own, queries[span] @ block.T, ones, numbers)
@@ -67,7 +68,8 @@ def _exact_many(
     heaps = empty_heaps(len(queries), k)[0]
     for rows, vectors in blocks:
         for columns in row_ranges(len(rows), 16 * _EXACT_BLOCK):
-            block, numbers = to_float32(vectors[columns]), rows[columns].astype(np.int32)
+            block = to_float32(vectors[columns])
+            numbers = rows[columns].astype(np.int32)
             for span in row_ranges(len(queries), _EXACT_BLOCK // 8):
                 heaps[span] = best_of(heaps[span], own[span], queries[span] @ block.T, numbers)
     return rows_of(np.sort(heaps, axis=1))
@@ -77,8 +79,10 @@ def nearer_than(
     floors: np.ndarray, queries: np.ndarray, own: np.ndarray, vectors: Any, rows: np.ndarray, k: int
 ) -> np.ndarray:
     """For each query, the best `rows` of `vectors` that may pass its floor: a few more than `k` at most, then -1."""
-    (codes, own_scales), heaps = quantise(queries), empty_heaps(len(queries), min(_with_spares(k), len(rows)))[0]
-    shifts, floors = shifts_of(codes), (floors - _BYTE_ERROR) / own_scales
+    (codes, own_scales) = quantise(queries)
+    heaps = empty_heaps(len(queries), min(_with_spares(k), len(rows)))[0]
+    shifts = shifts_of(codes)
+    floors = (floors - _BYTE_ERROR) / own_scales
     for span in row_ranges(len(rows), 4 * _EXACT_BLOCK):
         others, scales = quantise(vectors[rows[span]])
         padding = (0, -len(others) % PANEL)
@@ -139,7 +143,9 @@ class CellSearch:
 
     def __init__(self, queries: np.ndarray, own: np.ndarray, k: int, words: int, reach: float) -> None:
         """`queries` and `own` are as for `exact_neighbours`; `words` is how many all the shards hold."""
-        self._codes, self._own, self._reach = quantise(queries)[0], own, reach
+        self._codes = quantise(queries)[0]
+        self._own = own
+        self._reach = reach
         self._shifts = shifts_of(self._codes)
         self._heaps, self._floors = empty_heaps(len(queries), min(_with_spares(k), words - int((own >= 0).any())))
 
@@ -149,7 +155,10 @@ class CellSearch:
         centre_shifts = shifts_of(centre_codes)
         for span in row_ranges(len(chosen), QUERY_BLOCK):
             some = chosen[span]
-            codes, shifts, heaps, floors = self._codes[some], self._shifts[some], self._heaps[some], self._floors[some]
+            codes = self._codes[some]
+            shifts = self._shifts[some]
+            heaps = self._heaps[some]
+            floors = self._floors[some]
             promise = np.empty((len(centre_codes), len(some)), np.float32)
             nearest = _score_centres(centre_codes, centre_shifts, centre_scales, pack(codes), promise)
             if not first:
@@ -157,7 +166,8 @@ class CellSearch:
             for share in _ROUNDS if first else _ROUNDS[-1:]:
                 reach = np.float32(share * self._reach)
                 _scan(codes, shifts, self._own[some], promise, nearest, reach, *cells[:4], heaps, floors)
-            self._heaps[some], self._floors[some] = heaps, floors
+            self._heaps[some] = heaps
+            self._floors[some] = floors
 
     def candidates(self) -> np.ndarray:
         """(n_queries, a little more than k) rows, best first by their byte codes."""
@@ -186,12 +196,15 @@ def _score_centres(
     """Write each centre's score for each query to `promise`, (n_cells, n_queries). Returns each query's best cell."""
     count = promise.shape[1]
     scores = np.empty((QUERIES_AT_ONCE, len(query_panels) * PANEL), np.float32)
-    best, nearest = np.full(count, -np.inf, np.float32), np.zeros(count, np.int32)
+    best = np.full(count, -np.inf, np.float32)
+    nearest = np.zeros(count, np.int32)
     for start in range(0, len(codes), QUERIES_AT_ONCE):
         stop = min(start + QUERIES_AT_ONCE, len(codes))
         products(codes, shifts, np.arange(start, stop), query_panels, scores)
         for cell in range(start, stop):
-            line, unscaled, scale = promise[cell], scores[cell - start], scales[cell]
+            line = promise[cell]
+            unscaled = scores[cell - start]
+            scale = scales[cell]
             for query in range(count):
                 line[query] = score = unscaled[query] * scale
                 nearest[query] = cell if score > best[query] else nearest[query]
@@ -220,7 +233,8 @@ def _scan(
     eights = wanted.view(np.uint64)
     scratch = np.empty(QUERIES_AT_ONCE * _MAX_PANELS * PANEL, np.float32)
     for cell in range(len(promise)):
-        line, count = promise[cell], 0
+        line = promise[cell]
+        count = 0
         for query in range(len(codes)):
             within = line[query] * reach > floors[query]
             wanted[query] = within | (nearest[query] == cell) & (line[query] > -np.inf)
@@ -234,5 +248,6 @@ def _scan(
         if count:
             first, last = starts[cell], starts[cell + 1]
             slots = slice(first * PANEL, last * PANEL)
-            some, held = chosen[:count], panels[first:last]
+            some = chosen[:count]
+            held = panels[first:last]
             _offer_panels(codes, shifts, own, some, held, scales[slots], rows[slots], heaps, floors, scratch)

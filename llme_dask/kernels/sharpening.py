@@ -15,5 +15,6 @@ def gains(attested_share: np.ndarray) -> np.ndarray:
 
 def contrast(rows: SparseWeights, rebuilding: np.ndarray, gain: np.ndarray) -> np.ndarray:
     """Each neighbour's part in its word's move, given the entries of W' and a gain per word."""
-    word, listed = rows.word_of_entry(), np.minimum(rows.votes, 1)
+    word = rows.word_of_entry()
+    listed = np.minimum(rows.votes, 1)
     return (gain[word] * (rebuilding - listed / np.bincount(word, listed)[word])).astype(np.float32)

@@ -72,7 +72,8 @@ def _add_transposed_product(
 def blend_rows(target: np.ndarray, keep: np.ndarray, other: np.ndarray, add: np.ndarray) -> None:
     """`target = keep * target + add * other`, with a factor per row and no temporary."""
     for row in range(len(target)):
-        own, extra = keep[row], add[row]
+        own = keep[row]
+        extra = add[row]
         for column in range(target.shape[1]):
             target[row, column] = own * target[row, column] + extra * other[row, column]
 
@@ -81,7 +82,8 @@ def blend_rows(target: np.ndarray, keep: np.ndarray, other: np.ndarray, add: np.
 def copy_scaled(rows: np.ndarray, step: float, target: np.ndarray) -> None:
     """`target[: len(rows), : rows.shape[1]] = rows * step`."""
     for row in range(len(rows)):
-        source, into = rows[row], target[row]
+        source = rows[row]
+        into = target[row]
         for column in range(len(source)):
             into[column] = np.float32(source[column]) * step
 

@@ -48,7 +48,8 @@ class Neighbourhoods:
     """The top-ten lists of real unit vectors, among which held-out words are judged."""
 
     def __init__(self, real: np.ndarray) -> None:
-        self._real, self._queries = real, real[:_QUERIES]
+        self._real = real
+        self._queries = real[:_QUERIES]
         self._top = min(TOP, len(real) - 1)
         own = np.arange(len(self._queries), dtype=np.int32)
         last = exact_neighbours(self._queries, own, real, self._top)[:, -1]
@@ -71,7 +72,8 @@ class Neighbourhoods:
 
 def tune_spread(predicted: np.ndarray, true: np.ndarray, axes: Axes, among: Neighbourhoods) -> float:
     """The power that brings presence down to 1, or the highest that costs little accuracy."""
-    wanted, cosine = among.entries(true), mean_cosine(predicted, true)
+    wanted = among.entries(true)
+    cosine = mean_cosine(predicted, true)
     low, high = 0.0, _HIGHEST_POWER
     for _ in range(_HALVINGS):
         spread = spread_out(predicted, axes, middle := (low + high) / 2)

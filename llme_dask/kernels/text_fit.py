@@ -15,8 +15,10 @@ def linear_map(sums: np.ndarray, targets: np.ndarray, prior_texts: float) -> np.
     It is drawn toward a rotation as `prior_texts` more texts would, so that it flattens no direction that the texts
     happen to lack.
     """
-    unit, dim = unit_rows(sums), sums.shape[1]
-    cross, ridge = cross_product(unit, targets), prior_texts / dim
+    unit = unit_rows(sums)
+    dim = sums.shape[1]
+    cross = cross_product(unit, targets)
+    ridge = prior_texts / dim
     rotation, agreement = best_rotation(cross)
     matrix = np.linalg.solve(
         cross_product(unit, unit) + ridge * np.eye(dim), cross + ridge * agreement / len(unit) * rotation
@@ -39,7 +41,9 @@ def ridge_steps(
     wanted : (n_texts, width)
     start : (n_tokens, width)
     """
-    transposed, shift, solution = matrix.T.tocsr(), np.float32(ridge), start.copy()
+    transposed = matrix.T.tocsr()
+    shift = np.float32(ridge)
+    solution = start.copy()
     diagonal = (transposed.power(2).sum(axis=1) + shift)[:, None]
     residual = transposed @ (wanted - matrix @ solution) - shift * solution
     direction = residual / diagonal

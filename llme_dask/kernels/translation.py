@@ -40,7 +40,8 @@ def contrasted_map(start: np.ndarray, pool: np.ndarray, translations: np.ndarray
         Rows of `pool`: each pair's own word, and then its rivals, with -1 for none.
     """
     start = start / (np.linalg.norm(pool @ start, axis=1).mean() or np.float32(1))
-    rows, starts = np.maximum(choices, 0), np.arange(len(choices) + 1) * choices.shape[1]
+    rows = np.maximum(choices, 0)
+    starts = np.arange(len(choices) + 1) * choices.shape[1]
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         change = flat.reshape(start.shape).astype(np.float32)

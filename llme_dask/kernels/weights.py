@@ -50,7 +50,8 @@ def distinct_neighbours(columns: np.ndarray, votes: np.ndarray) -> tuple[SparseW
 
     Returns the sparse rows, whose weights are still unset, and each listed neighbour's entry in them, or -1.
     """
-    most, starts = np.count_nonzero(columns >= 0), np.zeros(len(columns) + 1, np.int64)
+    most = np.count_nonzero(columns >= 0)
+    starts = np.zeros(len(columns) + 1, np.int64)
     arrays = [np.empty(most, kind) for kind in (np.int32, np.float32, np.float32)]
     entries = _merge_neighbours(columns, votes, starts, arrays[0], arrays[2])
     return SparseWeights(starts, *(array[: starts[-1]] for array in arrays)), entries
@@ -92,7 +93,8 @@ def reconstruction_weights(
     table = _Sources(places, np.empty(0, sources[0].dtype), step_of(sources[0]))
     stops = entries.max(axis=(1, 2), initial=-1) + 1
     starts = np.minimum(entries.view(np.uint32).min(axis=(1, 2), initial=2**31 - 1).astype(np.int32), stops)
-    own, slots = np.array(own, np.int32), entries - starts[:, None, None]
+    own = np.array(own, np.int32)
+    slots = entries - starts[:, None, None]
     if seeds is None:
         _solve_exactly(table, votes, own, neighbours, slots, starts, stops, out)
     else:
@@ -101,7 +103,8 @@ def reconstruction_weights(
 
 def local_weights(vectors: np.ndarray, rows: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """The exact weights in a single source, in the order of `neighbours` (n_words, k)."""
-    listed, weights = np.array(neighbours[:, None], np.int32), np.empty(neighbours.size, np.float32)
+    listed = np.array(neighbours[:, None], np.int32)
+    weights = np.empty(neighbours.size, np.float32)
     entries = np.arange(neighbours.size, dtype=np.int32).reshape(listed.shape)
     reconstruction_weights([vectors], np.ones(1, np.float32), rows[:, None], listed, entries, None, weights)
     return weights.reshape(neighbours.shape)
@@ -128,9 +131,12 @@ def _scale_rows(starts: np.ndarray, factors: np.ndarray, weights: np.ndarray, va
     """A word whose terms nearly cancel gets equal weights, since dividing by their sum would blow its row up."""
     terms = factors * weights
     for word in range(len(starts) - 1):
-        own, total, size = terms[starts[word] : starts[word + 1]], 0.0, 0.0
+        own = terms[starts[word] : starts[word + 1]]
+        total = 0.0
+        size = 0.0
         for place in range(len(own)):
-            total, size = total + own[place], size + abs(own[place])
+            total = total + own[place]
+            size = size + abs(own[place])
         if abs(total) <= vanishing * size:
             own[:] = factors[starts[word] : starts[word + 1]]
             total = own.sum()
@@ -153,7 +159,8 @@ def _merge_neighbours(
     """Fill in each word's distinct neighbours. Returns each listed neighbour's place in `columns`, or -1."""
     words = listed.reshape(len(listed), listed.shape[1] * listed.shape[2])
     slots = np.full(words.shape, -1, np.int32)
-    keys, ordered = np.empty(words.shape[1], np.int64), np.empty(words.shape[1], np.int64)
+    keys = np.empty(words.shape[1], np.int64)
+    ordered = np.empty(words.shape[1], np.int64)
     end = 0
     for word in range(len(words)):
         size = 0
@@ -169,7 +176,8 @@ def _merge_neighbours(
             ordered[rank] = keys[place]
         for key in ordered[:size]:
             if end == starts[word] or columns[end - 1] != key >> 32:
-                columns[end], counts[end] = key >> 32, 0
+                columns[end] = key >> 32
+                counts[end] = 0
                 end += 1
             counts[end - 1] += votes[(key & 0xFFFFFFFF) // listed.shape[2]]
             slots[word, key & 0xFFFFFFFF] = end - 1
@@ -188,7 +196,8 @@ def _scratch(size: int, like: np.ndarray) -> np.ndarray:
 def _gather(table: _Sources, source: int, own: int, neighbours: np.ndarray, scratch: np.ndarray) -> np.ndarray:
     """The neighbours' stored rows and then the word's own, as a matrix in `scratch`, padded to whole cache lines."""
     address, rows, dim = table.places[source]
-    vectors, count = numba.carray(_pointer_to(address, table.kind), (rows, dim)), np.count_nonzero(neighbours >= 0)
+    vectors = numba.carray(_pointer_to(address, table.kind), (rows, dim))
+    count = np.count_nonzero(neighbours >= 0)
     width = dim + -dim % (64 // scratch.itemsize)
     local = scratch[: (count + 1) * width].reshape(count + 1, width)
     for place in range(count + 1):
@@ -213,8 +222,10 @@ def _solve_exactly(
     stops: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    most, widest = neighbours.shape[2] + 4, (stops - starts).max() + LANES
-    rows, gram = _scratch(most * (table.places[:, 2].max() + 2 * LANES), table.kind), np.empty((most, most), np.float32)
+    most = neighbours.shape[2] + 4
+    widest = (stops - starts).max() + LANES
+    rows = _scratch(most * (table.places[:, 2].max() + 2 * LANES), table.kind)
+    gram = np.empty((most, most), np.float32)
     systems = _scratch(widest * widest, gram)
     for word in range(len(own)):
         weights = out[starts[word] : stops[word]]
@@ -227,14 +238,17 @@ def _solve_exactly(
                 continue
             # Tiles may run up to three rows past `local`; they land in parts of `gram` that are not read.
             local = _gather(table, source, own[word, source], neighbours[word, source], rows)
-            count, places, vote = len(local) - 1, slots[word, source].view(np.uint32), votes[source] * table.step**2
+            count = len(local) - 1
+            places = slots[word, source].view(np.uint32)
+            vote = votes[source] * table.step**2
             for left in range(0, count + 1, 4):
                 for right in range(0, left + 1, 4):
                     gram_tile(local, left, right, gram)
             for left in range(count):
                 weights[places[left]] += vote * gram[count, left]
                 for right in range(left + 1):
-                    low, high = min(places[left], places[right]), max(places[left], places[right])
+                    low = min(places[left], places[right])
+                    high = max(places[left], places[right])
                     system[low, high] += vote * gram[left, right]
         for place in range(size):
             system[place, place] += RIDGE
@@ -257,8 +271,10 @@ def _cholesky_solve(system: np.ndarray, values: np.ndarray) -> None:
             factors[pivot - first] = np.float32(-1) / system[pivot, pivot]
         # Later rows take four pivots at once, so each is loaded and stored a quarter as often.
         for row in range(np.uint64(last), np.uint64(size)):
-            a, b = system[first, row] * factors[0], system[first + 1, row] * factors[1]
-            c, d = system[first + 2, row] * factors[2], system[first + 3, row] * factors[3]
+            a = system[first, row] * factors[0]
+            b = system[first + 1, row] * factors[1]
+            c = system[first + 2, row] * factors[2]
+            d = system[first + 3, row] * factors[3]
             values[row] += a * values[first] + b * values[first + 1] + c * values[first + 2] + d * values[first + 3]
             add_four_rows(system, row, first, (a, b, c, d), np.int64(row) & -LANES)
     for row in range(size - 1, -1, -1):
@@ -277,9 +293,12 @@ def _descend(
     out: np.ndarray,
     seeds: np.ndarray,
 ) -> None:
-    most, widest = neighbours.shape[2] + 1, table.places[:, 2].max() + 2 * LANES
+    most = neighbours.shape[2] + 1
+    widest = table.places[:, 2].max() + 2 * LANES
     scratch = _scratch(len(votes) * most * widest, table.kind)
-    numbers, factors, rounded = np.arange(most), np.empty(most, np.float32), _scratch(widest, table.kind).reshape(1, -1)
+    numbers = np.arange(most)
+    factors = np.empty(most, np.float32)
+    rounded = _scratch(widest, table.kind).reshape(1, -1)
     for word in range(len(own)):
         weights = out[starts[word] : stops[word]]
         np.random.seed(seeds[word])
@@ -287,12 +306,15 @@ def _descend(
         weights[:] = np.random.random(len(weights)) * 2 / len(weights)
         sources = np.flatnonzero(own[word] >= 0)
         gathered = [_gather(table, s, own[word, s], neighbours[word, s], scratch[s * most * widest :]) for s in sources]
-        squares, gradient = np.full(len(weights), 1e-12, np.float32), np.empty(len(weights), np.float32)
+        squares = np.full(len(weights), 1e-12, np.float32)
+        gradient = np.empty(len(weights), np.float32)
         for _ in range(_STEPS):
             gradient[:] = 0
             for number in range(len(sources)):
-                local, places = gathered[number], slots[word, sources[number]].view(np.uint32)
-                count, error = len(local) - 1, np.zeros((1, local.shape[1]), np.float32)
+                local = gathered[number]
+                places = slots[word, sources[number]].view(np.uint32)
+                count = len(local) - 1
+                error = np.zeros((1, local.shape[1]), np.float32)
                 for place in range(count):
                     factors[place] = weights[places[place]]
                 factors[count] = -1

@@ -24,8 +24,10 @@ def fit_dim(settings: Settings, dims: Sequence[int], words: int | None = None) -
 
     A `dim` that the user left out is lowered, and one that they gave is refused.
     """
-    method, dim = method_of(settings), settings.dim
-    by_dims, by_words = sum(dims) if method.linear else dim, dim if words is None else words - 1
+    method = method_of(settings)
+    dim = settings.dim
+    by_dims = sum(dims) if method.linear else dim
+    by_words = dim if words is None else words - 1
     if method.fixed_dim or dim <= min(by_dims, by_words):
         return settings
     if settings.dim_is_given and dim > by_dims:

@@ -55,7 +55,9 @@ def likely_languages(source: Loaded) -> list[str]:
 
     A large table has the commonest words of many languages, so those only show that it comes from running text.
     """
-    wanted, present, sample = pa.array(" ".join(words for _, words, _ in _SIGNS.values()).split()), set(), []
+    wanted = pa.array(" ".join(words for _, words, _ in _SIGNS.values()).split())
+    present = set()
+    sample = []
     for shard in range(len(source.shards)):
         words = source.words(shard)
         present.update(words.filter(pc.is_in(words, wanted)).to_pylist())

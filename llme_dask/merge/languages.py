@@ -23,7 +23,8 @@ from llme_dask.store.manifest import TieFacts, read_manifest
 
 _FIRST_ONLY = {"dim", "dictionary", *TextSettings.model_fields, *LinkSettings.model_fields}
 # Words that are spelt alike are mostly names and numbers, which are easier than others, so they must score higher.
-_LEAST_PRECISION, _LEAST_SPELT_ALIKE = 0.1, 0.3
+_LEAST_PRECISION = 0.1
+_LEAST_SPELT_ALIKE = 0.3
 
 
 class Language(NamedTuple):
@@ -66,7 +67,8 @@ def language_jobs(job: Job, align: bool | None) -> dict[str | None, Job]:
 
 def _published_first(job: Job, sources: dict[str | None, list[Source]]) -> str | None:
     """A folder keeps its first language while it has it, since the space and every reader's default are that one's."""
-    latest, candidates = Output(Folder(job.out)).latest(), []
+    latest = Output(Folder(job.out)).latest()
+    candidates = []
     with suppress(LlmeError):  # a damaged version is dealt with later
         if latest:
             manifest = read_manifest(latest)
@@ -83,7 +85,9 @@ def _further(settings: Settings, sources: int) -> Settings:
 
 def tie_languages(first: Language, further: Sequence[Language]) -> list[Language]:
     """Tie each further language to those that are tied already and that a dictionary leads to, or else to the first."""
-    tied, waiting, job = {first.code: first}, list(further), first.context.job
+    tied = {first.code: first}
+    waiting = list(further)
+    job = first.context.job
 
     def bridges(code: str | None) -> Iterator[Bridge]:
         encoding = job.settings.encoding_of_links(job.sources)
@@ -110,7 +114,9 @@ def tie_languages(first: Language, further: Sequence[Language]) -> list[Language
 
 
 def _require_tied(code: str, facts: TieFacts) -> None:
-    pairs, listed, others = facts["pairs"], facts["listed"], " and ".join(facts["tied_to"])
+    pairs = facts["pairs"]
+    listed = facts["listed"]
+    others = " and ".join(facts["tied_to"])
     if facts["precision"] >= (_LEAST_SPELT_ALIKE if listed is None else _LEAST_PRECISION):
         return
     found = (

@@ -43,7 +43,8 @@ def _method_stages(settings: Settings) -> list[StageKind[Any]]:
 
 def merge_sources(context: JobContext, inputs: Inputs, later: Sequence[StageKind[Any]] = ()) -> Merged:
     """Merge the job's sources. The `later` stages are planned too, so that a job too large for them stops early."""
-    job, method = context.job, method_of(context.job.settings)
+    job = context.job
+    method = method_of(context.job.settings)
     check_given_dim(context, inputs.models)
     loaded, union = _load(context, inputs, method.shared_only)
     sizes = replace(planning.sizes_apart(loaded), words=union.count, only=tuple(union.overlap["only"]))

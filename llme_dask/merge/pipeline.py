@@ -77,14 +77,16 @@ def _version_stages(jobs: dict[str | None, Job], previous: Folder | None) -> dic
 
 def is_unchanged(job: Job) -> bool:
     """Whether a run of `job` would take no stage, since its version is already there."""
-    output, jobs = Output(Folder(job.out)), language_jobs(job, job.release.align)
+    output = Output(Folder(job.out))
+    jobs = language_jobs(job, job.release.align)
     fingerprint = output.latest() and _fingerprint(jobs, {code: Inputs.of_job(own) for code, own in jobs.items()})
     return bool(fingerprint and existing_version(output, fingerprint, job.settings, job.release.align))
 
 
 def build(context: JobContext, align: bool | None = False) -> Folder:
     """Write the version for `context.job`, leaving the latest as it is. Use `JobContext.for_job` to build several."""
-    output, jobs = context.executor.output, language_jobs(context.job, align)
+    output = context.executor.output
+    jobs = language_jobs(context.job, align)
     inputs = {code: Inputs.of_job(job) for code, job in jobs.items()}
     fingerprint = _fingerprint(jobs, inputs)
     if existing := existing_version(output, fingerprint, context.job.settings, align):

@@ -119,7 +119,8 @@ def _capacity(context: JobContext) -> Capacity:
 
 def measure_sizes(sources: Sequence[Source], models: Sequence[Model], encoder_words: int) -> Sizes:
     """Read the sources through once, keeping only their words' hashes. `only` leaves the encoders out of account."""
-    vocabularies, dims = [], []
+    vocabularies = []
+    dims = []
     for source in sources:
         words = []
         for batch in formats.read_batches(source):
@@ -127,7 +128,8 @@ def measure_sizes(sources: Sequence[Source], models: Sequence[Model], encoder_wo
         vocabularies.append(np.concatenate(words))
         dims.append(batch.vectors.shape[1])
     rows = np.unique(np.concatenate(vocabularies), return_inverse=True)[1]
-    counts, is_alone = [len(words) for words in vocabularies], np.bincount(rows) == 1
+    counts = [len(words) for words in vocabularies]
+    is_alone = np.bincount(rows) == 1
     only = [int(is_alone[own].sum()) for own in np.split(rows, np.cumsum(counts)[:-1])]
     counts += [min(len(is_alone), encoder_words)] * len(models)
     return Sizes(tuple(counts), (*dims, *(model.dim for model in models)), len(is_alone), (*only, *[0] * len(models)))

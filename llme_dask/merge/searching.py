@@ -47,8 +47,10 @@ def write_neighbours(
                 values |= {"sources": [loaded], "loaded": loaded, "influence": Influence.even(1)}
                 made = run_stages(context, kinds, values, [loaded.name])
                 context.executor.delete_temporary()
-                layout, (found,) = made["layout"], made["neighbours"]
-                origin, position = layout.origin(0), layout.destination(0)
+                layout = made["layout"]
+                (found,) = made["neighbours"]
+                origin = layout.origin(0)
+                position = layout.destination(0)
                 schema = pa.schema({"word": pa.string(), "neighbours": pa.list_(pa.int32())})
                 with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
                     for shard, held in enumerate(loaded.shards):

@@ -33,10 +33,12 @@ def write_languages(
     keep_rows: bool,
 ) -> None:
     """The first language's manifest is written last, so a version never lacks a language that it lists."""
-    first, output = languages[0], languages[0].context.executor.output
+    first = languages[0]
+    output = languages[0].context.executor.output
 
     def write(language: Language, folder: Folder, like: Result | None = None) -> Manifest:
-        merged, previous = language.merged, followed[language.code]
+        merged = language.merged
+        previous = followed[language.code]
         _plan_writing(language, previous)
         provenance = _provenance(fingerprint, language, first)
         return write_result(
@@ -53,11 +55,14 @@ def write_languages(
 
 def _plan_writing(language: Language, previous: Folder | None) -> None:
     """Plan again, now that it is known whether ranks must be estimated, and how large the earlier version is."""
-    union, dim = language.merged.union, language.merged.vectors.dim
-    words, ranked = union.count, any(union.overlap["frequency_order"])
+    union = language.merged.union
+    dim = language.merged.vectors.dim
+    words = union.count
+    ranked = any(union.overlap["frequency_order"])
     if previous:
         before = read_manifest(previous)
-        words, dim = max(words, before["words"]), max(dim, before["dim"])
+        words = max(words, before["words"])
+        dim = max(dim, before["dim"])
     kinds: list[StageKind[Any]] = [align, publish] if previous else [publish]
     if language.tie:  # its merge could not plan them, as it did not know the dimension
         kinds = writing_stages(language.context.job, previous)
@@ -65,7 +70,8 @@ def _plan_writing(language: Language, previous: Folder | None) -> None:
 
 
 def _provenance(fingerprint: str, language: Language, first: Language) -> Provenance:
-    inputs, merged = language.inputs, language.merged
+    inputs = language.inputs
+    merged = language.merged
     sources = zip(inputs.entries, merged.loaded, strict=True)
     provenance: Provenance = {
         "fingerprint": fingerprint,

@@ -23,11 +23,13 @@ class Match(TypedDict):
 
 def match_rows(part: Part, layout: Layout, number: int, earlier: Earlier | None) -> Match:
     """Store a source's ids, and the maps between its rows now and in the `earlier` search."""
-    ids, candidates = layout.ids(number), layout.candidates[number]
+    ids = layout.ids(number)
+    candidates = layout.candidates[number]
     part.save("ids", ids)
     if earlier:
         old = earlier.files.array("ids")
-        before, after = places_in(old, ids), places_in(ids[:candidates], old[: earlier.result["candidates"]])
+        before = places_in(old, ids)
+        after = places_in(ids[:candidates], old[: earlier.result["candidates"]])
         added = np.setdiff1d(np.arange(candidates, dtype=np.int32), after)
         if len(added) <= min(_MOST_ADDED, candidates // 2):
             for name, array in {"before": before, "after": after, "added": added}.items():
@@ -53,7 +55,8 @@ class KeptNeighbours:
         return ~stands
 
     def _with_added(self, rows: np.ndarray, found: np.ndarray, added: np.ndarray) -> np.ndarray:
-        exact, queries = self.exact, self.exact.source.take(rows)
+        exact = self.exact
+        queries = self.exact.source.take(rows)
         floors = exact.cosines(queries, found[:, -1:])[:, 0]
         nearer = nearer_than(floors, queries, rows, exact.source, added, exact.k)
         some = np.flatnonzero(nearer[:, 0] >= 0)

@@ -74,13 +74,15 @@ class Sharded(Loaded):
         return words.filter(self.is_kept(stored)) if stored.skipped else words
 
     def blocks(self, shard: int) -> Iterator[np.ndarray]:
-        stored, done = self._filled[shard], 0
+        stored = self._filled[shard]
+        done = 0
         is_kept = self.is_kept(stored)
         with pq.ParquetFile(self.files.path(f"{stored.name}.vectors.parquet")) as file:
             for group in range(file.num_row_groups):
                 for chunk in file.read_row_group(group, use_threads=False)["vector"].chunks:
                     block = np.ndarray((len(chunk), self.dim), np.float32, chunk.buffers()[1])
-                    kept, done = is_kept[done : done + len(block)], done + len(block)
+                    kept = is_kept[done : done + len(block)]
+                    done = done + len(block)
                     if kept.any():
                         yield block if kept.all() else block[kept]
 
@@ -115,7 +117,8 @@ class Sharded(Loaded):
             return file.read(use_threads=False)
 
     def is_kept(self, shard: Shard) -> np.ndarray:
-        is_kept, start = np.ones(shard.rows, bool), self._starts[shard.name]
+        is_kept = np.ones(shard.rows, bool)
+        start = self._starts[shard.name]
         for name in self.repeats if shard.skipped else ():
             rows = self.files.array(name, shared=False)
             low, high = np.searchsorted(rows, [start, start + shard.rows])
@@ -132,14 +135,16 @@ def write_shards(part: Part, blocks: Iterable[Rows]) -> list[Shard]:
     """Stream rows into as many shards as they need. A shard is three files: vectors, words, and hashes of both."""
     shards = []
     for number, numbered in groupby(_cut_at_shards(blocks), lambda pair: pair[0]):
-        name, writer = f"{part.name}-{number:05}", None
+        name = f"{part.name}-{number:05}"
+        writer = None
         words: list[str] = []
         places: list[int] = []
         copies: list[int] = []
         with part.writing(f"{name}.vectors.parquet") as path, ExitStack() as stack:
             for _, rows in numbered:
                 # As one value of bytes, a vector is copied; as a list, each of its numbers would be encoded.
-                kind, values = pa.binary(4 * rows.vectors.shape[1]), pa.py_buffer(rows.vectors)
+                kind = pa.binary(4 * rows.vectors.shape[1])
+                values = pa.py_buffer(rows.vectors)
                 table = pa.table({"vector": pa.Array.from_buffers(kind, len(rows.words), [None, values])})
                 writer = writer or stack.enter_context(pq.ParquetWriter(path, table.schema, **_AS_IT_IS))
                 writer.write_table(table, rows_per_block(rows.vectors.shape[1]))
@@ -158,7 +163,8 @@ def _cut_at_shards(blocks: Iterable[Rows]) -> Iterator[tuple[int, Rows]]:
     """Yield each block with the number of its shard, in two or more parts if it crosses a boundary."""
     done = 0
     for rows in blocks:
-        size, start = shard_rows(rows.vectors.shape[1]), 0
+        size = shard_rows(rows.vectors.shape[1])
+        start = 0
         while start < len(rows.words):
             span = slice(start, min(len(rows.words), start + size - done % size))
             yield done // size, Rows(rows.words[span], rows.vectors[span], rows.places[span])

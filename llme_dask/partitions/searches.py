@@ -37,7 +37,8 @@ class ExactSearch:
 
     def cosines(self, queries: np.ndarray, found: np.ndarray) -> np.ndarray:
         """The cosine of each query to each of its `found` rows; -inf where that is -1."""
-        cosines, real = np.full(found.shape, -np.inf, np.float32), np.flatnonzero(found >= 0)
+        cosines = np.full(found.shape, -np.inf, np.float32)
+        real = np.flatnonzero(found >= 0)
         for stored, places, rows in self.source.parts.holding(found.reshape(-1)[real]):
             fill_cosines(cosines, queries, stored, real[places], rows)
         return cosines * step_of(stored)
@@ -51,8 +52,10 @@ class ScanSearch:
     efforts = (8.0, 2.0, 512.0)
 
     def find(self, rows: np.ndarray, effort: float) -> np.ndarray:
-        exact, among = self.exact, np.arange(self.exact.candidates, dtype=np.int32)
-        queries, floors = exact.source.take(rows), np.full(len(rows), -np.inf, np.float32)
+        exact = self.exact
+        among = np.arange(self.exact.candidates, dtype=np.int32)
+        queries = exact.source.take(rows)
+        floors = np.full(len(rows), -np.inf, np.float32)
         candidates = nearer_than(floors, queries, rows, exact.source, among, exact.k + int(effort))
         return best_by(exact.cosines(queries, candidates), candidates, exact.k)
 
@@ -80,10 +83,12 @@ class RefinedSearch:
         return cls(exact, layout, number, merged, stage.files, cut["first_cells"])
 
     def find(self, rows: np.ndarray, effort: float) -> np.ndarray:
-        queries, exact = self.exact.source.take(rows), self.exact
+        queries = self.exact.source.take(rows)
+        exact = self.exact
         cell = self.layout.cells(self.number)[rows, 0] // self.merged_cells
         home = np.searchsorted(self.first_cells[1:], cell, side="right")
-        search, order = CellSearch(queries, rows, exact.k, exact.candidates, effort), np.argsort(cell, kind="stable")
+        search = CellSearch(queries, rows, exact.k, exact.candidates, effort)
+        order = np.argsort(cell, kind="stable")
         # A word's own shard goes first: it holds most of the neighbours, which rule out most other cells.
         for first in (True, False):
             for shard in range(len(self.first_cells)):
@@ -131,18 +136,22 @@ class AnnoySearch:
         return _TREES * (self.exact.k + 1.0), 2.0, 4.0 * _TREES * self.exact.candidates
 
     def find(self, rows: np.ndarray, effort: float) -> np.ndarray:
-        queries, k = self.exact.source.take(rows), self.exact.k
-        found, distances = np.zeros((len(rows), 2 * k + 1), np.int32), np.full((len(rows), 2 * k + 1), np.inf)
+        queries = self.exact.source.take(rows)
+        k = self.exact.k
+        found = np.zeros((len(rows), 2 * k + 1), np.int32)
+        distances = np.full((len(rows), 2 * k + 1), np.inf)
         for name, span in self.shards.items():
             annoy = open_annoy(self.files.path(f"{name}.ann"), queries.shape[1])
             distances[:, k:] = np.inf
             for slot, query in enumerate(queries):
                 items, lengths = annoy.get_nns_by_vector(query.tolist(), k + 1, int(effort), include_distances=True)
                 answer = slice(k, k + len(items))
-                found[slot, answer], distances[slot, answer] = np.add(items, span.start), lengths
+                found[slot, answer] = np.add(items, span.start)
+                distances[slot, answer] = lengths
             annoy.unload()
             distances[found == rows[:, None]] = np.inf
-            found[:, :k], distances[:, :k] = best_by(-distances, found, k), best_by(-distances, distances, k)
+            found[:, :k] = best_by(-distances, found, k)
+            distances[:, :k] = best_by(-distances, distances, k)
         if (short := np.isinf(distances[:, k - 1])).any():  # Annoy's answer may come short
             found[short, :k] = self.exact.find(rows[short])
         return found[:, :k]

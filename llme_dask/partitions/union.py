@@ -76,6 +76,7 @@ def save_maps(part: Part, lookup: np.ndarray, counts: Sequence[int]) -> None:
     """Store what `RowMaps` reads. `counts` are the sources' sizes."""
     part.save("lookup", lookup)
     for number, count in enumerate(counts):
-        rows, present = np.full(count, -1, np.int32), np.flatnonzero(lookup[:, number] >= 0)
+        rows = np.full(count, -1, np.int32)
+        present = np.flatnonzero(lookup[:, number] >= 0)
         rows[lookup[present, number]] = present
         part.save(f"rows-{number}", rows)

@@ -30,8 +30,10 @@ def add_product(
     total: np.ndarray, starts: np.ndarray, columns: np.ndarray, values: np.ndarray, parts: RowParts
 ) -> None:
     """Add a CSR matrix times a stored array to `total`. Only the parts that hold one of its columns are read."""
-    cursors, firsts = starts[:-1].copy(), [span.start for span in parts.ranges.values()]
-    needed, scaled = np.zeros(parts.count, bool), None
+    cursors = starts[:-1].copy()
+    firsts = [span.start for span in parts.ranges.values()]
+    needed = np.zeros(parts.count, bool)
+    scaled = None
     needed[columns] = True
     for (name, span), is_needed in zip(parts.ranges.items(), np.logical_or.reduceat(needed, firsts), strict=True):
         if is_needed:

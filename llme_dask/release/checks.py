@@ -15,7 +15,8 @@ _LEAST_SHARE_OF_WORDS = 0.2  # ties a source that is too small to share `FEW_SHA
 
 def faults(manifest: Manifest, before: Manifest | None, keep_rows: bool = False) -> Iterator[str]:
     """Each reason not to publish a version. `before` is the manifest of the one that it follows."""
-    now, earlier = by_language(manifest), by_language(before) if before else {}
+    now = by_language(manifest)
+    earlier = by_language(before) if before else {}
     for code, own in now.items():
         found = _own_faults(own, earlier.get(code, before))
         yield from (f"in {code}, {fault}" if len(now) > 1 else fault for fault in found)

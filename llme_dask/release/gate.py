@@ -43,7 +43,9 @@ def gate_stages(release: Release) -> list[StageKind[Any]]:
 
 def release_version(context: JobContext, version: Folder) -> None:
     """Make `version` the latest. Raises `HeldBackError` if it has a fault, was rejected before, or scores worse."""
-    output, release, manifest = context.executor.output, context.job.release, read_manifest(version)
+    output = context.executor.output
+    release = context.job.release
+    manifest = read_manifest(version)
     if version == output.latest():
         return
     changes = manifest.get("changes")
@@ -77,7 +79,8 @@ def gate(executor: StageExecutor, version: Folder, previous: Folder | None, task
     # Both are scored now, since the tasks may have changed, and analogies need the same candidates.
     giver = Result(previous or version)
     candidates = giver.words_at(giver.common_rows[:_ANALOGY_CANDIDATES])
-    new, manifest = _evaluate(version, tasks, candidates), read_manifest(version)
+    new = _evaluate(version, tasks, candidates)
+    manifest = read_manifest(version)
     if "scores" not in manifest or version.name not in executor.output.history():
         write_manifest(executor.output, version, manifest | {"scores": {task: 100 * new[task].score for task in new}})
     if previous is None:

@@ -40,12 +40,14 @@ class _Index:
 
     def __init__(self, common_first: Iterable[str]) -> None:
         words = [word for word in common_first if 0 < len(word) <= _LONGEST]
-        column, listed = pa.array(words, pa.large_string()), np.array(words, object)
+        column = pa.array(words, pa.large_string())
+        listed = np.array(words, object)
         self._by_start = listed[pc.sort_indices(column).to_numpy()].tolist()
         self._by_end = listed[pc.sort_indices(pc.utf8_reverse(column)).to_numpy()].tolist()
         common = sorted(words[:_COMMON_WORDS], key=len)
         lengths = np.array(list(map(len, common)), np.int64)
-        self._by_length, self._letters = np.array(common, object), _letter_sets(common, lengths)
+        self._by_length = np.array(common, object)
+        self._letters = _letter_sets(common, lengths)
         self._length_starts = np.searchsorted(lengths, np.arange(_LONGEST + 4))
 
     def same_start(self, string: str, count: int) -> list[str]:
@@ -96,7 +98,9 @@ class Guesser:
 
         Every kind starts with a constant, the word's log rank, and whether it is capitalised as the string is.
         """
-        vocabulary, folded, found = self.vocabulary, fold(string).strip(), {}
+        vocabulary = self.vocabulary
+        folded = fold(string).strip()
+        found = {}
         kinds = {"part": self._parts(folded)}
         if _is_wordlike(folded) and len(folded) <= _LONGEST and spelt_out(folded) == folded:
             kinds |= {"spelling": self._spellings(folded), "inside": self._inside(folded)}
@@ -120,13 +124,16 @@ class Guesser:
 
     def _spellings(self, string: str) -> Iterator[Match]:
         """Words a few edits away. A rare word is found only by its start or end, one of which a slip leaves whole."""
-        index, vocabulary, size = self._index, self.vocabulary, len(string)
+        index = self._index
+        vocabulary = self.vocabulary
+        size = len(string)
         words = index.same_letters(string) + index.same_start(string, _COMPARED) + index.same_end(string, _COMPARED)
         limit = min(_MAX_EDITS, 1 + size // 4)
         near = process.extract(string, words, scorer=OSA.distance, score_cutoff=limit, limit=None)
         edits = {word: count for word, count, _ in near if count}
         best = sorted(edits, key=lambda word: 5 * edits[word] + log(1 + vocabulary.ranks[vocabulary.row_of[word]]))
-        single, anagram = _REPEATS.sub(r"\1", string), sorted(string)
+        single = _REPEATS.sub(r"\1", string)
+        anagram = sorted(string)
         for word in best[:_NEAR_SPELLINGS]:
             count = edits[word]
             ends = (word[0] == string[0], word[-1] == string[-1], Prefix.similarity(word, string) / size)
@@ -148,7 +155,8 @@ class Guesser:
 
     def _inside(self, string: str) -> Iterator[Match]:
         """Character n-grams that are words themselves."""
-        size, known = len(string), self.vocabulary.row_of
+        size = len(string)
+        known = self.vocabulary.row_of
         for start in range(size - 2):
             for stop in range(start + 3, size + (start > 0)):
                 if (word := string[start:stop]) in known:

@@ -16,10 +16,12 @@ from llme_dask.result.text import TextEncoder
 from llme_dask.result.vocabulary import INVISIBLE, NEGATIONS, SAME_CHARACTERS, split_pieces
 from llme_dask.store.folder import Folder, is_partial
 
-_CONFIG, _TENSORS = "config.json", "model.safetensors"
+_CONFIG = "config.json"
+_TENSORS = "model.safetensors"
 FILES = (_CONFIG, "tokenizer.json", "modules.json", "README.md", _TENSORS)
 _UNKNOWN = "[UNK]"
-_BLOCK_ROWS, _COMMON_TOKENS = 8192, 30_000
+_BLOCK_ROWS = 8192
+_COMMON_TOKENS = 30_000
 _MODULES = [
     {"idx": 0, "name": "0", "path": ".", "type": "sentence_transformers.models.StaticEmbedding"},
     {"idx": 1, "name": "1", "path": "1_Normalize", "type": "sentence_transformers.models.Normalize"},
@@ -119,7 +121,8 @@ def _tokenizer(tokens: Sequence[str]) -> dict[str, Any]:
 
 def _write_tensors(path: Path, encoder: TextEncoder, tokens: Sequence[str], axes: np.ndarray, int8: bool) -> None:
     """Stream a safetensors file. Its first row is zero, for the unknown token. Rows of bytes each have a weight."""
-    count, dim = len(tokens) + 1, axes.shape[1]
+    count = len(tokens) + 1
+    dim = axes.shape[1]
     start, size = (4 * count, count * dim) if int8 else (0, 4 * count * dim)
     table = {"dtype": "I8" if int8 else "F32", "shape": [count, dim], "data_offsets": [start, start + size]}
     weights = {"weights": {"dtype": "F32", "shape": [count], "data_offsets": [0, start]}} if int8 else {}

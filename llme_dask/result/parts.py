@@ -32,7 +32,8 @@ def sketch_of(rows: np.ndarray) -> np.ndarray:
     """Round (n, dim) rows to bytes: n records of a `scale` and its `codes`, whose product is near the row."""
     sketch = np.empty(len(rows), [("scale", "<f4"), ("codes", "i1", (rows.shape[1],))])
     for start in range(0, len(rows), _CACHED_ROWS):
-        block, into = rows[start : start + _CACHED_ROWS], sketch[start : start + _CACHED_ROWS]
+        block = rows[start : start + _CACHED_ROWS]
+        into = sketch[start : start + _CACHED_ROWS]
         into["scale"] = np.abs(block).max(axis=1, initial=1e-30) / 127
         into["codes"] = np.rint(block / into["scale"][:, None])
     return sketch
@@ -42,7 +43,8 @@ class CheckedFile:
     """A file that is mapped at once, so that deleting it disturbs no reader, and is checked on first use."""
 
     def __init__(self, version: Folder, manifest: Manifest, name: str) -> None:
-        self._url, self._name = version.url, name
+        self._url = version.url
+        self._name = name
         self._expected: Mapping[str, object] = manifest["files"].get(name, {})
         try:
             with version.path(name).open("rb") as file:
@@ -90,7 +92,8 @@ class StoredPart:
     """One Parquet part, with its words' hashes and its sketch."""
 
     def __init__(self, version: Folder, manifest: Manifest, name: str) -> None:
-        self._dim, self._group_rows = manifest["dim"], manifest["row_group"]
+        self._dim = manifest["dim"]
+        self._group_rows = manifest["row_group"]
         self.parquet = CheckedFile(version, manifest, f"{name}.parquet")
         self._sketch = CheckedFile(version, manifest, f"{name}.sketch.npy")
         self.hashes = CheckedFile(version, manifest, f"{name}.hashes.npy").array()
@@ -133,7 +136,8 @@ class StoredPart:
         The first and last groups are decoded to confirm that. The first release split rows of more than about 500
         dimensions over pages, and such a part is decoded into memory instead.
         """
-        file, size = self._open(), 4 * self._dim
+        file = self._open()
+        size = 4 * self._dim
         groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
         counts = np.array([group.num_rows for group in groups])
         columns = [group.column(file.schema_arrow.names.index("vector")) for group in groups]
@@ -146,7 +150,8 @@ class StoredPart:
             return column.combine_chunks().flatten().to_numpy().view(np.uint8)
 
         if any(buffer[starts[n] : starts[n] + counts[n] * size] != decoded(n).tobytes() for n in {0, len(groups) - 1}):
-            buffer, starts = decoded(*range(len(groups))), (np.cumsum(counts) - counts) * size
+            buffer = decoded(*range(len(groups)))
+            starts = (np.cumsum(counts) - counts) * size
         matrices = [np.ndarray((n, self._dim), "<f4", buffer, start) for n, start in zip(counts, starts, strict=True)]
         return _Layout(matrices, starts, np.ndarray(len(buffer) - size + 1, f"V{size}", buffer, strides=(1,)))
 
@@ -155,7 +160,8 @@ class StoredRows:
     """All the parts of a version, as one table."""
 
     def __init__(self, version: Folder, manifest: Manifest) -> None:
-        self.dim, self._group_rows = manifest["dim"], manifest["row_group"]
+        self.dim = manifest["dim"]
+        self._group_rows = manifest["row_group"]
         self.parts = [StoredPart(version, manifest, name) for name in manifest["parts"]]
         self.starts = list(accumulate((len(part.hashes) for part in self.parts), initial=0))
 

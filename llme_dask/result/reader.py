@@ -69,7 +69,9 @@ class Result:
         self.version: str = self._version_folder.name
         self.language: str | None = self.manifest.get("language")
         self.dim: int = self.manifest["dim"]
-        self.folder, self._case_fallback, self._draft = version, case_fallback, manifest
+        self.folder = version
+        self._case_fallback = case_fallback
+        self._draft = manifest
         self._table = StoredRows(version, self.manifest)
         others = [name for name in self.manifest["files"] if name.partition(".")[0] not in self.manifest["parts"]]
         self._files = {name: CheckedFile(version, self.manifest, name) for name in others}
@@ -223,7 +225,8 @@ class Result:
 
         Each term is a word or a vector. The words given are left out, and a zero vector has no neighbours.
         """
-        added, taken = _terms(positive) + ([] if word is None else [word]), _terms(negative)
+        added = _terms(positive) + ([] if word is None else [word])
+        taken = _terms(negative)
         if not added and not taken:
             raise TypeError("most_similar needs a word, a vector, or terms in positive= or negative=")
         vectors, rows = self._queries(added + taken)
@@ -306,7 +309,8 @@ class Result:
     def _queries(self, queries: list[Any]) -> tuple[np.ndarray, list[int]]:
         """Unit vectors for words or vectors, and each one's row, or -1 for a vector."""
         is_word = np.array([isinstance(query, str | Integral) for query in queries], bool)
-        rows, vectors = np.full(len(queries), -1), np.empty((len(queries), self.dim))
+        rows = np.full(len(queries), -1)
+        vectors = np.empty((len(queries), self.dim))
         if is_word.any():
             rows[is_word] = self._known_rows(query for query, word in zip(queries, is_word, strict=True) if word)
             vectors[is_word] = self._table.take(rows[is_word])

@@ -56,14 +56,17 @@ def _candidates(
     scale * |q|_1 / 2. Rounding the query moves its product with a unit row by at most the length of the change.
     """
     if len(queries) > _FEW_QUERIES:
-        rounded, products = queries, _float_products(part.sketch, queries)
+        rounded = queries
+        products = _float_products(part.sketch, queries)
     else:
         rounded, products = _byte_products(part.sketch, queries)
-    found, largest = [], part.scales.max()
+    found = []
+    largest = part.scales.max()
     for query, used, scores in zip(queries, rounded, products, strict=True):
         scores *= part.scales
         scores[skipped] = -np.inf
-        per_scale, fixed = np.abs(used).sum() / 2, np.linalg.norm(query - used) + 1e-5
+        per_scale = np.abs(used).sum() / 2
+        fixed = np.linalg.norm(query - used) + 1e-5
         rows = np.flatnonzero(scores > _reached_by(scores, n) - 2 * (largest * per_scale + fixed))
         error = part.scales[rows] * per_scale + fixed
         found.append((rows, np.stack([scores[rows] - error, scores[rows] + error])))

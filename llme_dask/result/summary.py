@@ -37,7 +37,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def headline(manifest: Manifest) -> str:
-    sources, stages = manifest["sources"], manifest["stages"]
+    sources = manifest["sources"]
+    stages = manifest["stages"]
     text = f"{manifest['words']:,} words x {manifest['dim']} dimensions from {len(sources)} "
     text += f"source{'s' * (len(sources) > 1)}"
     text += "." if "tie" in manifest and len(sources) == 1 else f", by {manifest['settings']['method']}."
@@ -125,7 +126,8 @@ def _listing(words: Sequence[str], count: int = 0) -> str:
 
 
 def version_facts(version: Version) -> dict[str, Any]:
-    manifest, scores = version.manifest, version.manifest.get("scores")
+    manifest = version.manifest
+    scores = version.manifest.get("scores")
     changes = manifest.get("changes")
     return {
         "version": version.folder.name,
@@ -161,7 +163,8 @@ def print_versions(versions: Sequence[dict[str, Any]]) -> None:
 
 
 def print_manifest(version: str, manifest: Manifest) -> None:
-    sources, overlap = manifest["sources"], manifest["overlap"]
+    sources = manifest["sources"]
+    overlap = manifest["overlap"]
     print(f"Version {version}, made {manifest['created']}, format {manifest['format_version']}")
     print("\n".join([headline(manifest), *release_lines(manifest)]))
     print(

@@ -21,7 +21,8 @@ _WHITENED_TOKENS = 50_000
 _MERGED_TOKENS = 4096
 _BATCH_TEXTS = 16_384
 _SUMMED_TEXTS = 256  # their sums stay in the processor's cache
-_CACHED_VALUES, _CACHED_LENGTH = 2**24, 64
+_CACHED_VALUES = 2**24
+_CACHED_LENGTH = 64
 _DIGIT = re.compile(r"\d")
 
 
@@ -63,12 +64,14 @@ class TextEncoder:
     """Safe to share between threads. Without a `model`, it whitens by the commonest tokens."""
 
     def __init__(self, guesser: Guesser, model: TextModel | None = None) -> None:
-        self.vocabulary, self.guesser = guesser.vocabulary, guesser
+        self.vocabulary = guesser.vocabulary
+        self.guesser = guesser
         if model is None:
             vectors, rows = self._merged_spellings(list(islice(self.tokens(), _WHITENED_TOKENS)))
             ranks = self.vocabulary.ranks[rows]
             model = TextModel.plain(*whitening(vectors, np.sqrt(zipf_probabilities(ranks)) * _rarities(ranks)))
-        self.model, self.dim = model, len(model.centre)
+        self.model = model
+        self.dim = len(model.centre)
         self._cache: dict[str, np.ndarray] = {}
 
     @classmethod
@@ -95,7 +98,8 @@ class TextEncoder:
         A compound is half itself and half its parts, so that `top-up` is near to `top up`.
         """
         parts = list(map(self.vocabulary.known_parts, tokens))
-        vectors, start = self.own_vectors([*tokens, *chain.from_iterable(parts)]), len(tokens)
+        vectors = self.own_vectors([*tokens, *chain.from_iterable(parts)])
+        start = len(tokens)
         for place, each in enumerate(parts):
             if each:
                 vectors[place] = (vectors[place] + vectors[start : start + len(each)].sum(axis=0)) / 2
@@ -104,7 +108,8 @@ class TextEncoder:
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         """A float32 unit row for each text, or zeros for a text with nothing known in it."""
-        remaining, blocks = iter(texts), [np.empty((0, self.dim), np.float32)]
+        remaining = iter(texts)
+        blocks = [np.empty((0, self.dim), np.float32)]
         while batch := list(islice(remaining, _BATCH_TEXTS)):
             # Texts repeat their words, so only the distinct stretches between spaces are tokenised.
             split = pc.utf8_split_whitespace(_text_column(batch))
@@ -119,10 +124,12 @@ class TextEncoder:
 
     def _merged_spellings(self, tokens: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """A unit vector for each token, from `paris` and `Paris` alike, and the row of its commonest spelling."""
-        merged, firsts = [], []
+        merged = []
+        firsts = []
         for start in range(0, max(len(tokens), 1), _MERGED_TOKENS):
             spellings = list(map(self.vocabulary.spellings, tokens[start : start + _MERGED_TOKENS]))
-            rows, starts = np.fromiter(chain.from_iterable(spellings), np.int64), np.cumsum([0, *map(len, spellings)])
+            rows = np.fromiter(chain.from_iterable(spellings), np.int64)
+            starts = np.cumsum([0, *map(len, spellings)])
             vectors = unit_rows(self.vocabulary.take(rows))
             vectors *= np.sqrt(zipf_probabilities(self.vocabulary.ranks[rows]), dtype=np.float32)[:, None]
             merged.append(unit_sums(vectors, np.arange(len(rows)), starts))
@@ -139,7 +146,8 @@ class TextEncoder:
         """The sum of the tokens of each stretch of text, (len(chunks), dim)."""
         if len(self._cache) * self.dim > _CACHED_VALUES:
             self._cache = {}  # a new one, since another thread may be reading the old
-        zero, vectors = np.zeros(self.dim, np.float32), list(map(self._cache.get, chunks))
+        zero = np.zeros(self.dim, np.float32)
+        vectors = list(map(self._cache.get, chunks))
         if new := {place: self.vocabulary.tokenize(chunks[place]) for place, v in enumerate(vectors) if v is None}:
             vector_of = self._vectors_of(list(dict.fromkeys(chain.from_iterable(new.values()))))
             for place, tokens in new.items():
@@ -157,7 +165,8 @@ class TextEncoder:
 
     def _guesses(self, tokens: list[str]) -> np.ndarray:
         """A guess mixes words, and takes on their corrections in the same shares."""
-        vocabulary, ranks = self.vocabulary, np.empty(len(tokens))
+        vocabulary = self.vocabulary
+        ranks = np.empty(len(tokens))
         guesses, corrections = np.zeros((2, len(tokens), self.dim), np.float32)
         for place, token in enumerate(tokens):
             rows, shares = self.guesser.weights(token)
@@ -197,10 +206,12 @@ def whitening(vectors: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.n
 def unit_sums(table: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """For each i, the sum of `table[rows[starts[i]:starts[i + 1]]]` at unit length."""
     lengths = np.diff(starts)
-    longest_first, out = np.argsort(-lengths, kind="stable"), np.empty((len(lengths), table.shape[1]), np.float32)
+    longest_first = np.argsort(-lengths, kind="stable")
+    out = np.empty((len(lengths), table.shape[1]), np.float32)
     for start in range(0, len(lengths), _SUMMED_TEXTS):
         block = longest_first[start : start + _SUMMED_TEXTS]
-        sums, firsts = np.zeros((len(block), table.shape[1]), np.float32), starts[block]
+        sums = np.zeros((len(block), table.shape[1]), np.float32)
+        firsts = starts[block]
         unfinished = np.searchsorted(-lengths[block], -np.arange(lengths[block[0]]))
         for position, count in enumerate(unfinished.tolist()):
             sums[:count] += table[rows[firsts[:count] + position]]

@@ -38,7 +38,8 @@ def text_lines(facts: TextFacts) -> list[str]:
     """What `llme run` and `llme inspect` say of the text model."""
     lines = []
     if fit := facts.get("fit"):
-        (before, after), (random_before, random_after) = fit["own"], fit["random"]
+        (before, after) = fit["own"]
+        (random_before, random_after) = fit["random"]
         outcome = "fitted on" if fit["used"] else "not changed, as no gain came from"
         lines += [
             f"  Text model: {outcome} {fit['texts']:,} texts",

@@ -11,8 +11,10 @@ from llme_dask.kernels.rows import row_ranges
 from llme_dask.result.reader import Neighbours, Result
 
 _CANDIDATES = 30
-_COMMON_WORDS, _HUB_NEIGHBOURS = 10_000, 10
-_SPELLING, _CHANCE_LIKENESS = 0.15, 0.4
+_COMMON_WORDS = 10_000
+_HUB_NEIGHBOURS = 10
+_SPELLING = 0.15
+_CHANCE_LIKENESS = 0.4
 _RARITY = {True: 0.05, False: 0.02}  # by whether both languages' ranks are their sources' own, and not estimated
 _COMMONEST = 100  # ranks below this hardly differ
 _BLOCK = 1024
@@ -27,7 +29,8 @@ class Candidates(NamedTuple):
 
     def best(self, n: int, *, hinted: bool = True) -> Neighbours:
         """The `n` best with their scores, in one spelling each."""
-        scores, spellings = self.csls + hinted * self.hints, dict[str, tuple[str, float]]()
+        scores = self.csls + hinted * self.hints
+        spellings = dict[str, tuple[str, float]]()
         for place in np.argsort(-scores, kind="stable"):
             spellings.setdefault(self.words[place].lower(), (self.words[place], float(scores[place])))
         return list(islice(spellings.values(), n))
@@ -35,7 +38,8 @@ class Candidates(NamedTuple):
 
 class Translator:
     def __init__(self, source: Result, target: Result) -> None:
-        self._source, self._target = source, target
+        self._source = source
+        self._target = target
         self._common = source.take(source.common_rows[:_COMMON_WORDS])
         self._rarity = _RARITY[all(any(each.manifest["overlap"]["frequency_order"]) for each in (source, target))]
 
@@ -51,7 +55,8 @@ class Translator:
                 yield Candidates(others, csls, self._hints(word, others))
 
     def _hubness(self, candidates: list[str]) -> dict[str, float]:
-        k, means = min(_HUB_NEIGHBOURS, len(self._common)), []
+        k = min(_HUB_NEIGHBOURS, len(self._common))
+        means = []
         for span in row_ranges(len(candidates), _BLOCK):
             cosines = self._target[candidates[span]] @ self._common.T
             means += np.partition(cosines, -k, axis=1)[:, -k:].mean(axis=1).tolist()
@@ -59,7 +64,8 @@ class Translator:
 
     def _hints(self, word: str, others: list[str]) -> np.ndarray:
         likeness = np.array([SequenceMatcher(None, word.lower(), other.lower()).ratio() for other in others])
-        (row,), rows = self._source.rows_of([word]), self._target.rows_of(others)
+        (row,) = self._source.rows_of([word])
+        rows = self._target.rows_of(others)
         rank = self._source.ranks[row] if row >= 0 else len(self._source)
         rarer = np.log((self._target.ranks[rows] + _COMMONEST) / (rank + _COMMONEST))
         return _SPELLING * np.maximum(likeness - _CHANCE_LIKENESS, 0) - self._rarity * np.maximum(rarer, 0)

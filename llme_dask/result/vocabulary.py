@@ -87,7 +87,9 @@ class Vocabulary:
         ranks: np.ndarray,
         rows: np.ndarray | None = None,
     ) -> None:
-        self.words, self.take, self.ranks = words, take, ranks
+        self.words = words
+        self.take = take
+        self.ranks = ranks
         self.row_of: dict[str, int] = {}  # in order of frequency; the lower-case spelling if there is one
         self._spellings: dict[str, tuple[int, ...]] = {}  # only for the words that have several
         for row in (np.argsort(ranks, kind="stable") if rows is None else rows).tolist():

@@ -188,7 +188,8 @@ class Folder:
 
     def _path_of_rows(self, name: str, span: slice) -> Path:
         before_reading.get()()
-        url, cache = (self / f"{name}.npy").url, current_cache()
+        url = (self / f"{name}.npy").url
+        cache = current_cache()
         with self.translating_errors() as filesystem:
             path = cache.fetch(filesystem, url, _NPY_HEADER)
         with path.open("rb") as file:

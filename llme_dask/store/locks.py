@@ -88,7 +88,8 @@ def _file_lock(root: Folder) -> Iterator[None]:
 
 @contextmanager
 def _lease(root: Folder) -> Iterator[None]:
-    lease, ended = _Lease(root), threading.Event()
+    lease = _Lease(root)
+    ended = threading.Event()
     lease.take()
 
     def keep_renewing() -> None:
@@ -111,7 +112,8 @@ class _Lease:
     """An object that names its holder and its term. It is only ever replaced by a conditional put."""
 
     def __init__(self, root: Folder) -> None:
-        self._root, self._holder = root, uuid.uuid4().hex
+        self._root = root
+        self._holder = uuid.uuid4().hex
 
     def take(self) -> None:
         condition, left = self._read()[1:]

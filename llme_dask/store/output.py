@@ -11,7 +11,8 @@ from llme_dask.store.manifest import MANIFEST
 from llme_dask.store.work import Work
 
 HELD_BACK = "held-back.txt"  # in a version that was held back: the reason
-_MARKER, _MARK = "llme.json", {"written_by": "llme"}
+_MARKER = "llme.json"
+_MARK = {"written_by": "llme"}
 _LATEST = "LATEST"
 _HISTORY = "history.txt"
 _HARMLESS = {".DS_Store", "Thumbs.db", "lost+found", ".gitkeep"}

@@ -61,7 +61,9 @@ def version_folders(output: Output) -> Iterator[Folder]:
 
 def list_versions(output: Output) -> list[Version]:
     """The finished versions: the latest, then those published before it, then the others, newest first."""
-    history, latest, versions = output.history(), output.latest(), []
+    history = output.history()
+    latest = output.latest()
+    versions = []
     rejected = _rejected(output)
     for folder in version_folders(output):
         if isinstance(folder.read_json(MANIFEST), dict):
@@ -90,7 +92,8 @@ def use_version(output: Output, wanted: str) -> Folder:
         version = find_by_id(held.root, wanted)
         if (manifest := whole_manifest(version)) is None:
             raise LlmeError(f"version {version.name} is damaged, so the latest stays as it is")
-        before, history = _rejected(held), held.history()
+        before = _rejected(held)
+        history = held.history()
         rejected = {name: inputs for name, inputs in before.items() if not _same(inputs, _inputs_of(manifest))}
         if version.name in history and version.name not in before:
             for name in history[: history.index(version.name)]:

@@ -179,9 +179,11 @@ class RowParts:
 
     def holding(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each part that holds some of `rows`: a range of its values, their places in `rows`, and in that."""
-        names, starts = list(self.ranges), np.array([span.start for span in self.ranges.values()])
+        names = list(self.ranges)
+        starts = np.array([span.start for span in self.ranges.values()])
         parts = (np.searchsorted(starts, rows, side="right") - 1).astype(np.min_scalar_type(len(starts)))
-        order, ends = np.argsort(parts, kind="stable"), np.cumsum(np.bincount(parts))
+        order = np.argsort(parts, kind="stable")
+        ends = np.cumsum(np.bincount(parts))
         for number, places in enumerate(np.split(order, ends[:-1])):
             if len(places):
                 own = rows[places] - starts[number]

@@ -92,7 +92,8 @@ def whole_lines(blocks: Iterable[bytes], line: int) -> Iterator[Chunk]:
         if len(data) > MAX_LINE and data.find(b"\n", 0, MAX_LINE + 1) < 0:
             raise _too_long(line)
         end = data.rfind(b"\n") + 1
-        chunk, rest = data[:end], data[end:]
+        chunk = data[:end]
+        rest = data[end:]
         if chunk:
             yield line, chunk
             line += count_lines(chunk)

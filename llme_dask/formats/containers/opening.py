@@ -106,12 +106,14 @@ def open_plain(location: str) -> Iterator[IO[bytes]]:
 
 def _stored(location: str, stack: ExitStack) -> Opened:
     files, path = locate(location)
-    name, is_local = file_name(location), isinstance(files, LocalFileSystem)
+    name = file_name(location)
+    is_local = isinstance(files, LocalFileSystem)
     # fsspec's own opener seeks, which a pipe cannot.
     stream = stack.enter_context(Path(path).open("rb") if is_local else files.open(path, "rb"))  # noqa: SIM115
     if is_web(location) or not stream.seekable():
         return _streamed(stream, name)
-    head, size = stream.read(_HEAD_BYTES), stream.seek(0, io.SEEK_END)
+    head = stream.read(_HEAD_BYTES)
+    size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
     return Opened(stream, head, name, size, True, Path(path) if is_local else None)
 

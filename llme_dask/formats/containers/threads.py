@@ -17,7 +17,8 @@ def map_ahead(function: Callable[[Item], Outcome], items: Iterable[Item]) -> Ite
     """Yield each item with its outcome, in order, holding only a few at a time."""
     threads = min(_MAX_THREADS, os.cpu_count() or 1)
     pending: deque[tuple[Item, Future[Outcome]]] = deque()
-    pool, fault = ThreadPoolExecutor(threads, "llme-formats"), None
+    pool = ThreadPoolExecutor(threads, "llme-formats")
+    fault = None
     try:
         try:
             for item in items:

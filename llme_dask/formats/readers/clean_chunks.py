@@ -62,9 +62,11 @@ def parse_plain(style: Style, numbered: Chunk) -> tuple[list[str], np.ndarray] |
     from llme_dask.kernels.decimals import parse_lines  # loading it would slow the reading of a small file
 
     if isinstance(style, Spaced) and style.decimal == "." and (chunk := numbered[1]).endswith(b"\n"):
-        text, lines = np.frombuffer(chunk, np.uint8), count_lines(chunk)
+        text = np.frombuffer(chunk, np.uint8)
+        lines = count_lines(chunk)
         if 2 * lines * style.dim < len(text):
-            vectors, words = np.empty((lines, style.dim), np.float32), np.empty_like(text)
+            vectors = np.empty((lines, style.dim), np.float32)
+            words = np.empty_like(text)
             if (size := parse_lines(text, vectors, words)) > 0:
                 with suppress(UnicodeDecodeError):
                     return words[: size - 1].tobytes().decode().split("\n"), vectors

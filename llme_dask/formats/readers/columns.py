@@ -37,7 +37,8 @@ def choose_columns(
 ) -> tuple[int | None, list[int]]:
     """The column of words, if the table `has_words`, and those of the values."""
     given = _given_columns(names, source.vector_column, kinds) if source.vector_column else []
-    filled, word = sorted({*kinds.texts, *kinds.numbers, *kinds.lists}), None
+    filled = sorted({*kinds.texts, *kinds.numbers, *kinds.lists})
+    word = None
     if has_words:
         likely = given or kinds.lists or _dimensions(names, kinds.numbers)
         numbers = [n for n in kinds.numbers if n not in given]

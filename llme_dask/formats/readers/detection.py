@@ -52,7 +52,8 @@ def _is_word2vec_binary(file: Opened) -> bool:
     """Text and binary files share the count line. They differ in whether the next lines end in digits."""
     if not (header := COUNT_LINE.match(file.head)):
         return False
-    body, dim = file.head[header.end() :], int(header[2])
+    body = file.head[header.end() :]
+    dim = int(header[2])
     lines = [line.strip(b' \t,;"]') for line in body.splitlines() if line.strip()][:5]
     tails = [re.split(rb'[ \t,;"]+', line)[1:][-min(dim, 3) :] for line in lines]
     textual = [len(tail) == min(dim, 3) and all(re.fullmatch(_DIGITS, n) for n in tail) for tail in tails]

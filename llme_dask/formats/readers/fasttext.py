@@ -87,7 +87,8 @@ def _read_model(path: Path) -> _Model:
         check_dim(dim)
         if entries * _AFTER_WORD > len(data):
             raise LlmeError(_TRUNCATED)
-        words, offset = [], data.tell()
+        words = []
+        offset = data.tell()
         for _ in range(entries):
             if (end := data.find(b"\0", offset, offset + 4 * MAX_WORD)) < 0:
                 raise LlmeError("the fastText model is truncated or damaged inside its word list")

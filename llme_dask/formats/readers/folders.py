@@ -132,7 +132,8 @@ def open_result(source: Source) -> Result | None:
 
 def read_result(result: Result, every_row: bool) -> Iterator[Rows]:
     """Every row in its order, or else the words that are not retired, commonest first."""
-    batches, done = result.batches(), 0
+    batches = result.batches()
+    done = 0
     if not every_row and not np.array_equal(rows := result.common_rows, np.arange(len(result))):
         spans = row_ranges(len(rows), 8 * rows_per_block(result.dim))
         batches = ((result.words_at(rows[span]), result.take(rows[span])) for span in spans)

@@ -39,10 +39,12 @@ def find_layout(sample: list[tuple[int, str]], source: Source, name: str, has_li
     for start, (number, line) in enumerate(sample):
         counts = COUNTS.fullmatch(line) if line not in (",0,1", ";0;1", "\t0\t1") else None  # pandas' header
         if counts and count is None and not has_list and _is_count_line(line, int(counts[2]), style, score):
-            count, dim = int(counts[1]), int(counts[2])
+            count = int(counts[1])
+            dim = int(counts[2])
         elif start == 0 and score > 2 and (three := _THREE_COUNTS.fullmatch(line)) and str(score) in three.groups()[1:]:
             # Deeplearning4j counts its documents last, and PyTorch-BigGraph its relations second.
-            count, dim = int(three[1]), score
+            count = int(three[1])
+            dim = score
         elif count is None and not names and _is_numbered_header(number, line, style, sample[start + 1 :], notices):
             names = style.cells(line)
         elif _is_row(line, style, score) or (count is not None and not isinstance(style, Delimited)):
@@ -66,7 +68,9 @@ def find_layout(sample: list[tuple[int, str]], source: Source, name: str, has_li
             raise LlmeError(NO_WORDS)
         indented = mostly([line[0] in " \t" and len(style.cells(line)) > score for line in rows])
         if dim is None and rows and all(line[0] == " " and len(style.cells(line)) == score for line in rows):
-            indented, score = True, score - 1  # Right-aligned numbers as words.
+            # Right-aligned numbers as words.
+            indented = True
+            score = score - 1
         style = Spaced(style.decimal, dim or score, indented, words_end_in_numbers=bool(source.values_per_row))
     else:
         style = replace(style, dim=dim or score)

@@ -40,7 +40,8 @@ def split_parquet(
     locations: list[str], source: Source, notices: Notices, most_rows: Callable[[int], int]
 ) -> list[Piece]:
     """Cut plain files, which share their columns, into runs of row groups of about `most_rows(dim)` rows."""
-    pieces, layout = [], None
+    pieces = []
+    layout = None
     for location in locations:
         with _naming_part(location, source), open_plain(location) as stream:
             table = _open(stream)
@@ -51,7 +52,8 @@ def split_parquet(
                 rows += size
                 if layout and rows and (group == len(sizes) or rows + sizes[group] > most_rows(layout.dim)):
                     pieces.append(Piece(partial(_read_piece, location, range(start, group), layout), rows))
-                    start, rows = group, 0
+                    start = group
+                    rows = 0
     return pieces
 
 
@@ -96,7 +98,8 @@ def _batches(stream: IO[bytes], groups: range, word: str, values: list[str]) -> 
     # One row group at a time: asked for several, pyarrow keeps what it has read.
     for number in groups:
         group = plain.metadata.row_group(number)
-        words, rows = group.column(paths.index(word)), max(1, group.num_rows)
+        words = group.column(paths.index(word))
+        rows = max(1, group.num_rows)
         if words.total_uncompressed_size > 4 * MAX_WORD * (rows + 1):
             raise LlmeError(f"row group {number + 1}: a word is longer than the limit of {MAX_WORD:,} characters")
         if (width := sum(group.column(leaf).num_values for leaf in leaves) // rows) > MAX_DIM + 3:
@@ -131,7 +134,8 @@ def _open(stream: IO[bytes], **options: object) -> pq.ParquetFile:
 
 def _find_layout(stream: IO[bytes], table: pq.ParquetFile, source: Source, notices: Notices) -> _Layout | None:
     """Choose the columns, and learn the dimension from the first rows. A file with no rows has no layout."""
-    names, groups = table.schema_arrow.names, range(table.num_row_groups)
+    names = table.schema_arrow.names
+    groups = range(table.num_row_groups)
     if len(set(names)) < len(names):
         raise LlmeError("two of its columns have the same name")
     kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema_arrow.types]

@@ -45,7 +45,8 @@ def read_batches(
     `every_row` keeps all rows in their stored order, so that row numbers hold. Yields at least one row, or raises
     `LlmeError`. `warn` is called at the end, once per kind of warning.
     """
-    notices, position = Notices(), Position()
+    notices = Notices()
+    position = Position()
     with errors_prefixed_by(source.path), closing(_read_whole(source, notices, Position(), every_row)) as blocks:
         selection = Selection(source, notices, compose=compose, every_row=every_row)
         yield from (Batch(rows.words, rows.vectors) for rows in selection.of(blocks, position))
@@ -55,7 +56,8 @@ def read_batches(
 
 def split_source(source: Source, notices: Notices, most_rows: Callable[[int], int]) -> list[Piece]:
     """Cut a source into pieces of about `most_rows(dim)` rows. One that can only be read in order is one piece."""
-    pieces, found = [], Notices()
+    pieces = []
+    found = Notices()
     with errors_prefixed_by(source.path):
         if folder := find_folder(source):
             if folder.format == "parquet":

@@ -26,8 +26,13 @@ class Selection:
     def __init__(
         self, source: Source, notices: Notices, memory: int = 0, *, compose: bool = False, every_row: bool = False
     ) -> None:
-        self._source, self._notices, self._memory = source, notices, 0 if source.first else memory
-        self._compose, self._every_row, self._kept, self._dropped = compose, every_row, 0, 0
+        self._source = source
+        self._notices = notices
+        self._memory = 0 if source.first else memory
+        self._compose = compose
+        self._every_row = every_row
+        self._kept = 0
+        self._dropped = 0
         self.seen: set[str] = set()
         self._wanted: set[str] | None = None
         if source.keep:
@@ -70,10 +75,13 @@ class Selection:
         """The wanted rows above the first fault, and that fault."""
         with np.errstate(over="ignore", invalid="ignore"):
             vectors = np.ascontiguousarray(rows.vectors, np.float32)
-            finite, non_zero = np.all(np.isfinite(vectors), axis=1), np.any(vectors, axis=1)
+            finite = np.all(np.isfinite(vectors), axis=1)
+            non_zero = np.any(vectors, axis=1)
         if finite.all() and non_zero.all() and self._accept_all(rows.words):
             return rows._replace(vectors=vectors), None
-        words, kept, fault = [], [], None
+        words = []
+        kept = []
+        fault = None
         for row, (spelling, is_finite, has_value) in enumerate(zip(rows.words, finite, non_zero, strict=True)):
             if len(spelling) > MAX_WORD:
                 place = f"{rows.unit} {rows.places[row]}"

@@ -13,9 +13,11 @@ _TOTALS = frozenset({"total", "totals", "grand total", "sum", "summe", "gesamt",
 
 
 def without_spreadsheet_marks(blocks: Iterable[Rows], unquoted_already: bool, notices: Notices) -> Iterator[Rows]:
-    sums_above, rows_above = np.zeros(1), 0
+    sums_above = np.zeros(1)
+    rows_above = 0
     for rows in blocks:
-        words, kept = [], []
+        words = []
+        kept = []
         for row, word in enumerate(rows.words):
             remark = None
             if word.lower() in _TOTALS and rows_above + row > 1 and _is_sum(rows.vectors, row, sums_above):
@@ -25,7 +27,8 @@ def without_spreadsheet_marks(blocks: Iterable[Rows], unquoted_already: bool, no
                 remark = "words that a spreadsheet took for formulas are lost"
             elif not unquoted_already and QUOTED.fullmatch(word) and re.search('[",]', word[1:-1]):
                 # TSV has no quoting, but spreadsheets quote just such words when they save it.
-                word, remark = unquoted(word), "words in a spreadsheet's quotes were unquoted"
+                word = unquoted(word)
+                remark = "words in a spreadsheet's quotes were unquoted"
             elif word.strip(" ") not in (word, ""):
                 remark = "words that start or end with a space keep it"
             if remark:

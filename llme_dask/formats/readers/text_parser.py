@@ -44,9 +44,14 @@ BLANK = re.compile(r'(?:[ \t\r\x1a]|[,;|]{2,}|""[,;|]?|```[a-z]*)*+')
 
 class Parser:
     def __init__(self, layout: Layout, source: Source, notices: Notices, position: Position) -> None:
-        self.style, self.spell, self.source, self.notices = layout.style, layout.spell, source, notices
+        self.style = layout.style
+        self.spell = layout.spell
+        self.source = source
+        self.notices = notices
         self.count_line = None if layout.count is None else CountLine(layout.count, source)
-        self.position, self.found, self.blank = position, position.rows, 0
+        self.position = position
+        self.found = position.rows
+        self.blank = 0
         self.open_row: tuple[int, str] | None = None
         self.cut_line: int | None = None
 
@@ -75,14 +80,16 @@ class Parser:
     def _parse_odd(self, first_line: int, chunk: bytes) -> Iterator[Rows]:
         """Yield the rows above a fault before raising it: `first` may not need the rest."""
         words: list[str] = []
-        vectors, places = [], []
+        vectors = []
+        places = []
         unended = not chunk.endswith(b"\n")
         fault = None
         for number, line in enumerate(
             chunk.decode("utf-8", "surrogateescape").removesuffix("\n").split("\n"), first_line
         ):
             if self.open_row:
-                number, line = self.open_row[0], f"{self.open_row[1]}\n{line}"
+                number = self.open_row[0]
+                line = f"{self.open_row[1]}\n{line}"
                 self.open_row = None
             elif not line or self._is_blank(line):
                 self.blank += weight_in_lines(1, len(line))
@@ -93,7 +100,8 @@ class Parser:
                 break
             try:
                 word, values = self.style.split(line.rstrip("\r\x1a"))
-                word, vector = self._decoded(word, number), self._numbers(values, line)
+                word = self._decoded(word, number)
+                vector = self._numbers(values, line)
             except LlmeError as error:
                 if isinstance(error, OpenCellError) and len(line) <= 2 * MAX_WORD:
                     self.open_row = number, line

@@ -28,18 +28,21 @@ def read_word2vec(file: Opened, source: Source, notices: Notices) -> Iterator[Ro
         raise LlmeError("this is not word2vec binary, which starts with a line of two counts")
     if header[3]:
         raise LlmeError("this binary file was damaged by a change to Windows line ends; copy it again as binary")
-    count_line, dim = CountLine(int(header[1]), source), int(header[2])
+    count_line = CountLine(int(header[1]), source)
+    dim = int(header[2])
     check_dim(dim)
     file.stream.read(header.end())
     data = file.stream.read(max(BLOCK_BYTES, _TRIED_RECORDS * 8 * dim))
     fitting = (dtype for dtype in _TYPES if _fits(data, dim * dtype.itemsize, count_line.count, source.encoding))
     dtype = next(fitting, _TYPES[0])
-    size, found = dim * dtype.itemsize, 0
+    size = dim * dtype.itemsize
+    found = 0
     count_line.check_size(file.size, size + 1)
     while True:
         following = file.stream.read(BLOCK_BYTES)
         # A record near the end waits for the next block, in case its word runs on.
-        start, stop = 0, len(data) - size - (_LONGEST_PHRASE + 2 if following else 0)
+        start = 0
+        stop = len(data) - size - (_LONGEST_PHRASE + 2 if following else 0)
         words: list[str] = []
         values = []
         while 0 <= (space := data.find(b" ", start)) < stop:
@@ -53,7 +56,8 @@ def read_word2vec(file: Opened, source: Source, notices: Notices) -> Iterator[Ro
             values.append(data[space + 1 : start])
         vectors = np.frombuffer(bytearray().join(values), dtype).reshape(-1, dim)
         yield Rows(words, vectors, range(found + 1, found + len(words) + 1), "record")
-        found, rest = found + len(words), data[start:]
+        found = found + len(words)
+        rest = data[start:]
         if len(rest) > 4 * MAX_WORD + size + _LONGEST_PHRASE + 4:
             raise LlmeError(f"record {found + 1}: the word is longer than the limit of {MAX_WORD:,} characters")
         if not following:
@@ -82,7 +86,8 @@ def _end_of_phrase(data: bytes, start: int, space: int, dim: int, dtype: np.dtyp
             sizes = np.abs(np.frombuffer(data, dtype, dim, end + 1).astype(np.float64))
         return bool(np.all((sizes == 0) | ((sizes > 1e-17) & (sizes < 1e8))))
 
-    size, end = dim * dtype.itemsize, space
+    size = dim * dtype.itemsize
+    end = space
     if not _is_text(data[space : data.find(b" ", space + 1)], encoding) or makes_sense(space):
         return space
     # If a line feed follows each record, one must follow this record too.

@@ -18,7 +18,8 @@ from llme_dask.formats.tables.wordnet import Link, read_wordnet, wordnet_files
 _MAX_GROUP = 1000
 _NUMBER = re.compile(r"[-+]?(\d{1,9}([.,]\d*)?|[.,]\d+)([eE][-+]?0?\d)?")
 _ITEM = "(word|w|term|token|concept|item|lemma)"
-_ALIKE, _OPPOSITE = "(synonym|sameas)s?", "(antonym|opposite|contrary)s?"
+_ALIKE = "(synonym|sameas)s?"
+_OPPOSITE = "(antonym|opposite|contrary)s?"
 _ROLES = {
     "word": f"{_ITEM}(1|a|one)?|(first|left|from|source){_ITEM}?",
     "alike": rf"{_ITEM}(\d|b|two)|(second|right|to|target){_ITEM}?|{_ALIKE}\d?",
@@ -84,7 +85,8 @@ def _under_header(table: Table, line: int, names: list[str], warn: Warn) -> Iter
     used = [n for n, role in enumerate(roles) if n != head and role != "unused" and (role != "unnamed" or n > head)]
     plural = [name.lower().endswith(("nyms", "ites")) for name in names]
     for number, cells in table.data():
-        factors, others = [1.0], list[tuple[str, bool]]()
+        factors = [1.0]
+        others = list[tuple[str, bool]]()
         for n in used:
             if n >= len(cells) or not (cell := cells[n]):
                 continue

@@ -54,8 +54,10 @@ class Table(NamedTuple):
 
     def filled(self, rows: Iterable[Row]) -> Iterator[Row]:
         """The wanted cells of the rows that are neither empty nor comments. A row wider than its header has none."""
-        shape, names = self.shape, self.header.cells if self.header else []
-        columns, used = shape.columns(names), {n for _, cells in self.sample for n, cell in enumerate(cells) if cell}
+        shape = self.shape
+        names = self.header.cells if self.header else []
+        columns = shape.columns(names)
+        used = {n for _, cells in self.sample for n, cell in enumerate(cells) if cell}
         gaps = set() if names else set(range(max(used, default=0))) - used  # Spreadsheets save empty columns.
         as_saved = columns == list(range(len(names)))
         for line, cells in rows:
@@ -87,7 +89,8 @@ def open_table(
     location: str | Path, shape: Shape, lines: Iterator[Line] | None = None, warn: Warn = log.warning
 ) -> Table:
     """Read a table's first lines. `lines` replace those of the file in UTF-8."""
-    name, lines = str(location), lines or read_lines(location)
+    name = str(location)
+    lines = lines or read_lines(location)
     sample = list(islice(lines, SAMPLED_LINES))
     separator = max(shape.separators, key=lambda each: _merit(_laid_out(name, iter(sample), each, shape)))
     if (header := _laid_out(name, iter(sample), separator, shape).header) and len(header.cells) == 1:
@@ -103,7 +106,8 @@ def headed(*headings: str | tuple[str, ...]) -> Callable[[list[str]], list[int]]
     """A shape's `columns`, from a pattern of each column's plain names, or several in order of preference."""
 
     def columns(cells: list[str]) -> list[int]:
-        names, places = list(map(plain_name, cells)), list[int]()
+        names = list(map(plain_name, cells))
+        places = list[int]()
         for heading in headings:
             patterns = [heading] if isinstance(heading, str) else heading
             matches = (n for pattern in patterns for n, name in enumerate(names) if re.fullmatch(pattern, name))

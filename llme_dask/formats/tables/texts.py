@@ -16,7 +16,8 @@ from llme_dask.formats.tables.reader import Shape, Table, headed, open_table, pl
 from llme_dask.formats.tables.wordnet import read_glosses
 
 _TEXT_NAMES = ("text", "texts", "sentence", "content", "body", "message", "comment")
-_BATCH_ROWS, _BATCH_CHARACTERS = 8192, 2**20
+_BATCH_ROWS = 8192
+_BATCH_CHARACTERS = 2**20
 
 
 class Texts(NamedTuple):
@@ -85,7 +86,8 @@ def _whole_rows(table: Table, width: int, is_tsv: bool) -> Iterator[list[str]]:
 
 def _batched(rows: Iterator[list[str]], column: int = 0, names: Iterable[str] = ()) -> Iterator[Texts]:
     for first in rows:
-        batch, size = [first], 0
+        batch = [first]
+        size = 0
         while len(batch) < _BATCH_ROWS and size < _BATCH_CHARACTERS and (row := next(rows, None)):
             batch.append(row)
             size += sum(map(len, row))

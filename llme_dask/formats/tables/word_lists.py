@@ -83,7 +83,8 @@ def words_of_npy(stream: IO[bytes], encoding: str) -> list[str]:
     array = npy_header(stream)
     if array.dtype.kind not in "USiu" or not 0 < array.dtype.itemsize <= BLOCK_BYTES:
         raise LlmeError(f"the array of words holds {array.dtype}, not strings or integers")
-    count, step = int(np.prod(array.shape)), BLOCK_BYTES // max(64, array.dtype.itemsize)
+    count = int(np.prod(array.shape))
+    step = BLOCK_BYTES // max(64, array.dtype.itemsize)
     blocks = (array.values(stream, min(step, count - start)) for start in range(0, count, step))
     return _gathered(words_of_array(block, encoding) for block in blocks)
 
@@ -103,7 +104,9 @@ def words_of_json(text: str | bytes) -> list[str]:
 
 def _gathered(blocks: Iterable[list[str]]) -> list[str]:
     """Join blocks of words, and refuse early a list that is mostly filler or has a word that is too long."""
-    words, distinct, weight = list[str](), set[str](), 0
+    words = list[str]()
+    distinct = set[str]()
+    weight = 0
     for block in blocks:
         if len(longest := max(block, key=len)) > MAX_WORD:
             line = len(words) + block.index(longest) + 1

@@ -31,7 +31,8 @@ def read_wordnet(folder: str) -> Iterator[Link]:
 
     Names, which WordNet spells with a capital, are left out: two cities are not interchangeable.
     """
-    synsets, senses = dict(_entries(folder, "data", _parse_synset)), dict(_entries(folder, "index", _parse_senses))
+    synsets = dict(_entries(folder, "data", _parse_synset))
+    senses = dict(_entries(folder, "index", _parse_senses))
 
     def rank_of(word: str, key: str) -> int:
         return senses.get(word + key[-1], {}).get(key, 1)

@@ -79,7 +79,8 @@ def write_npy(file: IO[bytes], table: Table) -> None:
 
 def write_safetensors(file: IO[bytes], table: Table) -> None:
     """The library can only save a tensor that is whole in memory."""
-    shape, size = [len(table.words), table.dim], table.dtype.itemsize
+    shape = [len(table.words), table.dim]
+    size = table.dtype.itemsize
     tensor = {"dtype": f"F{8 * size}", "shape": shape, "data_offsets": [0, shape[0] * shape[1] * size]}
     facts = {"words": json.dumps(table.words, ensure_ascii=False, separators=(",", ":"))}
     if origin := table.origin:

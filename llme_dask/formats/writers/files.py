@@ -109,7 +109,8 @@ def write_vectors(
         with _published([dest]) as (file,):
             encoders.write_parquet(file, first, batches, origin)
         return Written(len(words), dim, [dest])
-    kind, notices = _FORMATS[suffix], Notices()
+    kind = _FORMATS[suffix]
+    notices = Notices()
     dests = files_written(dest)
     with _published(dests) as files, ExitStack() as stack:
         # A header needs the count, and a respelt word must not take the place of a later one: so the rows wait here.
@@ -175,10 +176,12 @@ def _spellings(words: list[str], kind: _Format, spaces: str, notices: Notices) -
     spellings: list[str] = []
     is_first = True
     for word in words:
-        spelling, done = word, None
+        spelling = word
+        done = None
         # At the start of a word list, U+FEFF would be read as a byte order mark.
         if unfit.search(word) or (is_first and kind.has_list and word.startswith("\ufeff")):
-            spelling, done = "", "words that this format cannot hold were left out (.parquet holds any)"
+            spelling = ""
+            done = "words that this format cannot hold were left out (.parquet holds any)"
         elif kind.spaced and " " in word:
             spelling, done = _without_spaces(word, spaces, taken)
         if done:

@@ -31,7 +31,8 @@ def reduced_batches(source: Source, dim: int, every_row: bool = False) -> Iterat
         yield from read_batches(source, every_row=every_row)
         return
     if result is not None and result.manifest.get("ordered_columns"):
-        centre, axes = np.zeros(width), (np.eye(width) if result.rotation is None else result.rotation.T)[:, :dim]
+        centre = np.zeros(width)
+        axes = (np.eye(width) if result.rotation is None else result.rotation.T)[:, :dim]
     else:
         centre, axes = _principal_axes(read_batches(whole, lambda _: None), width, dim)
     for words, vectors in read_batches(source, every_row=every_row):
@@ -45,10 +46,14 @@ def reduced_batches(source: Source, dim: int, every_row: bool = False) -> Iterat
 def _principal_axes(batches: Iterator[Batch], width: int, dim: int) -> tuple[np.ndarray, np.ndarray]:
     if width > _MAX_PCA_WIDTH:
         raise LlmeError(f"PCA takes at most {_MAX_PCA_WIDTH:,} dimensions, and the source has {width:,}")
-    count, total, gram = 0, np.zeros(width), np.zeros((width, width))
+    count = 0
+    total = np.zeros(width)
+    gram = np.zeros((width, width))
     for batch in batches:
         vectors = batch.vectors.astype(np.float64)
-        count, total, gram = count + len(vectors), total + vectors.sum(axis=0), gram + vectors.T @ vectors
+        count = count + len(vectors)
+        total = total + vectors.sum(axis=0)
+        gram = gram + vectors.T @ vectors
     if count <= dim:
         raise LlmeError(f"PCA to {dim} dimensions needs more than {dim} words, and the source has {count}")
     centre = total / count

@@ -23,7 +23,8 @@ def export_text_model(source: Source, dest: str, *, dim: int | None = None, int8
     folder = Folder(absolute(dest))
     refuse_overwriting([(folder / name).url for name in model2vec.FILES], [source])
     model2vec.check_destination(folder)
-    result, whole = open_result(source), source.model_copy(update={"first": None})
+    result = open_result(source)
+    whole = source.model_copy(update={"first": None})
     is_whole = whole.model_dump(exclude_defaults=True).keys() <= {"path", "name", "language"}
     is_fitted = result is not None and "teacher" in result.manifest.get("text", {})
     if result is not None and is_whole and (is_fitted or dim is None):

@@ -37,7 +37,8 @@ def _write_npy(path: Path, batches: Iterable[EncodedBatch], dim: int) -> None:
 
 
 def _write_parquet(path: Path, batches: Iterable[EncodedBatch], dim: int, version: str) -> None:
-    writer, options = None, {"compression": {"text": "zstd"}, "use_dictionary": False}
+    writer = None
+    options = {"compression": {"text": "zstd"}, "use_dictionary": False}
     with ExitStack() as stack:
         for (texts, others), vectors in batches:
             columns = {"text": pa.array(texts), "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), dim)}

@@ -30,7 +30,9 @@ _BLOCK = 8192
 _MOST_CHANGED = 0.25
 # One task's sample is too thin for a larger source, so more steps of k-means follow, on several workers.
 _REFINED_FROM = 750_000
-_REFINING_STEPS, _REFINING_TASKS, _REFINING_WORDS_PER_CELL = 2, 16, 96
+_REFINING_STEPS = 2
+_REFINING_TASKS = 16
+_REFINING_WORDS_PER_CELL = 96
 
 
 class IndexResult(TypedDict):
@@ -56,9 +58,11 @@ def _refining_count(words: int) -> int:
 
 
 def _cost(sizes: Sizes) -> Cost:
-    counts, dims = np.array(sizes.counts), np.array(sizes.dims)
+    counts = np.array(sizes.counts)
+    dims = np.array(sizes.dims)
     cells = np.array([cell_count(count) for count in sizes.counts])
-    per_cell, sampled = 1.6e-11 * (dims + 50) * cells, np.array(list(map(training_count, sizes.counts, cells)))
+    per_cell = 1.6e-11 * (dims + 50) * cells
+    sampled = np.array(list(map(training_count, sizes.counts, cells)))
     training = 4 * per_cell * sampled + 8e-7 * dims * cells
     seconds = (counts + list(map(_refining_count, sizes.counts))) @ per_cell + training.sum()
     memory = 80 * MIB + 9 * (sampled * dims).max() + 80 * (cells * dims).max()
@@ -83,7 +87,8 @@ def index_source(executor: StageExecutor, prepared: Prepared, seed: int) -> Inde
 def _find_centres(part: Part, prepared: Prepared, seed: int, earlier: Earlier | None) -> IndexResult:
     """Keep the earlier centres, and the cells of the rows that stand, unless too many rows have changed."""
     part.save("ids", ids := prepared.ids())
-    known, changed = np.full((len(ids), 2), -1, np.int32), 0
+    known = np.full((len(ids), 2), -1, np.int32)
+    changed = 0
     if earlier:
         before = places_in(old := earlier.files.array("ids"), ids)
         changed = earlier.result["changed"] + max(1, len(ids) + len(old) - 2 * int((before >= 0).sum()))
@@ -98,13 +103,15 @@ def _find_centres(part: Part, prepared: Prepared, seed: int, earlier: Earlier | 
         part.save("centres", centres := _fit_centres(part, prepared, ids, seed))
         changed = 0
     part.save("step-known", known)
-    dim, parts = prepared.loaded.dim, len(prepared.loaded.shards)
+    dim = prepared.loaded.dim
+    parts = len(prepared.loaded.shards)
     return IndexResult(metric=METRIC, dim=dim, cells=len(centres), centres="centres", parts=parts, changed=changed)
 
 
 def _fit_centres(part: Part, prepared: Prepared, ids: np.ndarray, seed: int) -> np.ndarray:
     """Each seed of k-means is the mean of a random word's Annoy neighbours."""
-    count, rng = prepared.loaded.count, np.random.default_rng(seed)
+    count = prepared.loaded.count
+    rng = np.random.default_rng(seed)
     cells = cell_count(count)
     rows = rng.permutation(training_rows(count, cells, rng))
     sample = prepared.take(rows)
@@ -119,7 +126,8 @@ def _fit_centres(part: Part, prepared: Prepared, ids: np.ndarray, seed: int) -> 
 
 def _refine_centres(stage: Stage[IndexResult], prepared: Prepared, seed: int) -> str:
     """Take a large source's further steps, each on a new sample. Returns the name of the last centres."""
-    centres, count = "centres", prepared.loaded.count
+    centres = "centres"
+    count = prepared.loaded.count
     if share := _refining_count(count) / (_REFINING_STEPS * count):
         spans = row_ranges(count, -(-count // _REFINING_TASKS))
         for step in range(_REFINING_STEPS):
@@ -131,7 +139,8 @@ def _refine_centres(stage: Stage[IndexResult], prepared: Prepared, seed: int) ->
 
 
 def _sum_cells(part: Part, span: slice, prepared: Prepared, centres_name: str, share: float, seed: list[int]) -> None:
-    centres, words = np.array(part.work.files.array(centres_name)), span.stop - span.start
+    centres = np.array(part.work.files.array(centres_name))
+    words = span.stop - span.start
     count = max(1, int(share * words))
     rows = span.start + np.sort(np.random.default_rng([*seed, span.start]).choice(words, count, replace=False))
     sums = (cell_sums(prepared.take(rows[some]), centres) for some in row_ranges(count, _BLOCK))

@@ -19,7 +19,8 @@ from llme_dask.stages.index.cells import Index
 from llme_dask.store import Part
 
 # The solver reads a sample of a source's placed words, of at least this size and at least this share.
-FEWEST_COUNTED, _MOST_STOOD_FOR = 16384, 8
+FEWEST_COUNTED = 16384
+_MOST_STOOD_FOR = 8
 
 
 class LayoutResult(TypedDict):
@@ -34,8 +35,11 @@ class LayoutResult(TypedDict):
 
 
 def _cost(sizes: Sizes) -> Cost:
-    words, rows, sources = sizes.words, sizes.rows, len(sizes.counts)
-    memory, disk = 30 * MIB + (78 + 18 * sources) * words + 24 * rows, (13 + 4 * sources) * words + 28 * rows
+    words = sizes.words
+    rows = sizes.rows
+    sources = len(sizes.counts)
+    memory = 30 * MIB + (78 + 18 * sources) * words + 24 * rows
+    disk = (13 + 4 * sources) * words + 28 * rows
     return Cost(memory, 1, disk, 6e-7 * rows, 6e-7 * rows)
 
 
@@ -49,7 +53,8 @@ def lay_out(
     tolerance: float | None,
 ) -> Layout:
     """Order the union. The paper's variant places no word, and a given `tolerance` has the solver read every word."""
-    keys, stood_for = [index.key for index in indexes], 1 if tolerance else _MOST_STOOD_FOR
+    keys = [index.key for index in indexes]
+    stood_for = 1 if tolerance else _MOST_STOOD_FOR
     with executor.stage(union.key, keys, repr(influence), variant.anchored, stood_for, returns=LayoutResult) as stage:
         if not stage.done:
             stage.result = stage.one(_lay_out, union, indexes, influence, variant, stood_for)
@@ -59,16 +64,20 @@ def lay_out(
 def _lay_out(
     part: Part, union: Union, indexes: Sequence[Index], influence: Influence, variant: Variant, most_stood_for: int
 ) -> LayoutResult:
-    lookup, loaded = union.lookup(), [index.prepared.loaded for index in indexes]
+    lookup = union.lookup()
+    loaded = [index.prepared.loaded for index in indexes]
     sole = influence.sole_source(lookup >= 0) if variant.anchored else np.full(union.count, -1)
     host, placed = choose_placed(lookup >= 0, sole, [source.dim for source in loaded], influence.trust)
-    run, stands_for = (sole >= 0).astype(np.int64), np.ones(union.count, np.float32)
+    run = (sole >= 0).astype(np.int64)
+    stands_for = np.ones(union.count, np.float32)
     for number in placed:
         words = np.flatnonzero(sole == number)
         is_drawn = drawn(indexes[number].prepared.ids()[lookup[words, number]], FEWEST_COUNTED, most_stood_for)
-        run[words], stands_for[words] = 3 - is_drawn, len(words) / is_drawn.sum()
+        run[words] = 3 - is_drawn
+        stands_for[words] = len(words) / is_drawn.sum()
     order = np.argsort(_places(union, indexes, sole) + (run << 56), kind="stable")
-    lookup, (shared, solved, counted) = lookup[order], np.searchsorted(run[order], (1, 2, 3)).tolist()
+    lookup = lookup[order]
+    (shared, solved, counted) = np.searchsorted(run[order], (1, 2, 3)).tolist()
     importance = (influence.importance(lookup >= 0) * stands_for[order]).astype(np.float32)
     part.save("published", order.astype(np.int32))
     part.save("sole", sole[order].astype(np.int8))
@@ -96,7 +105,8 @@ def _lay_out(
 
 def _places(union: Union, indexes: Sequence[Index], sole: np.ndarray) -> np.ndarray:
     """Sort keys within a run. A word sits by its cells in its sole source, or else in the largest that has it."""
-    places, loaded = np.empty(union.count, np.int64), [index.prepared.loaded for index in indexes]
+    places = np.empty(union.count, np.int64)
+    loaded = [index.prepared.loaded for index in indexes]
     for rank, number in enumerate(sorted(range(len(loaded)), key=lambda n: (loaded[n].count, loaded[n].key))):
         rows = union.rows_of(number)
         own = np.isin(sole[rows], (-1, number))
@@ -111,7 +121,8 @@ def _renumber(
 
     Returns each loaded row's group.
     """
-    cells, words = index.cells_of_row.read(), np.flatnonzero(lookup >= 0)
+    cells = index.cells_of_row.read()
+    words = np.flatnonzero(lookup >= 0)
     rows = np.empty(len(cells), np.int32)
     rows[lookup[words]] = words
     group = np.searchsorted(ends, rows, side="right")

@@ -62,7 +62,8 @@ def _cost(sizes: Sizes, settings: SearchSettings, variant: Variant) -> Cost:
     among = [count - only * variant.anchored or count for count, only in zip(sizes.counts, sizes.only, strict=True)]
     seconds = sum(_seconds(*each, settings) for each in zip(sizes.counts, among, sizes.dims, strict=True))
     tuning = np.multiply(among, sizes.dims).max() * 2.5 * RECALL_SAMPLE / REFERENCE_RATE
-    memory, disk = 4 * CELL_SHARD_BYTES + 40 * MIB + 60 * max(among), 4 * settings.neighbours * sizes.rows
+    memory = 4 * CELL_SHARD_BYTES + 40 * MIB + 60 * max(among)
+    disk = 4 * settings.neighbours * sizes.rows
     return Cost(memory, task_count(sizes.rows, 16384), disk, seconds, tuning)
 
 
@@ -87,7 +88,8 @@ def find_neighbours(
     executor: StageExecutor, prepared: Prepared, layout: Layout, number: int, settings: SearchSettings
 ) -> Neighbours:
     """Search source `number`, which is in the layout's order, among the rows that the layout allows."""
-    loaded, candidates = prepared.loaded, layout.candidates[number]
+    loaded = prepared.loaded
+    candidates = layout.candidates[number]
     exact = ExactSearch(prepared, candidates, k := max(0, min(settings.neighbours, candidates - 1)))
     is_careful = loaded.count <= SMALL_SOURCE and settings.search == "refined"
     recall = max(settings.recall, _SMALL_SOURCE_RECALL) if is_careful else settings.recall
@@ -98,7 +100,9 @@ def find_neighbours(
         if not stage.done:
             earlier = stage.earlier(k, how, loaded.dim) if k else None
             match = stage.one(match_rows, layout, number, earlier, name="match")
-            search, kept, tunings = None, None, [_Tuned(effort=None, recall=1.0, recall_by_round=[])]
+            search = None
+            kept = None
+            tunings = [_Tuned(effort=None, recall=1.0, recall_by_round=[])]
             if how and match["must_search"]:
                 search, tunings = _tuned_search(stage, exact, layout, number, *how)
             worst = min(tunings, key=lambda tuning: tuning["recall"])
@@ -126,7 +130,8 @@ def _parts(files: Folder, count: int, candidates: int, k: int, dim: int) -> RowP
 def _tuned_search(
     stage: Stage[Any], exact: ExactSearch, layout: Layout, number: int, kind: str, recall: float, seed: int
 ) -> tuple[Search, list[_Tuned]]:
-    groups, search = _groups(exact.source.loaded.count, exact.candidates), cast(Search, ScanSearch(exact))
+    groups = _groups(exact.source.loaded.count, exact.candidates)
+    search = cast(Search, ScanSearch(exact))
     if kind == "annoy":
         search = AnnoySearch.built(stage, exact, seed)
     elif kind == "refined":
@@ -135,7 +140,8 @@ def _tuned_search(
 
 
 def _tune_search(part: Part, group: slice, search: Search, target: float, seed: int) -> _Tuned:
-    sample, exact = recall_sample(np.arange(group.start, group.stop), seed), search.exact
+    sample = recall_sample(np.arange(group.start, group.stop), seed)
+    exact = search.exact
     queries = exact.source.take(sample)
     truth = exact.cosines(queries, exact.find(sample))
     tuning = tune(lambda effort: exact.cosines(queries, search.find(sample, effort)), truth, target, search.efforts)

@@ -64,7 +64,8 @@ def _rows_of(words: set[str], space: Space) -> dict[str, list[int]]:
     A column all in lower case says nothing about case, and a table's `haus` is only a rare slip for `Haus`. So it
     means the commonest spelling, or the first two if the table's order does not tell.
     """
-    is_cased, spellings = any(word != word.lower() for word in words), defaultdict[str, dict[str, int]](dict)
+    is_cased = any(word != word.lower() for word in words)
+    spellings = defaultdict[str, dict[str, int]](dict)
     plain = dict(zip(words, _plain(pa.array(words, pa.string())).to_pylist(), strict=True))
     wanted = pa.array(set(plain.values()), pa.string())
     for span in word_ranges(space.union.count).values():
@@ -87,7 +88,8 @@ def _plain(words: pa.Array) -> pa.Array:
 
 def same_spellings(first: Space, new: Space) -> list[Pair]:
     """The first language's common words that the new one has too."""
-    leading, pairs = first.union.words(slice(0, _SEARCHED_WORDS)).combine_chunks(), list[Pair]()
+    leading = first.union.words(slice(0, _SEARCHED_WORDS)).combine_chunks()
+    pairs = list[Pair]()
     for span in word_ranges(new.union.count).values():
         rows = pc.index_in(new.union.words(span), leading).fill_null(-1).to_numpy()
         places = np.flatnonzero(rows >= 0)

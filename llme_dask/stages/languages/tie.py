@@ -22,18 +22,22 @@ from llme_dask.store.manifest import TieFacts
 FEWEST_PAIRS = 50
 MOST_PAIRS = 10_000
 _SPELT_ALIKE = 4000  # such pairs, and as many common words whose translations are then sought
-_HELD_OUT, _HELD_SHARE = 500, 0.2
-_RIVALS, _MOST_RIVALS = 12, 60_000  # of one pair, and of all
+_HELD_OUT = 500
+_HELD_SHARE = 0.2
+_RIVALS = 12  # of one pair
+_MOST_RIVALS = 60_000  # of all pairs
 _CENTRE_WORDS = 10_000
 _PART_VALUES = 1 << 23
 
 
 def _cost(sizes: Sizes, dim: int) -> Cost:
     """`sizes` are the merged language's, and `dim` is the first language's."""
-    own, pool = sizes.dims[0], min(sizes.words, _MOST_RIVALS + MOST_PAIRS)
+    own = sizes.dims[0]
+    pool = min(sizes.words, _MOST_RIVALS + MOST_PAIRS)
     fitting = 4.0 * pool * (2 * own + 3 * dim) + 250 * own * dim
     memory = 60 * MIB + max(fitting, 400 * min(MAX_LISTED, 10 * sizes.words))
-    searching, fit = 5e-8 * min(sizes.words, MOST_PAIRS / 2) * sizes.words * dim / 1000, 2e-9 * pool * own * dim
+    searching = 5e-8 * min(sizes.words, MOST_PAIRS / 2) * sizes.words * dim / 1000
+    fit = 2e-9 * pool * own * dim
     return Cost(memory, task_count(sizes.words * own, _PART_VALUES), 8.0 * own * dim, searching + 2 * fit, fit)
 
 
@@ -138,7 +142,9 @@ def _nearest(files: Folder, parts: Sequence[str], k: int) -> np.ndarray:
 def _add_mutual(part: Part, new: Space, found: Sequence[str]) -> None:
     """Pair each anchor that has no pair with its nearest word, if that word's nearest anchor is it."""
     files = part.work.files
-    pairs, anchors, best = files.array("step-pairs.pairs"), files.array("step-anchors"), _nearest(files, found, 1)[:, 0]
+    pairs = files.array("step-pairs.pairs")
+    anchors = files.array("step-anchors")
+    best = _nearest(files, found, 1)[:, 0]
     back = nearest_among(unit_images(new.vectors.take(best), files.array("step-pairs")), anchors, 1)[:, 0]
     added = np.setdiff1d(np.flatnonzero(back == np.arange(len(best))), pairs[:, 0])
     _save_start(part, new, np.concatenate([pairs, np.column_stack([added, best[added]])]))
@@ -165,7 +171,8 @@ def _judge(part: Part, new: Space, found: Sequence[str]) -> dict[str, float]:
 
 def _are_right(new: Space, pairs: np.ndarray, anchors: np.ndarray, answers: np.ndarray) -> np.ndarray:
     """Whether each of the (len(anchors), k) rows is, but for case, a word that `pairs` gives its anchor."""
-    rows, right = np.union1d(pairs[:, 1], answers), defaultdict(set)
+    rows = np.union1d(pairs[:, 1], answers)
+    right = defaultdict(set)
     spelling = dict(zip(rows.tolist(), pc.utf8_lower(union_words(new.union, rows)).to_pylist(), strict=True))
     for anchor, row in pairs.tolist():
         right[anchor].add(spelling[row])

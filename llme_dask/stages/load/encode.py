@@ -99,7 +99,8 @@ def text_hashes(texts: Sequence[str]) -> np.ndarray:
 
 def _earlier(executor: StageExecutor, recipe: str) -> list[RowParts]:
     """The sound, finished stages with this recipe, largest first."""
-    output, found = executor.output, []
+    output = executor.output
+    found = []
     for key in sorted((output.root / "work" / executor.name).sizes()):
         work = output.work(executor.name, key)
         if work.files.has("hashes.npy") and (receipt := work.receipt()) and receipt["facts"]["recipe"] == recipe:
@@ -123,13 +124,16 @@ def _hash_texts(part: Part, listing: Folder) -> None:
 
 
 def _encode(part: Part, span: slice, model: Model, listing: Folder, earlier: Sequence[RowParts]) -> dict[str, int]:
-    texts, hashes = mapped_words(listing, TEXTS)[span], pa.array(part.work.files.array("hashes")[span])
-    vectors, is_new = np.empty((len(texts), model.dim), np.float32), np.ones(len(texts), bool)
+    texts = mapped_words(listing, TEXTS)[span]
+    hashes = pa.array(part.work.files.array("hashes")[span])
+    vectors = np.empty((len(texts), model.dim), np.float32)
+    is_new = np.ones(len(texts), bool)
     for parts in earlier:
         if is_new.any():
             there = pc.index_in(hashes, pa.array(parts.files.array("hashes"))).fill_null(-1).to_numpy()
             here = np.flatnonzero((there >= 0) & is_new)
-            vectors[here], is_new[here] = parts.take(there[here]), False
+            vectors[here] = parts.take(there[here])
+            is_new[here] = False
     vectors[is_new] = encode(model, texts.filter(is_new).to_pylist())
     part.save(part.name, vectors)
     return {"encoded": int(is_new.sum())}

@@ -93,7 +93,8 @@ def _describe(counts: LinkCounts) -> str:
 
 def _store_pairs(part: Part, location: str, encoding: str, fingerprint: str) -> dict[str, list[str]]:
     warnings: list[str] = []
-    links, names = read_links(location, encoding, warnings.append), list[str]()
+    links = read_links(location, encoding, warnings.append)
+    names = list[str]()
     tables = (
         pa.table([*zip(*rows, strict=True)], schema=_SCHEMA)
         for rows in iter(lambda: list(islice(links, _ROWS_AT_ONCE)), [])
@@ -111,7 +112,8 @@ def _find_rows(part: Part, file: str, union: Union) -> LinkCounts:
     table = pq.read_table(part.work.files.path(file), use_threads=False)
     named = pa.chunked_array([*table["first"].chunks, *table["second"].chunks]).combine_chunks().dictionary_encode()
     rows = _rows_of(named.dictionary, union)
-    (first, second), weights = rows[named.indices.to_numpy()].reshape(2, -1), table["weight"].to_numpy()
+    (first, second) = rows[named.indices.to_numpy()].reshape(2, -1)
+    weights = table["weight"].to_numpy()
     known = (first >= 0) & (second >= 0)
     used = known & (first != second) & (weights != 0)
     links = Links(np.r_[first[used], second[used]], np.r_[second[used], first[used]], np.tile(weights[used], 2))

@@ -41,13 +41,17 @@ class Loading:
     """
 
     def __init__(self, stage: Stage[Any], source: Source) -> None:
-        self.stage, self.source, self.notices = stage, source, Notices()
+        self.stage = stage
+        self.source = source
+        self.notices = Notices()
         self.pieces = split_source(source, self.notices, shard_rows)
         self.parsed: list[_Parsed] = []
 
     def run(self) -> Sharded:
         """Store the source, and gather its warnings in `notices`. Raises if no word is left."""
-        first, kept, parsed = self.source.first, 0, self.parsed
+        first = self.source.first
+        kept = 0
+        parsed = self.parsed
         while not (first and kept >= first):
             if parsed and parsed[-1]["failed"]:
                 parsed.pop()
@@ -69,18 +73,21 @@ class Loading:
 
     def _parse_ahead(self, wanted: int | None) -> None:
         """Parse the next pieces that should hold the `wanted` rows, or all. Keep them up to the first that fails."""
-        batch, rows = {}, 0
+        batch = {}
+        rows = 0
         for number, piece in list(enumerate(self.pieces))[len(self.parsed) :]:
             if piece.needs_position or (wanted and rows >= wanted):
                 break
-            batch[f"piece-{number:05}"], rows = piece, rows + piece.rows
+            batch[f"piece-{number:05}"] = piece
+            rows = rows + piece.rows
         for outcome in self.stage.map(_parse, batch, self.source.model_copy(update={"first": None}), None):
             self.parsed.append(outcome)
             if outcome["failed"]:
                 break
 
     def _parse_next_exactly(self, first: int | None) -> None:
-        number, source = len(self.parsed), self.source.model_copy(update={"first": first})
+        number = len(self.parsed)
+        source = self.source.model_copy(update={"first": first})
         position = Position(sum(each["lines"] for each in self.parsed), sum(each["rows"] for each in self.parsed))
         name = f"exact-{number:05}-{first or 'all'}"
         self.parsed.append(self.stage.one(_parse, self.pieces[number], source, position, name=name))
@@ -97,21 +104,24 @@ class Loading:
     def _sharded(self) -> Sharded:
         """The pieces parsed so far, without their repeated words."""
         shards = tuple(Shard(*shard) for outcome in self.parsed for shard in outcome["shards"])
-        count, dim = sum(shard.rows for shard in shards), max(outcome["dim"] for outcome in self.parsed)
+        count = sum(shard.rows for shard in shards)
+        dim = max(outcome["dim"] for outcome in self.parsed)
         loaded = Sharded(self.source.name, "", self.stage.files, count, dim, shards, ())
         may_repeat = count > _WORDS_REMEMBERED or sum(bool(outcome["shards"]) for outcome in self.parsed) > 1
         return without_repeats(self.stage, loaded) if may_repeat else loaded
 
     def _gather_warnings(self, loaded: Sharded) -> None:
         """Gather the pieces' warnings at their true places."""
-        lines, repeated = 0, {shard.name: shard.skipped for shard in loaded.stored}
+        lines = 0
+        repeated = {shard.name: shard.skipped for shard in loaded.stored}
         for outcome in self.parsed:
             shift = lines - outcome["start"]
             self.notices.extend(Notices(outcome["notices"]), shift)
             for name, *_ in outcome["shards"]:
                 if repeated.get(name):
                     word, place = loaded.first_skipped(name)
-                    kind, total = duplicates_warning(self.source), sum(repeated.values())
+                    kind = duplicates_warning(self.source)
+                    total = sum(repeated.values())
                     self.notices.add(kind, shown(word), (outcome["unit"], shift + place), total)
                     repeated = {}
             lines += outcome["lines"]
@@ -123,7 +133,8 @@ class Loading:
 def _parse(part: Part, piece: Piece, source: Source, known: Position | None) -> _Parsed:
     """Write a piece's shards. Unless its position is `known`, a fault in the input is noted and not raised."""
     start = known or Position()
-    position, notices = Position(start.lines, start.rows), Notices()
+    position = Position(start.lines, start.rows)
+    notices = Notices()
     outcome = _Parsed(
         shards=[], dim=0, unit="", start=start.lines, lines=0, rows=0, notices=notices.kinds, failed=False
     )
@@ -131,7 +142,8 @@ def _parse(part: Part, piece: Piece, source: Source, known: Position | None) -> 
     def blocks() -> Iterator[Rows]:
         try:
             for rows in read_piece(source, piece, notices, position, _WORDS_REMEMBERED):
-                outcome["dim"], outcome["unit"] = rows.vectors.shape[1], rows.unit
+                outcome["dim"] = rows.vectors.shape[1]
+                outcome["unit"] = rows.unit
                 yield rows
         except LlmeError as error:
             if known or isinstance(error, TransientError):
@@ -139,6 +151,7 @@ def _parse(part: Part, piece: Piece, source: Source, known: Position | None) -> 
             outcome["failed"] = True
 
     outcome["shards"] = write_shards(part, blocks())
-    outcome["lines"], outcome["rows"] = position.lines - start.lines, position.rows - start.rows
+    outcome["lines"] = position.lines - start.lines
+    outcome["rows"] = position.rows - start.rows
     pa.default_memory_pool().release_unused()
     return outcome

@@ -31,7 +31,8 @@ def prepare_source(executor: StageExecutor, loaded: Loaded, centre: bool, *, com
     with executor.stage(loaded.key, centre, compact) as stage:
         parts = RowParts.cut_as(stage.files, loaded.shards)
         if not stage.done:
-            shards, mean = {name: number for number, name in enumerate(parts.ranges)}, None
+            shards = {name: number for number, name in enumerate(parts.ranges)}
+            mean = None
             if centre:
                 sums = stage.map(_sum_rows, {f"sum-{name}": number for name, number in shards.items()}, loaded)
                 mean = np.sum([each["sum"] for each in sums], axis=0) / loaded.count
@@ -62,7 +63,8 @@ def _sum_rows(part: Part, shard: int, loaded: Loaded) -> dict[str, list[float]]:
 
 
 def _prepare(part: Part, shard: int, loaded: Loaded, mean: np.ndarray | None, compact: bool, salt: int) -> None:
-    words, ids = iter(loaded.words(shard).cast(pa.large_binary()).to_pylist() if compact else ()), []
+    words = iter(loaded.words(shard).cast(pa.large_binary()).to_pylist() if compact else ())
+    ids = []
 
     def prepared(block: np.ndarray) -> np.ndarray:
         if not compact:
@@ -70,7 +72,8 @@ def _prepare(part: Part, shard: int, loaded: Loaded, mean: np.ndarray | None, co
         ids.append(row_ids(words, block, salt))
         return compact_rows(block) if mean is None else compact_centred_rows(block, mean)
 
-    span, kind = loaded.shards[shard], np.int16 if compact else np.float32
+    span = loaded.shards[shard]
+    kind = np.int16 if compact else np.float32
     part.save_blocks(part.name, (span.stop - span.start, loaded.dim), kind, map(prepared, loaded.blocks(shard)))
     if compact:
         part.save(f"{part.name}.ids", np.concatenate(ids))

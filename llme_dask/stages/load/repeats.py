@@ -11,7 +11,9 @@ from llme_dask.partitions.loaded import PLACEHOLDERS, Sharded
 from llme_dask.store import Part, key_of
 
 BUCKET_WORDS = 2_000_000
-_WORD, _VECTOR = slice(0, 2), slice(2, 3)  # the columns of a shard's hashes
+# The columns of a shard's hashes.
+_WORD = slice(0, 2)
+_VECTOR = slice(2, 3)
 
 
 def without_repeats(stage: Stage[Any], loaded: Sharded) -> Sharded:
@@ -46,16 +48,20 @@ def _without(stage: Stage[Any], loaded: Sharded, what: str, columns: slice) -> S
 
 def _list_skipped(part: Part, bucket: int, buckets: int, loaded: Sharded, columns: slice) -> dict[str, list[int]]:
     starts = np.cumsum([0, *(shard.rows for shard in loaded.stored)])
-    loaded, hash_parts, row_parts = replace(loaded, files=part.work.files), [], []
+    loaded = replace(loaded, files=part.work.files)
+    hash_parts = []
+    row_parts = []
     for shard, start in zip(loaded.stored, starts, strict=False):
         own = loaded.files.array(f"{shard.name}.hashes", shared=False)[:, columns]
         here = np.flatnonzero((own[:, -1] % buckets == bucket) & loaded.is_kept(shard))
         hash_parts.append(own[here])
         row_parts.append(here + start)
-    hashes, rows = np.concatenate(hash_parts), np.concatenate(row_parts)
+    hashes = np.concatenate(hash_parts)
+    rows = np.concatenate(row_parts)
     del hash_parts, row_parts
     # 64 bits sort fast and clear most rows. Among words, all 128 decide for the rest.
-    most, ordered = 1 if columns == _WORD else _most_copies(loaded.count), np.sort(hashes[:, 0])
+    most = 1 if columns == _WORD else _most_copies(loaded.count)
+    ordered = np.sort(hashes[:, 0])
     shared = np.flatnonzero(np.isin(hashes[:, 0], np.unique(ordered[most:][ordered[most:] == ordered[:-most]])))
     if columns == _WORD:
         shared = np.delete(shared, np.unique(hashes[shared].view("V16"), return_index=True)[1])

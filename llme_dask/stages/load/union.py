@@ -31,8 +31,11 @@ class UnionResult(TypedDict):
 
 
 def _cost(sizes: Sizes) -> Cost:
-    rows, words, sources = sizes.rows, sizes.words, len(sizes.counts)
-    memory, disk = 40 * MIB + 60 * rows + (90 + 9 * sources) * words, (30 + 4 * sources) * words
+    rows = sizes.rows
+    words = sizes.words
+    sources = len(sizes.counts)
+    memory = 40 * MIB + 60 * rows + (90 + 9 * sources) * words
+    disk = (30 + 4 * sources) * words
     return Cost(memory, sizes.shards, disk, 2.5e-6 * rows, 8e-7 * rows)
 
 
@@ -90,7 +93,8 @@ def _overlap(present: np.ndarray) -> JsonDict:
 
 def require_linked(union: Union, sources: Sequence[Loaded]) -> None:
     """Refuse sources that no chain of shared words ties to the others, and warn where the tie is too thin."""
-    shared, names = np.array(union.overlap["shared"]), [source.name for source in sources]
+    shared = np.array(union.overlap["shared"])
+    names = [source.name for source in sources]
     advice = "if they only spell words differently, see --lowercase and --strip-prefix"
     if sides := two_sides(shared > 0, names):
         raise LlmeError(f"no word of {sides[0]} is in {sides[1]}, so nothing ties their spaces together; {advice}")
@@ -126,8 +130,10 @@ def _unite(part: Part, sources: Sequence[Loaded], shared_only: bool) -> UnionRes
         parts = (f"hashes-{number}-{shard}" for number in numbers for shard in range(len(sources[number].shards)))
         return np.concatenate([part.work.files.array(each)[name].copy() for each in parts])
 
-    encoded, counts = hash_column(field("written")).dictionary_encode(), [source.count for source in sources]
-    word_of_row, lower = encoded.indices.to_numpy(), np.empty(len(encoded.dictionary), "V16")
+    encoded = hash_column(field("written")).dictionary_encode()
+    counts = [source.count for source in sources]
+    word_of_row = encoded.indices.to_numpy()
+    lower = np.empty(len(encoded.dictionary), "V16")
     lower[word_of_row] = field("lower")
     lower_case = pc.index_in(hash_column(lower), encoded.dictionary).fill_null(-1).to_numpy()
     lookup = np.full((len(lower), len(sources)), -1, np.int32)
@@ -152,7 +158,9 @@ def _unite(part: Part, sources: Sequence[Loaded], shared_only: bool) -> UnionRes
 def _gather_words(part: Part, span: slice, sources: Sequence[Loaded]) -> None:
     """Take each word's spelling from the first source that has it."""
     lookup = part.work.files.array("lookup")[span]
-    first, chunks, places = (lookup >= 0).argmax(axis=1), [], []
+    first = (lookup >= 0).argmax(axis=1)
+    chunks = []
+    places = []
     for number, source in enumerate(sources):
         words = np.flatnonzero(first == number)
         words = words[np.argsort(lookup[words, number])]

@@ -52,18 +52,23 @@ class Alignment:
 
     def vectors(self, span: slice, vectors: Vectors) -> np.ndarray:
         union_rows = self.union_rows()[span]
-        live, retired = union_rows >= 0, span.start + np.flatnonzero(union_rows < 0)
+        live = union_rows >= 0
+        retired = span.start + np.flatnonzero(union_rows < 0)
         rows = np.empty((len(live), vectors.dim), np.float32)
-        new, old = vectors.take(union_rows[live]), self.previous.take(retired)
+        new = vectors.take(union_rows[live])
+        old = self.previous.take(retired)
         if self.changes["rotated"]:
-            rows[live], rows[~live] = unit_rows(new @ self.rotation()), old
+            rows[live] = unit_rows(new @ self.rotation())
+            rows[~live] = old
         else:  # another dimension: retired words are carried into the new space instead
-            rows[live], rows[~live] = new, unit_rows(old @ self.rotation().T)
+            rows[live] = new
+            rows[~live] = unit_rows(old @ self.rotation().T)
         return rows
 
 
 def _cost(sizes: Sizes, dim: int) -> Cost:
-    words, part = sizes.words, 4.0 * min(sizes.words, PUBLISHED_PART_ROWS) * dim
+    words = sizes.words
+    part = 4.0 * min(sizes.words, PUBLISHED_PART_ROWS) * dim
     memory = 80 * MIB + max(160 * words, 4 * part + 16 * words, 60 * dim**2)
     return Cost(memory, task_count(words, PUBLISHED_PART_ROWS), 12 * words, 1e-6 * words + 1e-10 * words * dim**2)
 
@@ -79,12 +84,14 @@ def align(
 ) -> Alignment:
     """Follow `version`, by the best rotation unless one is given."""
     manifest = read_manifest(version)
-    previous, name = Previous.of(version, manifest), version_of(version).name
+    previous = Previous.of(version, manifest)
+    name = version_of(version).name
     given = None if rotation is None else xxhash.xxh3_64_hexdigest(rotation.tobytes())
     tie = name, content_of(manifest["files"]), keep_rows, given
     with executor.stage(union.key, vectors.key, *tie, returns=Changes) as stage:
         if not stage.done:
-            words, rotated = match_rows(stage, union, previous, keep_rows), previous.dim == vectors.dim
+            words = match_rows(stage, union, previous, keep_rows)
+            rotated = previous.dim == vectors.dim
             stride = max(1, words["kept"] // _FITTED_WORDS)
             stage.map(_sum_cross_product, previous.ranges, previous, vectors, stride)
             fit, near = stage.tasks(
@@ -130,11 +137,13 @@ def _compare_neighbours(part: Part, previous: Previous, union: Union, vectors: V
     before = nearest_others(previous.take(old), k)
     near = nearest_others(vectors.take(new), max(k, min(_NEAR, len(old) // 5)))
     after = near[:, :k]
-    share, words = share_kept(before, after), np.array(union_words(union, new).to_pylist(), object)
+    share = share_kept(before, after)
+    words = np.array(union_words(union, new).to_pylist(), object)
     moved = [
         MovedWord(word=words[n], share_kept=float(share[n]), before=list(words[before[n]]), after=list(words[after[n]]))
         for n in np.argsort(share, kind="stable")[:_EXAMPLES]
         if share[n] < 1
     ]
-    kept_share, near_share = float(share.mean()), float(share_kept(before, near).mean())
+    kept_share = float(share.mean())
+    near_share = float(share_kept(before, near).mean())
     return {"words": len(old), "k": k, "share_kept": kept_share, "share_near": near_share, "moved_most": moved}

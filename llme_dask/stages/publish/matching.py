@@ -87,10 +87,12 @@ def _describe_new(part: Part, union: Union, span: slice) -> None:
 
 def _describe(part: Part, column: pa.ChunkedArray, live: np.ndarray | bool) -> None:
     """An earlier version may spell a letter with its accent apart, so the composed spelling is hashed."""
-    words, described = column.to_pylist(), np.empty(len(column), _DESCRIPTION)
+    words = column.to_pylist()
+    described = np.empty(len(column), _DESCRIPTION)
     composed = [unicodedata.normalize("NFC", word) for word in words]
     described["hash"] = spelling_hashes(map(str.encode, composed))
-    described["composed"], described["live"] = list(map(str.__eq__, words, composed)), live
+    described["composed"] = list(map(str.__eq__, words, composed))
+    described["live"] = live
     part.save(part.name, described)
 
 
@@ -100,11 +102,14 @@ def _match(part: Part, old: list[str], new: list[str], union: Union, previous: P
 
     matched = pc.index_in(hash_column(field(old, "hash")), hash_column(field(new, "hash"))).fill_null(-1).to_numpy()
     # Of two old spellings of one word, the composed one goes on.
-    order, found = np.argsort(~field(old, "composed"), kind="stable"), np.full(len(matched), -1, np.int32)
+    order = np.argsort(~field(old, "composed"), kind="stable")
+    found = np.full(len(matched), -1, np.int32)
     chosen = order[np.unique(matched[order], return_index=True)[1]]
     found[chosen] = matched[chosen]
-    was_live, rows = field(old, "live"), np.arange(union.count, dtype=np.int32)
-    kept, lost = np.flatnonzero(was_live & (found >= 0)), np.flatnonzero(was_live & (found < 0))
+    was_live = field(old, "live")
+    rows = np.arange(union.count, dtype=np.int32)
+    kept = np.flatnonzero(was_live & (found >= 0))
+    lost = np.flatnonzero(was_live & (found < 0))
     gained = np.setdiff1d(rows, found[kept])
     part.save("kept", np.stack([kept, found[kept]]).astype(np.int32))
     part.save("union_row", np.concatenate([found, np.setdiff1d(rows, found)]) if keep else rows)

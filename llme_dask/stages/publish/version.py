@@ -40,7 +40,8 @@ class Written(NamedTuple):
 
 
 def _cost(sizes: Sizes, dim: int, aligned: bool = False, ranked: bool = True) -> Cost:
-    part, result = 4.0 * min(sizes.words, PUBLISHED_PART_ROWS) * dim, 4.0 * sizes.words * dim
+    part = 4.0 * min(sizes.words, PUBLISHED_PART_ROWS) * dim
+    result = 4.0 * sizes.words * dim
     memory = max((5.5 if aligned else 3.5) * part, (30 if ranked else 250) * sizes.words) + 40 * MIB
     return Cost(memory, task_count(sizes.words, PUBLISHED_PART_ROWS), 1.25 * result, 1e-8 * result)
 
@@ -57,10 +58,8 @@ def publish(
 ) -> Written:
     """Write the rows into `folder`. `names` are the sources'. Rows with no `alignment` may be given a `rotation`."""
     count = union.count + (alignment.changes["retired"] if alignment else 0)
-    place, ranges = (
-        folder.url.removeprefix(executor.output.root.url),
-        RowParts(folder, count, PUBLISHED_PART_ROWS).ranges,
-    )
+    place = folder.url.removeprefix(executor.output.root.url)
+    ranges = RowParts(folder, count, PUBLISHED_PART_ROWS).ranges
     turn = None if rotation is None else xxhash.xxh3_64_hexdigest(rotation.tobytes())
     with executor.stage((alignment or vectors).key, place, turn, returns=ZeroRows, into=lambda key: folder) as stage:
         if not stage.done:
@@ -89,11 +88,15 @@ def _publish(
     names: list[str],
 ) -> ZeroRows:
     if alignment:
-        words, rows, own = alignment.words(span, union), alignment.vectors(span, vectors), alignment.union_rows()[span]
+        words = alignment.words(span, union)
+        rows = alignment.vectors(span, vectors)
+        own = alignment.union_rows()[span]
         present = (union.lookup()[own] >= 0) & (own >= 0)[:, None]
     else:
-        words, rows = union.words(span), vectors.take(np.arange(span.start, span.stop))
-        rows, present = rows if rotation is None else unit_rows(rows @ rotation), union.lookup()[span] >= 0
+        words = union.words(span)
+        rows = vectors.take(np.arange(span.start, span.stop))
+        rows = rows if rotation is None else unit_rows(rows @ rotation)
+        present = union.lookup()[span] >= 0
     write_part(part, words, rows, present, names)
     zero = np.flatnonzero(~rows.any(axis=1))
     return {"zero_rows": len(zero), "zero_examples": words.take(zero[:_EXAMPLES]).to_pylist()}

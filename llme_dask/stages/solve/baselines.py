@@ -67,7 +67,8 @@ class Svd:
 
 
 def _svd_cost(sizes: Sizes, complete: bool = False) -> Cost:
-    summing, solving = gram_cost(sizes), axes_cost(sizes)
+    summing = gram_cost(sizes)
+    solving = axes_cost(sizes)
     predicting = complete * 8 * max(sizes.dims) * (len(sizes.dims) * max(sizes.dims) + 3 * sum(sizes.dims))
     # A predicted vector is as large as a real one, and each block is then held twice.
     memory = max(summing.task_memory + complete * 8 * BLOCK_VALUES + predicting, solving.task_memory)
@@ -186,8 +187,10 @@ def _gcca_rows(
 
 def _fit_predictors(part: Part, number: int, joined: Concatenation) -> None:
     """Ridge maps from one source to each of the others, fitted on the words that each pair shares."""
-    dim, spans = joined.sources[number].loaded.dim, joined.spans
-    grams, cross = np.zeros((len(spans), dim, dim)), np.zeros((dim, spans[-1].stop))
+    dim = joined.sources[number].loaded.dim
+    spans = joined.spans
+    grams = np.zeros((len(spans), dim, dim))
+    cross = np.zeros((dim, spans[-1].stop))
     for present, blocks in source_blocks(joined.union, joined.sources, slice(0, joined.union.count)):
         for other in set(range(len(spans))) - {number}:
             both = present[:, number] & present[:, other]

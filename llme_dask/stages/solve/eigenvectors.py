@@ -101,17 +101,17 @@ class Round:
 
 
 def _cost(sizes: Sizes, settings: Settings, variant: Variant, panel_width: int) -> Cost:
-    matrix, words = MatrixSizes.of(sizes, settings.neighbours, variant), sizes.words
-    block, (passes, rounds) = (
-        variant.block_width(settings.dim, words),
-        (2, 1) if variant.anchored else (1.3 * words**0.33, 6),
-    )
+    matrix = MatrixSizes.of(sizes, settings.neighbours, variant)
+    words = sizes.words
+    block = variant.block_width(settings.dim, words)
+    (passes, rounds) = (2, 1) if variant.anchored else (1.3 * words**0.33, 6)
     anchors = variant.anchored * (3 + 60 / panel_width) * sizes.values / REFERENCE_RATE
     # A narrow panel reads W' more often, and a wide one outgrows the cache.
     one_pass = block * (matrix.entries * (0.25e-9 + 3e-9 / panel_width + 6e-13 * panel_width) + anchors)
     seconds = passes * one_pass + rounds * words * block * (6 * block / REFERENCE_RATE + 3e-8)
     memory = panel_width * (8.0 * words + 4 * 16384) + 24 * words + 8 * sizes.rows + 6 * matrix.listed + 60 * MIB
-    disk, longest = 2.0 * (words - matrix.placed) * settings.dim, seconds * min(1, panel_width / block)
+    disk = 2.0 * (words - matrix.placed) * settings.dim
+    longest = seconds * min(1, panel_width / block)
     return Cost(memory, task_count(block, panel_width), disk, seconds, longest, in_waves=True)
 
 
@@ -159,13 +159,15 @@ def _wanted(problem: Problem, settings: Settings, ritz: eigen.Ritz) -> tuple[sli
 def _iterate(
     stage: Stage[SolveResult], problem: Problem, settings: Settings, panel_width: int
 ) -> tuple[Round, eigen.Ritz]:
-    count, tolerance = problem.layout.counted, problem.tolerance
+    count = problem.layout.counted
+    tolerance = problem.tolerance
     width = problem.variant.block_width(settings.dim, count - problem.matrix.rescaled)
     precise = tolerance < problem.variant.tolerance  # float32 Gram matrices would hide a smaller error
     panels = [(start, min(start + panel_width, width)) for start in range(0, width, panel_width)]
     state = stage.checkpoint()
     if state is None:
-        first, leaning = Round(stage.files, 0, panels), _placed_partitions(problem)
+        first = Round(stage.files, 0, panels)
+        leaning = _placed_partitions(problem)
         stage.map(_sum_load, leaning, problem)
         stage.map(_start_panel, first.parts, problem, list(leaning), settings.seed, detail="start")
         state = {"number": 0, "panels": panels, "top": None, "errors": [], "residuals": [], "degrees": []}
@@ -181,8 +183,10 @@ def _iterate(
             raise LlmeError("the eigensolver diverged; try another --seed")
         ritz = eigen.rayleigh_ritz(grams)
         wanted, scales = _wanted(problem, settings, ritz)
-        error, residual = eigen.relative_error(ritz, wanted, scales, state["top"] or 1), ritz.residuals[wanted].max()
-        errors, residuals = [*state["errors"], error], [*state["residuals"], float(residual)]
+        error = eigen.relative_error(ritz, wanted, scales, state["top"] or 1)
+        residual = ritz.residuals[wanted].max()
+        errors = [*state["errors"], error]
+        residuals = [*state["residuals"], float(residual)]
         if error <= tolerance or current.number == settings.max_rounds:
             stage.result = SolveResult(
                 error=error,
@@ -198,7 +202,8 @@ def _iterate(
         # Preconditioning may raise the bound by as much as a column's own value.
         bound = top + (0 if problem.variant.anchored else ritz.values[-1])
         chosen = eigen.choose_filter(ritz, wanted.stop - 1, bound, error, tolerance)
-        following, rotation = Round(stage.files, current.number + 1, panels), ritz.rotation.astype(np.float32)
+        following = Round(stage.files, current.number + 1, panels)
+        rotation = ritz.rotation.astype(np.float32)
         pairs = {name: (ritz.values[columns], rotation[:, columns].copy()) for name, columns in following.parts.items()}
         detail = f"round {following.number}, from error {error:.3g}"
         stage.map(_filter_panel, pairs, current, problem, chosen, detail=detail)
@@ -219,14 +224,16 @@ def _bound_spectrum(part: Part, problem: Problem, seed: int) -> dict[str, float]
 
 def _placed_partitions(problem: Problem) -> dict[str, list[str]]:
     """The partitions of W' that hold counted placed words, in a few groups."""
-    layout, ranges = problem.layout, problem.matrix.parts.ranges
+    layout = problem.layout
+    ranges = problem.matrix.parts.ranges
     names = [name for name, span in ranges.items() if layout.solved <= span.start < layout.counted]
     return {f"round-load-{group}": names[group::_LOAD_TASKS] for group in range(min(_LOAD_TASKS, len(names)))}
 
 
 def _sum_load(part: Part, names: list[str], problem: Problem) -> None:
     """For each shared word, the placed words' weights on it, relative to its own importance."""
-    importance, load = problem.layout.importance(), np.zeros(problem.layout.shared)
+    importance = problem.layout.importance()
+    load = np.zeros(problem.layout.shared)
     for span, each in problem.matrix.partitions(names):
         each.add_column_sums(load, importance[span][each.rows] * each.values)
     part.save(part.name, (load / importance[: len(load)]).astype(np.float32))
@@ -234,7 +241,9 @@ def _sum_load(part: Part, names: list[str], problem: Problem) -> None:
 
 def _start_panel(part: Part, columns: slice, problem: Problem, loads: list[str], seed: int) -> None:
     """Start from the gcca solution, filled up with random columns. The anchored problem takes one step from there."""
-    operator, count, width = problem.operator(), problem.layout.counted, columns.stop - columns.start
+    operator = problem.operator()
+    count = problem.layout.counted
+    width = columns.stop - columns.start
     panel, image = (aligned_panel(count, width) for _ in range(2))
     panel[:] = image[:] = 0
     missing = (0, width - len(agreements := problem.gcca.values()[columns]))
@@ -262,7 +271,8 @@ def _start_panel(part: Part, columns: slice, problem: Problem, loads: list[str],
 def _filter_panel(
     part: Part, pairs: tuple[np.ndarray, np.ndarray], before: Round, problem: Problem, chosen: eigen.Filter
 ) -> None:
-    (values, rotation), stiffness = pairs, part.work.files.array("round-stiffness")
+    (values, rotation) = pairs
+    stiffness = part.work.files.array("round-stiffness")
     panel, image = (before.rotated(kind, rotation, problem.layout.counted) for kind in ("block", "image"))
     panel, image = eigen.filter_panel(problem.operator(), panel, image, values, stiffness, chosen)
     part.save(f"{part.name}.block", panel)

@@ -37,7 +37,8 @@ class _Search(TypedDict):
 def _cost(sizes: Sizes, dim: int) -> Cost:
     """The links are not counted in advance, so every word is taken to have some."""
     values = sizes.words * dim
-    carried, own = min(values, CARRIER_VALUES), min(values, PART_VALUES)
+    carried = min(values, CARRIER_VALUES)
+    own = min(values, PART_VALUES)
     memory = 60 * MIB + max(12 * carried + 20 * own, 28 * own + 12 * LINKS_AT_ONCE * dim)
     return Cost(memory, task_count(values, PART_VALUES), 4.0 * values, 3e-7 * values)
 
@@ -47,7 +48,9 @@ def follow_links(
     executor: StageExecutor, vectors: Vectors, union: Union, links: Sequence[StoredLinks], settings: Settings
 ) -> Vectors:
     """Move the union's rows. The result is in the union's order."""
-    strength, target, seed = settings.link_strength, 1 if settings.search == "exact" else settings.recall, settings.seed
+    strength = settings.link_strength
+    target = 1 if settings.search == "exact" else settings.recall
+    seed = settings.seed
     keys = sorted(each.key for each in links)
     with executor.stage(vectors.key, keys, strength, target, seed, returns=Following) as stage:
         parts = RowParts(stage.files, union.count, max(1, PART_VALUES // vectors.dim))
@@ -83,7 +86,8 @@ def _first_rows(files: Folder, names: Sequence[str], count: int) -> np.ndarray:
 def _store_carriers(
     part: Part, names: Sequence[str], count: int, vectors: Vectors, target: float, seed: int
 ) -> _Search:
-    files, rng = part.work.files, np.random.default_rng(seed)
+    files = part.work.files
+    rng = np.random.default_rng(seed)
     part.save(f"{part.name}.moves", _first_rows(files, [f"{name}.moves" for name in names], count))
     part.save(f"{part.name}.rows", rows := _first_rows(files, [f"{name}.rows" for name in names], count))
     part.save(f"{part.name}.vectors", carriers := vectors.take(rows))
@@ -98,15 +102,18 @@ def _store_carriers(
 
 
 def _follow(part: Part, span: slice, vectors: Vectors, search: _Search, strength: float) -> None:
-    files, rows = part.work.files, vectors.take(np.arange(span.start, span.stop))
+    files = part.work.files
+    rows = vectors.take(np.arange(span.start, span.stop))
     carrier_rows, carriers, moves = (files.array(f"step-carriers.{name}") for name in ("rows", "vectors", "moves"))
-    own, here = np.full(len(rows), -1, np.int32), np.arange(*np.searchsorted(carrier_rows, [span.start, span.stop]))
+    own = np.full(len(rows), -1, np.int32)
+    here = np.arange(*np.searchsorted(carrier_rows, [span.start, span.stop]))
     own[carrier_rows[here] - span.start] = here
     if search["reach"] is None:
         nearest = exact_neighbours(rows, own, carriers, search["k"])
     else:
         cells = Cells(*(files.array(f"step-carriers.cells.{name}") for name in Cells._fields))
         nearest = cell_neighbours(rows, own, carriers, search["k"], cells, search["reach"])
-    moved, linked = carried_moves(rows, nearest, carriers, moves), files.array(f"step-{part.name}.rows") - span.start
+    moved = carried_moves(rows, nearest, carriers, moves)
+    linked = files.array(f"step-{part.name}.rows") - span.start
     moved[linked] = blended_moves(files.array(f"step-{part.name}.moves"), moved[linked])
     part.save(part.name, unit_rows(rows + strength * moved))

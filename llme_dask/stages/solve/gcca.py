@@ -19,7 +19,9 @@ from llme_dask.partitions.prepared import Prepared
 from llme_dask.partitions.union import RowMaps
 from llme_dask.store import Folder, Part
 
-_ANCHOR_RIDGE, _BASELINE_RIDGE = 0.3, 0.1  # relative to each source's mean eigenvalue
+# Both are relative to each source's mean eigenvalue.
+_ANCHOR_RIDGE = 0.3
+_BASELINE_RIDGE = 0.1
 
 
 class GccaResult(TypedDict):
@@ -56,8 +58,10 @@ def joint_gram_bytes(sizes: Sizes) -> int:
 
 
 def gram_cost(sizes: Sizes) -> Cost:
-    joint, products = joint_gram_bytes(sizes), 4 * np.multiply(sizes.counts, sizes.dims, dtype=float) @ sizes.dims
-    memory, tasks = 2 * joint + 16 * BLOCK_VALUES + 40 * MIB, min(24, task_count(sizes.words, 8192))
+    joint = joint_gram_bytes(sizes)
+    products = 4 * np.multiply(sizes.counts, sizes.dims, dtype=float) @ sizes.dims
+    memory = 2 * joint + 16 * BLOCK_VALUES + 40 * MIB
+    tasks = min(24, task_count(sizes.words, 8192))
     return Cost(memory, tasks, 2 * joint, products / REFERENCE_RATE + 2e-8 * sizes.values)
 
 
@@ -102,12 +106,15 @@ def warn_if_short(rank: int, dim: int) -> None:
 
 def _sum_grams(part: Part, span: slice, rows: RowMaps, sources: Sequence[Prepared], influence: Influence) -> None:
     sizes = [source.loaded.dim + 1 for source in sources]
-    joint, own = np.zeros((sum(sizes), sum(sizes))), [np.zeros((size, size)) for size in sizes]
+    joint = np.zeros((sum(sizes), sum(sizes)))
+    own = [np.zeros((size, size)) for size in sizes]
     start = span.start
     for present, blocks in source_blocks(rows, sources, span):
-        here, start = slice(start, start + len(present)), start + len(present)
+        here = slice(start, start + len(present))
+        start = start + len(present)
         importance = rows.importance()[here] if isinstance(rows, Layout) else influence.importance(present)
-        roots, shares = np.sqrt(importance), influence.shares(present)
+        roots = np.sqrt(importance)
+        shares = influence.shares(present)
         for number, has in enumerate(present.T):
             root_shares = np.sqrt(shares[has, number])
             blocks[number] = block = extended(blocks[number], roots[has] * root_shares)
@@ -126,7 +133,8 @@ def _add_grams(part: Part, parts: list[str], sources: int) -> None:
 
 def _fit_gcca(part: Part, grams: Folder, dims: list[int], width: int, ridge: float) -> GccaResult:
     whiteners = [whitener(grams.array(f"own-{number}"), ridge) for number in range(len(dims))]
-    joint, blocks = grams.array("joint"), list(zip(whiteners, spans_of([dim + 1 for dim in dims]), strict=True))
+    joint = grams.array("joint")
+    blocks = list(zip(whiteners, spans_of([dim + 1 for dim in dims]), strict=True))
     for _ in range(2):  # from the left, and then from the right
         joint = np.vstack([whitening.T @ joint[span] for whitening, span in blocks]).T
     values, axes = leading_axes(joint, width)

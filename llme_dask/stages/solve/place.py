@@ -37,7 +37,8 @@ class PlaceResult(TypedDict):
 
 
 def _cost(sizes: Sizes, settings: Settings, variant: Variant) -> Cost:
-    matrix, dim = MatrixSizes.of(sizes, settings.neighbours, variant), settings.dim
+    matrix = MatrixSizes.of(sizes, settings.neighbours, variant)
+    dim = settings.dim
     seconds = matrix.placed * dim * (3e-10 * settings.neighbours + 2e-8) + 1e-8 * sizes.words * dim
     return Cost(matrix.product_memory(sizes, dim), matrix.partitions, 2.0 * sizes.words * dim, seconds)
 
@@ -98,7 +99,8 @@ def _fit_host(part: Part, merged: RowParts, layout: Layout, source: Prepared, ho
 
 
 def _write_host_images(part: Part, span: slice, merged: RowParts, layout: Layout, source: Prepared, host: int) -> None:
-    rows, own = merged.read(span), layout.lookup()[span, host]
+    rows = merged.read(span)
+    own = layout.lookup()[span, host]
     rows[own >= 0] = compact_rows(mapped(source.take(own[own >= 0]), part.work.files.array("fit-host")))
     part.save(part.name, rows)
 
@@ -150,10 +152,14 @@ def _place(
     if span.start < layout.solved:
         return merged.read(span), layout.published()[span]
     starts, columns, weights = matrix.moves(span)
-    lookup, sole, array, blocks = layout.lookup(), layout.sole_source()[span], part.work.files.array, []
+    lookup = layout.lookup()
+    sole = layout.sole_source()[span]
+    array = part.work.files.array
+    blocks = []
     # Each source's words are adjacent.
     for words in np.split(np.arange(len(sole)), np.flatnonzero(np.diff(sole)) + 1):
-        number, own = int(sole[words[0]]), starts[words[0] : words[-1] + 2]
+        number = int(sole[words[0]])
+        own = starts[words[0] : words[-1] + 2]
         rows = sources[number].take(lookup[span.start + words, number]) @ array(f"fit-map-{number}")
         error_rows = array(f"fit-map-{number}.error-row")[columns[own[0] : own[-1]]]
         add_product(rows, own - own[0], error_rows, _LARGEST_ERROR * weights[own[0] : own[-1]], errors[number])

@@ -16,9 +16,11 @@ from llme_dask.store import Part, RowParts
 
 
 def _cost(sizes: Sizes, settings: Settings, variant: Variant) -> Cost:
-    k, dim = settings.neighbours, settings.dim
+    k = settings.neighbours
+    dim = settings.dim
     matrix = MatrixSizes.of(sizes, k, variant)
-    solved, seconds = sizes.words - matrix.placed, 3e-10 * (matrix.entries - k * matrix.placed) * dim
+    solved = sizes.words - matrix.placed
+    seconds = 3e-10 * (matrix.entries - k * matrix.placed) * dim
     return Cost(matrix.product_memory(sizes, dim), task_count(solved, 8192), 2.0 * solved * dim, seconds)
 
 

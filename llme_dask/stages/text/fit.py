@@ -21,7 +21,9 @@ from llme_dask.store import Folder, Part
 from llme_dask.store.text_facts import FitFacts
 
 _PANEL_WIDTH = 48
-_ROUNDS, _STEPS, _RIDGE = 3, 6, 0.3
+_ROUNDS = 3
+_STEPS = 6
+_RIDGE = 0.3
 _PLAIN_SHARE = 0.35  # the plain model's length beside the fitted one's; long passages need it
 _NEAREST = 10
 _NOISE = 0.01  # in the agreement on random texts
@@ -39,11 +41,14 @@ class Fitted:
 
 
 def _cost(sizes: Sizes, dim: int, models: Sequence[Model], max_texts: int) -> Cost:
-    texts, tokens, width = max_texts + RANDOM_TEXTS, min(sizes.words, MOST_TOKENS), models[0].dim
+    texts = max_texts + RANDOM_TEXTS
+    tokens = min(sizes.words, MOST_TOKENS)
+    width = models[0].dim
     solving = 4.0 * _PANEL_WIDTH * (4 * texts + 9 * tokens) + 900 * texts
     joining = 4.0 * (dim + width) * 3 * (MAPPED_TEXTS + RANDOM_TEXTS) + 10 * dim * tokens
     seconds = _ROUNDS * width * (1e-7 * texts + 1e-7 * tokens)
-    memory, disk = 60 * MIB + max(solving, joining), 8.0 * width * tokens
+    memory = 60 * MIB + max(solving, joining)
+    disk = 8.0 * width * tokens
     return Cost(memory, task_count(width, _PANEL_WIDTH), disk, seconds, lowered_by="--max-texts")
 
 
@@ -69,8 +74,11 @@ def _solve_panel(
     part: Part, own: tuple[int, slice], earlier: list[str], sample: Sample, taught: Taught, tokens: Tokens
 ) -> None:
     """The first round only measures the mapped vectors."""
-    (place, panel), files, rows = own, part.work.files, sample.fitted
-    counts, mean = tokens.counts()[rows], tokens.files.array("mean")
+    (place, panel) = own
+    files = part.work.files
+    rows = sample.fitted
+    counts = tokens.counts()[rows]
+    mean = tokens.files.array("mean")
     targets = np.concatenate(
         [taught.targets(rows[span], mean)[:, panel].copy() for span in blocks_of(slice(0, len(rows)))]
     )
@@ -82,7 +90,8 @@ def _solve_panel(
         # A sum cannot point straight at its target, so it aims beyond, or each round would shorten it.
         roots = np.sqrt(sample.weights()[rows])
         wanted = targets * (roots / max(np.mean(products / lengths), np.float32(0.1)))[:, None]
-        scaled, before = sparse.diags_array(roots / lengths) @ counts, files.array(earlier[place])
+        scaled = sparse.diags_array(roots / lengths) @ counts
+        before = files.array(earlier[place])
         corrections = tokens.neighbours() @ before
         wanted -= scaled @ (mapped + corrections)
         used = np.flatnonzero(np.bincount(counts.indices))
@@ -94,25 +103,30 @@ def _solve_panel(
 
 def _join(part: Part, panels: dict[str, slice], sample: Sample, taught: Taught, tokens: Tokens) -> FitFacts:
     """Set the fitted table beside the plain one, keep the texts' leading directions, and test that."""
-    files, counts = part.work.files, tokens.counts()
+    files = part.work.files
+    counts = tokens.counts()
     vectors, to_teacher, rows = map(tokens.files.array, ("vectors", "map", "rows"))
-    some, dim = counts[sample.some_fitted(MAPPED_TEXTS)], vectors.shape[1]
+    some = counts[sample.some_fitted(MAPPED_TEXTS)]
+    dim = vectors.shape[1]
     plain = some @ vectors
     fitted = plain @ to_teacher + np.hstack([some @ files.array(name) for name in panels])
     scale = mean_length(plain) / mean_length(fitted)
     axes = leading_axes(np.hstack([scale * fitted, _PLAIN_SHARE * plain]), dim)
-    from_fitted, from_plain = scale * axes[: taught.dim], _PLAIN_SHARE * axes[taught.dim :]
+    from_fitted = scale * axes[: taught.dim]
+    from_plain = _PLAIN_SHARE * axes[taught.dim :]
     corrections = np.empty((len(rows), dim), np.float16)
     for span in blocks_of(slice(0, len(rows))):
         corrections[span] = np.hstack([files.rows(name, span) for name in panels]) @ from_fitted
-    projection, order = to_teacher @ from_fitted + from_plain, np.argsort(rows)
+    projection = to_teacher @ from_fitted + from_plain
+    order = np.argsort(rows)
     centre, whitening = map(tokens.files.array, ("centre", "axes"))
     model = TextModel(centre, whitening, projection, rows[order].astype(np.int32), corrections[order])
     for name, values in zip(ARRAYS, model, strict=True):
         part.save(name, values)
 
     def before_and_after(held: np.ndarray) -> list[float]:
-        used, targets = np.unique(counts[held].indices), taught.targets(held, tokens.files.array("mean"))
+        used = np.unique(counts[held].indices)
+        targets = taught.targets(held, tokens.files.array("mean"))
         plain = counts[held] @ vectors
         fitted = plain @ projection + counts[held][:, used] @ corrections[used].astype(np.float32)
         return [agreement(each, targets, min(_NEAREST, len(held) // 5)) for each in (plain, fitted)]

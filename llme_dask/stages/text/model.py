@@ -24,7 +24,8 @@ _WORDS = 200_000
 
 def _cost(sizes: Sizes, dim: int, texts: Sequence[str] = ()) -> Cost:
     """For two versions, since all but the first are tied."""
-    known, tokens = min(sizes.words, _WORDS), min(sizes.words, TIED_TOKENS)
+    known = min(sizes.words, _WORDS)
+    tokens = min(sizes.words, TIED_TOKENS)
     memory = 30 * MIB + 2 * (40 * sizes.words + 250 * known) + 4.0 * dim * 6 * tokens + 60 * dim**2
     memory += 10 * dim * min(sizes.words, MOST_TOKENS) * bool(texts)
     seconds = 4e-6 * known + 2e-7 * dim * tokens
@@ -53,13 +54,15 @@ def store_text_model(
 def _make_model(
     part: Part, draft: Manifest, previous: Folder | None, like: tuple[Folder, Manifest] | None, fitted: Fitted | None
 ) -> TextFacts:
-    result, earlier = Result(part.work.files, manifest=draft), previous and Result(previous)
+    result = Result(part.work.files, manifest=draft)
+    earlier = previous and Result(previous)
     facts: TextFacts = {"dim": result.dim, "mean_cosine": None}
     model = None
     if fitted:
         facts["fit"] = fitted.facts
         if fitted.facts["used"]:
-            model, facts["teacher"] = fitted.model(), fitted.teacher
+            model = fitted.model()
+            facts["teacher"] = fitted.teacher
     encoder = TextEncoder(guesser_of(result, result.common_rows[:_WORDS]), model)
     model = encoder.model
     if like and (first := text_model_of(Result(like[0], manifest=like[1]))):

@@ -26,9 +26,11 @@ from llme_dask.store.work import content_of
 LEAST_TEXTS = 100
 MOST_CHARACTERS = 500
 RANDOM_TEXTS = 10_000
-_RANDOM_WORDS, _RANDOM_LENGTH = 45_000, 8
+_RANDOM_WORDS = 45_000
+_RANDOM_LENGTH = 8
 _MOST_WEIGHT = 8
-_HELD_SHARE, _MOST_HELD = 0.1, 2000
+_HELD_SHARE = 0.1
+_MOST_HELD = 2000
 
 
 class Sampling(TypedDict):
@@ -95,7 +97,8 @@ def sample_texts(
     executor: StageExecutor, settings: TextSettings, fingerprints: Sequence[str], folder: Folder, draft: Manifest
 ) -> Sample:
     """The texts with the lowest hashes are taken, so that a file that grows keeps most of its sample."""
-    most, rows = settings.max_texts, content_of(draft["files"])
+    most = settings.max_texts
+    rows = content_of(draft["files"])
     with executor.stage(
         sorted(fingerprints), settings.texts_column, most, rows, returns=Sampling, temporary=True
     ) as stage:
@@ -116,7 +119,9 @@ def _cleaned(location: str, settings: TextSettings) -> Iterator[list[str]]:
 
 def _sample_file(part: Part, location: str, settings: TextSettings) -> dict[str, int]:
     most = settings.max_texts
-    hashes, texts, highest = [np.empty(0, np.uint64)], [pa.array([], pa.large_string())], np.iinfo(np.uint64).max
+    hashes = [np.empty(0, np.uint64)]
+    texts = [pa.array([], pa.large_string())]
+    highest = np.iinfo(np.uint64).max
     for batch in _cleaned(location, settings):
         own = text_hashes(batch)
         hashes.append(own[own <= highest])
@@ -146,12 +151,14 @@ def _quota(counts: list[int], most: int) -> int:
 
 
 def _list_texts(part: Part, names: list[str], quota: int, folder: Folder, draft: Manifest) -> Sampling:
-    files, random = part.work.files, _random_texts(Result(folder, manifest=draft))
+    files = part.work.files
+    random = _random_texts(Result(folder, manifest=draft))
     texts = [chunk for name in names for chunk in mapped_words(files, name)[:quota].chunks]
     hashes = [files.array(name)[:quota] for name in names]
     listed, own = _lowest(hashes, texts, None)
     if len(names) > 1:  # a small file holds the user's own subject, which a large general one must not drown
-        weights, largest = np.ones(len(own), np.float32), max(map(len, hashes))
+        weights = np.ones(len(own), np.float32)
+        largest = max(map(len, hashes))
         for each in sorted(hashes, key=len, reverse=True):
             weights[np.searchsorted(listed, each)] = min(_MOST_WEIGHT, largest / len(each))
         part.save("weights", weights)

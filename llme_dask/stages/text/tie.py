@@ -11,7 +11,8 @@ from llme_dask.result.text import TextEncoder, TextModel
 
 TIED_TOKENS = 30_000
 _LONGEST_MOVE = 0.15  # of a token's length, in one version
-_TEXTS, _TEXT_TOKENS = 500, 12
+_TEXTS = 500
+_TEXT_TOKENS = 12
 _OWN_TOKEN_BOOST = 10  # a source's texts use the words that it brings far more often than their ranks say
 
 
@@ -22,11 +23,14 @@ def tied_model(new: TextEncoder, old: TextEncoder, *, hold_back: bool = True) ->
     it, and stored vectors know nothing of that.
     """
     tokens, shares, known = _common_tokens(new, old)
-    after, listed = new.own_vectors(tokens), np.array(tokens, object)
+    after = new.own_vectors(tokens)
+    listed = np.array(tokens, object)
     before = np.empty_like(after)
-    before[known], before[~known] = old.own_vectors(listed[known].tolist()), old.chunk_vectors(listed[~known].tolist())
+    before[known] = old.own_vectors(listed[known].tolist())
+    before[~known] = old.chunk_vectors(listed[~known].tolist())
     rotation = scaled_rotation(after, before, shares * known)
-    model, after = new.model.turned(rotation), after @ rotation
+    model = new.model.turned(rotation)
+    after = after @ rotation
     # A new word takes its true weight at once, and turns only slowly from the direction that was guessed for it.
     before[~known] = unit_rows(before[~known]) * np.linalg.norm(after[~known], axis=1, keepdims=True)
     steps = bounded_steps(after, before, _LONGEST_MOVE) if hold_back else np.ones(len(tokens))
@@ -37,7 +41,8 @@ def tied_model(new: TextEncoder, old: TextEncoder, *, hold_back: bool = True) ->
 
 def drift(new: TextEncoder, old: TextEncoder) -> float:
     """The mean cosine between a text's two vectors, over random texts of each model's common tokens."""
-    texts, rng = [], np.random.default_rng(0)
+    texts = []
+    rng = np.random.default_rng(0)
     for tokens, shares, known in (_common_tokens(new, old), _common_tokens(old, new)):
         shares = shares * np.where(known, 1, _OWN_TOKEN_BOOST)
         drawn = rng.choice(len(tokens), (_TEXTS, _TEXT_TOKENS), p=shares / shares.sum())

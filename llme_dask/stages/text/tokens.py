@@ -32,7 +32,10 @@ MOST_TOKENS = 150_000
 LEAST_USES = 3  # of a rarer token that gets a correction, and of one that passes its own on to its neighbours
 MAPPED_TEXTS = 20_000
 _PRIOR_TEXTS = 3000
-_NEIGHBOURS, _CANDIDATES, _NEIGHBOUR_RIDGE, _PART_TOKENS = 16, 30_000, 0.5, 8192
+_NEIGHBOURS = 16
+_CANDIDATES = 30_000
+_NEIGHBOUR_RIDGE = 0.5
+_PART_TOKENS = 8192
 
 
 class Counting(TypedDict):
@@ -61,7 +64,8 @@ class Tokens:
 
 
 def _cost(sizes: Sizes, dim: int, max_texts: int) -> Cost:
-    words, tokens = min(sizes.words, MOST_WORDS), min(sizes.words, MOST_TOKENS)
+    words = min(sizes.words, MOST_WORDS)
+    tokens = min(sizes.words, MOST_TOKENS)
     memory = 150 * MIB + 250 * words + 700 * max_texts + 4.0 * dim * (tokens + 3 * MAPPED_TEXTS)
     longest = 3e-6 * words + 2e-5 * max_texts
     seconds = longest + 4e-11 * tokens * min(tokens, _CANDIDATES) * dim
@@ -85,14 +89,17 @@ def _count(part: Part, folder: Folder, draft: Manifest, sample: Sample, taught: 
     result = Result(folder, manifest=draft)
     encoder = TextEncoder(guesser_of(result, result.common_rows[:MOST_WORDS]))
     column_of = {token: column for column, token in enumerate(islice(encoder.tokens(), COMMON_TOKENS))}
-    common, counts = len(column_of), _count_matrix(sample, encoder.vocabulary, column_of)
+    common = len(column_of)
+    counts = _count_matrix(sample, encoder.vocabulary, column_of)
     uses = np.bincount(counts[sample.fitted].indices, minlength=len(column_of))
     most_used = np.argsort(-uses, kind="stable")[: np.count_nonzero(uses >= LEAST_USES)]
     kept = np.concatenate([np.arange(common), most_used[most_used >= common]])[:MOST_TOKENS]
-    counts, tokens = counts[:, kept], np.array(list(column_of), object)[kept].tolist()
+    counts = counts[:, kept]
+    tokens = np.array(list(column_of), object)[kept].tolist()
     blocks = (encoder.own_vectors(tokens[span]) for span in blocks_of(slice(0, len(tokens))))
     part.save_blocks("vectors", (len(tokens), result.dim), np.float32, blocks)
-    rows, mean = sample.some_fitted(MAPPED_TEXTS), taught.mean(np.arange(sample.own, sample.count))
+    rows = sample.some_fitted(MAPPED_TEXTS)
+    mean = taught.mean(np.arange(sample.own, sample.count))
     candidates = np.flatnonzero(np.isin(kept, most_used[:_CANDIDATES]))
     arrays = {
         "centre": encoder.model.centre,
@@ -112,14 +119,17 @@ def _count_matrix(sample: Sample, vocabulary: Vocabulary, column_of: dict[str, i
 
     @lru_cache(2**16)
     def entries(chunk: str) -> tuple[list[int], list[float]]:
-        own, shares = [], []
+        own = []
+        shares = []
         for token in filter(vocabulary.row_of.__contains__, vocabulary.tokenize(chunk)):
             parts = vocabulary.known_parts(token)
             own += [column_of.setdefault(each, len(column_of)) for each in (token, *parts)]
             shares += [0.5 if parts else 1] * (1 + len(parts))
         return own, shares
 
-    columns, values, starts = array("i"), array("f"), array("i", [0])
+    columns = array("i")
+    values = array("f")
+    starts = array("i", [0])
     texts = mapped_words(sample.files, TEXTS)
     for span in blocks_of(slice(0, sample.count)):
         for text in texts[span].to_pylist():
@@ -133,9 +143,12 @@ def _count_matrix(sample: Sample, vocabulary: Vocabulary, column_of: dict[str, i
 
 
 def _find_neighbours(part: Part, span: slice) -> None:
-    vectors, candidates = part.work.files.array("vectors"), part.work.files.array("candidates")
-    k, lengths = max(0, min(_NEIGHBOURS, len(candidates) - 1)), np.linalg.norm(vectors[candidates], axis=1)
-    own, others = unit_rows(vectors[span]), unit_rows(vectors[candidates])
+    vectors = part.work.files.array("vectors")
+    candidates = part.work.files.array("candidates")
+    k = max(0, min(_NEIGHBOURS, len(candidates) - 1))
+    lengths = np.linalg.norm(vectors[candidates], axis=1)
+    own = unit_rows(vectors[span])
+    others = unit_rows(vectors[candidates])
     itself = np.full(len(vectors), -1, np.int32)
     itself[candidates] = np.arange(len(candidates))
     near = exact_neighbours(own, itself[span], others, k) if k else np.empty((len(own), 0), np.int32)

@@ -32,7 +32,8 @@ def learn_influence(
     with executor.stage(union.key, [source.key for source in prepared]) as stage:
         if not stage.done:
             stage.result = stage.one(_compare_sources, union, prepared)
-    agreements, shared = np.array(stage.result["agreement"], float), np.array(union.overlap["shared"])
+    agreements = np.array(stage.result["agreement"], float)
+    shared = np.array(union.overlap["shared"])
     encoders = sum(isinstance(source.loaded, Encoded) for source in prepared)
     influence = Influence.learnt(source_weights, agreements, shared, encoders)
     stage.record["source_weights"] = [round(weight, 4) for weight in influence.votes.tolist()]

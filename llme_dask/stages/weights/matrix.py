@@ -74,7 +74,8 @@ class MatrixSizes(NamedTuple):
 
     @classmethod
     def of(cls, sizes: Sizes, k: int, variant: Variant) -> "MatrixSizes":
-        placed, lists = sum(sizes.only) * variant.anchored, k * len(sizes.counts)
+        placed = sum(sizes.only) * variant.anchored
+        lists = k * len(sizes.counts)
         entries = k * (placed + _DISTINCT_NEIGHBOURS * (sizes.rows - placed))
         listed = min(16384, max(256, (1 << 22) // lists), sizes.words) * lists
         return cls(placed, entries, listed, task_count(sizes.words - placed, 8192) + task_count(placed, 16384))
@@ -86,8 +87,10 @@ class MatrixSizes(NamedTuple):
 
 
 def _cost(sizes: Sizes, settings: Settings, variant: Variant) -> Cost:
-    k, dims = settings.neighbours, np.array(sizes.dims)
-    matrix, lists = MatrixSizes.of(sizes, k, variant), k * len(dims)
+    k = settings.neighbours
+    dims = np.array(sizes.dims)
+    matrix = MatrixSizes.of(sizes, k, variant)
+    lists = k * len(dims)
     per_word = 1.1e-8 * k * dims if settings.weight_solver == "adagrad" else 4e-11 * k * k * (dims + lists)
     memory = HALO_BYTES + 40 * MIB + 44 * matrix.listed + 4 * lists**2 + 24 * sizes.rows
     return Cost(memory, matrix.partitions, 12 * matrix.entries, sizes.counts @ per_word, lowered_by="--neighbours")
@@ -145,7 +148,8 @@ def _solve_weights(
     kept: KeptWeights | None,
 ) -> dict[str, int]:
     lists, raw, ids = _gather_lists(span, layout, neighbours, influence, seed)
-    (words, slots), is_new = np.nonzero(lists.own >= 0), np.ones(len(lists.own), bool)
+    (words, slots) = np.nonzero(lists.own >= 0)
+    is_new = np.ones(len(lists.own), bool)
     entries = lists.entries[words, slots]
     if kept:
         places = kept.places(ids[words, slots])
@@ -155,7 +159,8 @@ def _solve_weights(
     if is_new.any():
         _solve_in_blocks(lists if is_new.all() else lists.some(is_new), raw.weights)
     KeptWeights.save(part, ids[words, slots], raw.weights[entries] if len(raw.weights) else entries)
-    arrays, moves = dict[str, np.ndarray](), raw.weights if span.start >= layout.solved else None
+    arrays = dict[str, np.ndarray]()
+    moves = raw.weights if span.start >= layout.solved else None
     if span.start < layout.counted:
         values = (
             attested_entries(raw, layout.attestation()) if variant.anchored else papers_entries(raw, rescale=rescale)
@@ -174,7 +179,8 @@ def _gather_lists(
     span: slice, layout: Layout, neighbours: Sequence[Neighbours], influence: Influence, seed: int | None
 ) -> tuple[_Lists, SparseWeights, np.ndarray]:
     """A partition's lists and sparse rows, and an id of what each word's weights in each source follow from."""
-    own, votes = np.array(layout.lookup()[span]), influence.votes
+    own = np.array(layout.lookup()[span])
+    votes = influence.votes
     if span.start >= layout.solved:
         own[layout.sole_source()[span, None] != np.arange(len(neighbours))] = -1
         votes = np.ones_like(votes)
@@ -183,7 +189,8 @@ def _gather_lists(
     listed = np.full((*own.shape, max(source.k for source in neighbours)), -1, np.int32)
     columns = listed.copy()
     for slot, number in enumerate(used):
-        words, source = np.flatnonzero(own[:, slot] >= 0), neighbours[number]
+        words = np.flatnonzero(own[:, slot] >= 0)
+        source = neighbours[number]
         listed[words, slot, : source.k] = rows = source.parts.take(own[words, slot])
         columns[words, slot, : source.k] = layout.rows_of(number)[rows]
         ids[words, slot] = neighbourhood_ids(layout.ids(number), own[words, slot], rows, int(votes[number].view("u4")))
@@ -195,7 +202,8 @@ def _gather_lists(
 
 def _solve_in_blocks(lists: _Lists, out: np.ndarray) -> None:
     """Solve for the words in blocks, each with a gathered halo of the rows that it needs and of bounded size."""
-    halos, local = [], np.concatenate([lists.own[:, :, None], lists.listed], axis=2)
+    halos = []
+    local = np.concatenate([lists.own[:, :, None], lists.listed], axis=2)
     for slot, source in enumerate(lists.sources):
         needed = np.zeros(source.parts.count + 1, bool)  # the last place takes the padding's -1
         needed[local[:, slot]] = True
@@ -207,9 +215,7 @@ def _solve_in_blocks(lists: _Lists, out: np.ndarray) -> None:
         for half in row_ranges(len(local), (len(local) + 1) // 2):
             _solve_in_blocks(lists.some(half), out)
     else:
-        vectors, own, listed = (
-            [source.parts.take(rows) for source, rows in halos],
-            local[:, :, 0],
-            local[:, :, 1:].copy(),
-        )
+        vectors = [source.parts.take(rows) for source, rows in halos]
+        own = local[:, :, 0]
+        listed = local[:, :, 1:].copy()
         reconstruction_weights(vectors, lists.votes, own, listed, lists.entries, lists.seeds, out)
