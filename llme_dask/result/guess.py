@@ -13,7 +13,8 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA, Indel, Postfix, Prefix
 
 from llme_dask.kernels.rows import unit_rows
-from llme_dask.result.vocabulary import Vocabulary, fold, is_word_character, spelt_out
+from llme_dask.result.spelling import fold
+from llme_dask.result.vocabulary import Vocabulary, is_word_character, spelt_out
 
 _LONGEST = 40  # a longer string is guessed from its parts alone
 _MAX_EDITS = 3

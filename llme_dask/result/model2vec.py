@@ -12,8 +12,9 @@ from llme_dask.errors import LlmeError
 from llme_dask.kernels.rows import row_ranges
 from llme_dask.result.frequency import zipf_probabilities
 from llme_dask.result.parts import sketch_of
+from llme_dask.result.spelling import INVISIBLE, SAME_CHARACTERS
 from llme_dask.result.text import TextEncoder
-from llme_dask.result.vocabulary import INVISIBLE, NEGATIONS, SAME_CHARACTERS, split_pieces
+from llme_dask.result.vocabulary import NEGATIONS, split_pieces
 from llme_dask.store.folder import Folder, is_partial
 
 _CONFIG = "config.json"

@@ -7,17 +7,9 @@ from functools import cached_property
 from itertools import chain, groupby
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-# An exported model's tokenizer applies these three too, so their patterns keep to what both kinds of regex read.
-# Control characters, soft hyphens, joiners, marks of direction, fillers, variation selectors and tags:
-INVISIBLE = (
-    "[\x00-\x08\x0e-\x1b\x7f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
-    "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e0fff]"
-)
-# Apostrophes and hyphens. Python writes a word's last sigma differently when it lowers the case, and others do not.
-SAME_CHARACTERS = dict.fromkeys("\u2018\u2019\u02bc", "'") | {"\u2010": "-", "\u03c2": "\u03c3"}
+from llme_dask.result.spelling import fold
+
 NEGATIONS = {
     r"\bwon't\b": "will not",
     r"\bcan't\b": "can not",
@@ -26,20 +18,6 @@ NEGATIONS = {
     r"(?<=[a-z])n't\b": " not",
 }
 _MOST_PIECES = 9
-_LONG_TEXT = 256
-_SAME = str.maketrans(SAME_CHARACTERS)
-_INVISIBLE = re.compile(f"{INVISIBLE}|[\ud800-\udfff]")
-
-
-def fold(text: str) -> str:
-    """Lower case, with one spelling for characters that have several, and without those that cannot be seen."""
-    if text.isascii() and text.isprintable():
-        return text.lower()
-    text = _INVISIBLE.sub("", text)
-    if len(text) > _LONG_TEXT:  # normalising takes quadratic time in a run of marks, and no script has over 30
-        marks = r"[\pM\x{ff9e}\x{ff9f}]"
-        text = pc.replace_substring_regex(pa.scalar(text), f"({marks}{{30}}){marks}+", r"\1").as_py()
-    return unicodedata.normalize("NFKC", text).lower().translate(_SAME)
 
 
 def spelt_out(folded: str) -> str:

@@ -13,8 +13,8 @@ from model2vec import StaticModel
 import llme_dask
 from llme_dask.cli import main
 from llme_dask.result import guess, text
+from llme_dask.result.spelling import fold
 from llme_dask.result.text import TextEncoder, unit_sums, whitening
-from llme_dask.result.vocabulary import fold
 from tests.result.versions import STORED, random_table, write_version
 
 NAMED = """the . , - ' my card top up top-up New_York new york card. c++ don't do not will payment receive Paris
