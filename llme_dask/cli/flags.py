@@ -82,8 +82,8 @@ def takes_sources(function: Callable[..., Any]) -> Callable[..., Any]:
         listed = configured.get("sources", [])
         # `extend` can work from an encoder alone.
         chosen = choose_sources(paths, listed) if paths or listed or not given_encoders else ()
-        unless_named = {"language": for_all.pop("language", None)}
-        own = {source.name: unless_named | source.model_dump(exclude_defaults=True) | for_all for source in chosen}
+        language = for_all.pop("language", None)
+        own = {source.name: source.model_dump(exclude_defaults=True) | for_all for source in chosen}
         encoders = _encoder_entries(given_encoders, chosen)
         entries = own | encoders
         for name, assignment in source_option:
@@ -94,7 +94,8 @@ def takes_sources(function: Callable[..., Any]) -> Callable[..., Any]:
             entry[key.replace("-", "_")] = value
         if encoders:
             options["encoder"] = list(encoders.values())
-        return function(sources=choose_sources(own.values(), []) if own else (), **options)
+        finished = [as_source(entry).with_default_language(language) for entry in own.values()]
+        return function(sources=choose_sources(finished, []) if finished else (), **options)
 
     return with_sources
 

@@ -60,7 +60,10 @@ def choose_sources(given: Iterable[SourceLike], configured: list[dict[str, Any]]
     for source in map(as_source, list(given) or configured):
         options = source.model_dump(exclude_unset=True) | {"path": absolute(source.path)}
         options |= {name: absolute(options[name]) for name in ("keep", "word_list") if options.get(name)}
-        sources.append(as_source(by_path.get(options["path"], {}) | options))
+        if not source.has_own_language:
+            options.pop("language", None)
+        combined = as_source(by_path.get(options["path"], {}) | options)
+        sources.append(combined.with_default_language(source.language))
     if not 1 <= len(sources) <= MAX_SOURCES:
         raise LlmeError(f"give between 1 and {MAX_SOURCES} sources, as arguments or as [[sources]] in the config file")
     return tuple(named_apart(sources))

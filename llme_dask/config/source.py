@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, field_validator, model_validator
 
 from llme_dask.config.languages import Language
 from llme_dask.config.options import Options
@@ -52,6 +52,7 @@ class Source(Options):
     drop_phrases: bool = Field(False, description="Drop words that hold a space or an underscore between words.")
     allow_truncated: bool = Field(False, description="Accept a file that is shorter than its header says.")
     allow_pickle: bool = Field(False, description="Open a pickle (gensim .kv or .model), which can run code.")
+    _language_is_default: bool = PrivateAttr(False)
 
     @field_validator("path", "keep", "word_list", mode="before")
     @classmethod
@@ -71,6 +72,19 @@ class Source(Options):
                 file_name = urlsplit(self.path).path.rstrip("/").rpartition("/")[2] or "download"
             object.__setattr__(self, "name", re.sub(_EXTENSIONS, "", file_name, flags=re.IGNORECASE) or file_name)
         return self
+
+    @property
+    def has_own_language(self) -> bool:
+        """Whether a language was named for this very source, and not by `--language` for all that name none."""
+        return self.language is not None and not self._language_is_default
+
+    def with_default_language(self, language: str | None) -> Self:
+        """A copy in this language, unless the source has one already."""
+        if self.language or not language:
+            return self
+        source = self.checked(self.model_dump(exclude_unset=True) | {"language": language})
+        source._language_is_default = True
+        return source
 
     def without_secrets(self) -> Self:
         """A copy that is safe to store or show: its URLs have no password, token or signature."""

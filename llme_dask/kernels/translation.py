@@ -52,19 +52,19 @@ def contrasted_map(start: np.ndarray, pool: np.ndarray, translations: np.ndarray
         log_shares = special.log_softmax(np.where(choices < 0, -np.inf, _SHARPNESS * cosines), axis=1)
         slopes = _SHARPNESS * np.exp(log_shares)
         slopes[:, 0] -= _SHARPNESS
-        pulls = sparse.csr_array((slopes.ravel(), rows.ravel(), starts), (len(rows), len(pool))).T @ translations
-        images *= np.vecdot(pulls, images)[:, None]  # a pull along an image changes no cosine
-        pulls -= images
-        pulls /= lengths
+        gradients = sparse.csr_array((slopes.ravel(), rows.ravel(), starts), (len(rows), len(pool))).T @ translations
+        images *= np.vecdot(gradients, images)[:, None]  # a move along an image changes no cosine
+        gradients -= images
+        gradients /= lengths
         loss = _STIFFNESS * float((change**2).sum()) - float(log_shares[:, 0].sum())
-        return loss, (pool.T @ pulls + 2 * _STIFFNESS * change).ravel().astype(np.float64)
+        return loss, (pool.T @ gradients + 2 * _STIFFNESS * change).ravel().astype(np.float64)
 
     limits = {"maxiter": _STEPS, "maxfun": _STEPS}
     found = optimize.minimize(loss_and_gradient, np.zeros(start.size), jac=True, method="L-BFGS-B", options=limits)
     return start + found.x.reshape(start.shape).astype(np.float32)
 
 
-def about(centre: np.ndarray, linear_map: np.ndarray) -> np.ndarray:
+def centring_map(centre: np.ndarray, linear_map: np.ndarray) -> np.ndarray:
     """The (dim + 1, target_dim) map that subtracts `centre` first."""
     return np.vstack([linear_map, -centre @ linear_map]).astype(np.float32)
 

@@ -11,7 +11,7 @@ from llme_dask.engine.kinds import StageKind
 from llme_dask.kernels.influence import Influence
 from llme_dask.merge import planning
 from llme_dask.merge.dimensions import check_given_dim, fit_dim
-from llme_dask.merge.identifying import require_one_language
+from llme_dask.merge.identifying import check_languages
 from llme_dask.merge.inputs import Inputs, load_all
 from llme_dask.merge.methods import method_of
 from llme_dask.partitions.loaded import Loaded
@@ -41,12 +41,17 @@ def _method_stages(settings: Settings) -> list[StageKind[Any]]:
     return [*method_of(settings).stages, *([follow_links] if settings.links else [])]
 
 
-def merge_sources(context: JobContext, inputs: Inputs, later: Sequence[StageKind[Any]] = ()) -> Merged:
-    """Merge the job's sources. The `later` stages are planned too, so that a job too large for them stops early."""
+def merge_sources(
+    context: JobContext, inputs: Inputs, later: Sequence[StageKind[Any]] = (), language: str | None = None
+) -> Merged:
+    """Merge the job's sources. The `later` stages are planned too, so that a job too large for them stops early.
+
+    `language` is the one that these sources are merged as, in a job of several languages.
+    """
     job = context.job
     method = method_of(context.job.settings)
     check_given_dim(context, inputs.models)
-    loaded, union = _load(context, inputs, method.shared_only)
+    loaded, union = _load(context, inputs, method.shared_only, language)
     sizes = replace(planning.sizes_apart(loaded), words=union.count, only=tuple(union.overlap["only"]))
     settings = fit_dim(job.settings, sizes.dims, union.count)
     values = method.values(settings, sizes.dims)
@@ -61,15 +66,14 @@ def merge_sources(context: JobContext, inputs: Inputs, later: Sequence[StageKind
     return Merged(loaded, union, made["vectors"], settings)
 
 
-def _load(context: JobContext, inputs: Inputs, shared_only: bool) -> tuple[list[Loaded], Union]:
+def _load(context: JobContext, inputs: Inputs, shared_only: bool, language: str | None) -> tuple[list[Loaded], Union]:
     """Load the sources and unite their words. Encoders are added afterwards, so they never shape the order."""
     words = context.job.settings.encoder_words
     if inputs.models:
         planning.hold_encoders(context, inputs.models, words)
     planning.limit_loading(context)
     loaded = load_all(context, inputs.fingerprints)
-    if not all(source.language for source in context.job.sources):
-        require_one_language(loaded)
+    check_languages(context.job.sources, loaded, language)
     union = context.run_stage(unite, loaded, shared_only=shared_only)
     require_linked(union, loaded)
     if inputs.models:

@@ -12,7 +12,7 @@ from llme_dask.engine.context import JobContext, Step, call_directly, open_job
 from llme_dask.engine.kinds import StageKind
 from llme_dask.engine.progress import Progress
 from llme_dask.merge.inputs import Inputs, recorded
-from llme_dask.merge.languages import Language, language_jobs, tie_languages
+from llme_dask.merge.languages import Language, language_jobs, map_languages
 from llme_dask.merge.merging import merge_sources, merge_stages
 from llme_dask.merge.writing import write_languages
 from llme_dask.release.gate import check_release, gate_stages, release_version
@@ -21,7 +21,7 @@ from llme_dask.release.previous import existing_version, following_dim, last_sou
 from llme_dask.release.texts import text_identity
 from llme_dask.release.writing import writing_stages
 from llme_dask.result.reader import Result
-from llme_dask.stages.languages.tie import tie
+from llme_dask.stages.languages.mapping import map_language
 from llme_dask.store import Folder, Output, key_of
 from llme_dask.store.manifest import read_manifest
 from llme_dask.store.work import content_of
@@ -71,7 +71,7 @@ def _version_stages(jobs: dict[str | None, Job], previous: Folder | None) -> dic
     stages: dict[str | None, LanguageStages] = {}
     for code, job in jobs.items():
         writing = writing_stages(job, previous_of(code, previous, not stages))
-        stages[code] = LanguageStages(job, merge_stages(job.settings), [tie, *writing] if stages else writing)
+        stages[code] = LanguageStages(job, merge_stages(job.settings), [map_language, *writing] if stages else writing)
     return stages
 
 
@@ -117,13 +117,12 @@ def _fingerprint(jobs: dict[str | None, Job], inputs: dict[str | None, Inputs]) 
 def _merge_languages(
     context: JobContext, stages: dict[str | None, LanguageStages], inputs: dict[str | None, Inputs]
 ) -> list[Language]:
-    """Merge each language apart, and tie the further ones into the space of the first."""
+    """Merge each language apart, and map the further ones into the space of the first."""
     kinds = [(kind, inputs[code]) for code, own in stages.items() for kind in (*own.merging, *own.later)]
     context.executor.progress.expect(sum(len(own.entries) if kind.each_source else 1 for kind, own in kinds))
     languages: list[Language] = []
     for code, (job, _, later) in stages.items():
         own = context.for_job(job).for_source(code) if languages else replace(context, job=job)
-        languages.append(
-            Language(code, own, inputs[code], merge_sources(own, inputs[code], [] if languages else later))
-        )
-    return [languages[0], *tie_languages(languages[0], languages[1:])]
+        merged = merge_sources(own, inputs[code], [] if languages else later, code if len(stages) > 1 else None)
+        languages.append(Language(code, own, inputs[code], merged))
+    return [languages[0], *map_languages(languages[0], languages[1:])]

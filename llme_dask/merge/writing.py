@@ -64,7 +64,7 @@ def _plan_writing(language: Language, previous: Folder | None) -> None:
         words = max(words, before["words"])
         dim = max(dim, before["dim"])
     kinds: list[StageKind[Any]] = [align, publish] if previous else [publish]
-    if language.tie:  # its merge could not plan them, as it did not know the dimension
+    if language.map_facts:  # its merge could not plan them, as it did not know the dimension
         kinds = writing_stages(language.context.job, previous)
     hold_to_memory(language.context, kinds, Sizes((), (), words, ()), dim=dim, aligned=bool(previous), ranked=ranked)
 
@@ -85,6 +85,6 @@ def _provenance(fingerprint: str, language: Language, first: Language) -> Proven
         provenance["dictionaries"] = inputs.dictionary_entries
     if language.code:
         provenance["language"] = language.code
-    if language.tie:
-        provenance["tie"] = language.tie
+    if language.map_facts:
+        provenance["tie"] = language.map_facts
     return provenance

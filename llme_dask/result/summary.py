@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from llme_dask.result.text_model import text_lines
-from llme_dask.store.manifest import Changes, Manifest, StageRecord, TieFacts, by_language
+from llme_dask.store.manifest import Changes, Manifest, MapFacts, StageRecord, by_language
 from llme_dask.store.versions import Version
 
 _SHOWN = 5
@@ -59,17 +59,17 @@ def release_lines(manifest: Manifest) -> list[str]:
         each = ", ".join(f"{printable(task)} {score:.1f}" for task, score in scores.items())
         lines.append(f"Mean score {fmean(scores.values()):.2f}: {each}.")
     if "tie" in manifest:
-        lines.insert(0, _tie_line(manifest["tie"]))
+        lines.insert(0, _map_line(manifest["tie"]))
     for own in manifest.get("languages", {}).values():
         lines += [headline(own), *(f"  {line}" for line in release_lines(own))]
     return lines
 
 
-def _tie_line(tie: TieFacts) -> str:
-    pairs = "words that are spelt alike" if tie["listed"] is None else f"pairs, from {tie['listed']:,} listed"
+def _map_line(facts: MapFacts) -> str:
+    pairs = "words that are spelt alike" if facts["listed"] is None else f"pairs, from {facts['listed']:,} listed"
     return (
-        f"Tied to {' and '.join(tie['tied_to'])} by {tie['pairs']:,} {pairs}. "
-        f"Precision at 1 on {tie['held_out']:,} held-out words: {tie['precision']:.1%}."
+        f"Mapped onto {' and '.join(facts['tied_to'])} by {facts['pairs']:,} {pairs}. "
+        f"Precision at 1 on {facts['held_out']:,} held-out words: {facts['precision']:.1%}."
     )
 
 

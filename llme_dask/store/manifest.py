@@ -114,10 +114,10 @@ class DictionaryEntry(LinksEntry):
     target: str
 
 
-class TieFacts(TypedDict):
-    """How a further language was brought into the space of the first."""
+class MapFacts(TypedDict):
+    """How a further language was mapped into the space of the first."""
 
-    tied_to: list[str]
+    tied_to: list[str]  # the languages that its pairs lead to
     listed: int | None  # the pairs in its dictionaries; none if words that are spelt alike stood in for them
     pairs: int  # that were used
     held_out: int  # words, on which the precision at 1 was measured before they joined the fit
@@ -134,7 +134,7 @@ class Provenance(TypedDict):
     ordered_columns: NotRequired[bool]
     language: NotRequired[str]
     dictionaries: NotRequired[list[DictionaryEntry]]  # of the first language
-    tie: NotRequired[TieFacts]  # of a further one
+    tie: NotRequired[MapFacts]  # the map of a further language
 
 
 class Manifest(Provenance):

@@ -4,7 +4,7 @@ from scipy import linalg, optimize
 
 from llme_dask.kernels import translation
 from llme_dask.kernels.rows import unit_rows
-from llme_dask.kernels.translation import about, contrasted_map, starting_map, unit_images
+from llme_dask.kernels.translation import centring_map, contrasted_map, starting_map, unit_images
 from tests.languages.toy import vectors_of
 
 
@@ -42,5 +42,5 @@ def test_the_contrasted_map_minimises_its_loss(seed, monkeypatch):
 
 
 def test_a_zero_row_stays_zero():
-    images = unit_images(np.array([[0, 0], [1, 2]], np.float32), about(np.ones(2), np.eye(2)))
+    images = unit_images(np.array([[0, 0], [1, 2]], np.float32), centring_map(np.ones(2), np.eye(2)))
     assert images.tolist() == [[0, 0], [0, 1]]

@@ -103,7 +103,7 @@ def test_adding_languages_leaves_stored_vectors_usable(three, run, tmp_path):
     with pytest.raises(HeldBackError, match="it lost the language ru and de"):
         run(english, out, align=True)
     assert llme("clean", out, "--keep", 1).exit_code == 0 and not second.folder.path("languages").exists()
-    assert list(out.glob("work/tie/*/map.npy"))
+    assert list(out.glob("work/map/*/map.npy"))
 
 
 def test_a_damaged_language_is_rebuilt(three, run, tmp_path):
@@ -121,19 +121,19 @@ def test_words_that_are_spelt_alike_stand_in_for_a_dictionary(three, run, tmp_pa
     assert "by 80 words that are spelt alike" in llme("inspect", tmp_path / "out").stdout
 
 
-def test_a_language_that_cannot_be_tied_is_not_published(three, run, tmp_path):
+def test_a_language_that_cannot_be_mapped_is_not_published(three, run, tmp_path):
     english, german = three.sources[0], three.sources[3]
     false_friends = write_ranked(tmp_path / "false.txt", words_of("de", 200), vectors_of(3, meanings=MEANINGS[::-1]))
     in_no_order = write_source(tmp_path / "reversed.txt", words_of("de", 200)[::-1], vectors_of(3)[::-1])
     swapped = ["de", "en", three.dictionaries[1][2]]
     for other, given, cause in [
         (german, [], r"only 20 words are spelt alike.*--dictionary en de FILE"),
-        (german | {"path": false_friends}, [], r"200 words are spelt alike, but only \d% of 40 held-out"),
+        (german | {"path": false_friends}, [], r"200 words are spelt alike, but only \d of 40 held-out"),
         (german | {"path": false_friends}, three.dictionaries[1], r"100 of the 300 listed pairs are used, but only"),
         (german | {"path": in_no_order}, [], "none of its sources lists common words first"),
-        (german, swapped, "only 0 of the 300 listed pairs.*order of its languages"),
+        (german, swapped, "only 0 of the 300 listed pairs.*these two languages"),
     ]:
-        with pytest.raises(LlmeError, match=f"de could not be tied to en: {cause}"):
+        with pytest.raises(LlmeError, match=f"de could not be mapped onto en: {cause}"):
             run([english, other], tmp_path / "out", dictionary=given)
     assert not (tmp_path / "out/versions").exists()
 
@@ -143,7 +143,7 @@ def test_the_command_line_merges_plans_and_exports(three, scheduler, tmp_path):
     arguments = [*paths, "--language", "en", "-s", "eins", "language=de", "--dictionary", *three.dictionaries[1]]
     arguments += ["--method", "gcca", "--dim", 12, "--scheduler", scheduler, "--out", tmp_path / "out"]
     planned = set(scores("plan", *arguments)) - {"all"}
-    assert "Tied to en by 280 pairs, from 300 listed. Precision at 1 on 56" in llme("run", *arguments).stdout
+    assert "Mapped onto en by 280 pairs, from 300 listed. Precision at 1 on 56" in llme("run", *arguments).stdout
     english, german = (llme_dask.load(tmp_path / "out", language=code) for code in ("en", "de"))
     ran = {f"{stage['stage']} de" for stage in german.manifest["stages"]}
     assert planned == ran | {stage["stage"] for stage in english.manifest["stages"]}

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from llme_dask.config.languages import Dictionary
 from llme_dask.errors import LlmeError, TransientError
 from llme_dask.formats.tables.links import links_fingerprint, read_links
 from llme_dask.partitions.union import Union, word_ranges
@@ -36,25 +37,30 @@ class Space(NamedTuple):
         return any(self.union.overlap["frequency_order"])
 
 
-class Bridge(NamedTuple):
-    """A dictionary between the new language and one that is tied already."""
+class DictionaryTo(NamedTuple):
+    """A dictionary between the new language and a `known` one, which is in the shared space already."""
 
-    tied: Space
-    path: str
+    known: Space
+    given: Dictionary
     encoding: str
     fingerprint: str
-    tied_first: bool  # the order of its columns
+
+    @property
+    def key(self) -> str:
+        return key_of(self.known.key, self.fingerprint, self.given.source)
 
 
-def listed_pairs(bridge: Bridge, new: Space) -> tuple[list[Pair], int]:
+def listed_pairs(bridge: DictionaryTo, new: Space) -> tuple[list[Pair], int]:
     """The dictionary's pairs that both languages have, and how many it lists. Opposites are not translations."""
-    listed = [pair[:2] for pair in islice(read_links(bridge.path, bridge.encoding), MAX_LISTED + 1) if pair[2] > 0]
+    listed = [
+        pair[:2] for pair in islice(read_links(bridge.given.path, bridge.encoding), MAX_LISTED + 1) if pair[2] > 0
+    ]
     if len(listed) > MAX_LISTED:
-        raise LlmeError(f"{bridge.path} has more than {MAX_LISTED:,} pairs; keep those of the commonest words")
-    if links_fingerprint(bridge.path, bridge.encoding) != bridge.fingerprint:
-        raise TransientError(f"{bridge.path} changed while it was being read; run again")
-    pairs = listed if bridge.tied_first else [(second, first) for first, second in listed]
-    old, own = (_rows_of({pair[side] for pair in pairs}, space) for side, space in enumerate([bridge.tied, new]))
+        raise LlmeError(f"{bridge.given.path} has more than {MAX_LISTED:,} pairs; keep those of the commonest words")
+    if links_fingerprint(bridge.given.path, bridge.encoding) != bridge.fingerprint:
+        raise TransientError(f"{bridge.given.path} changed while it was being read; run again")
+    pairs = listed if bridge.given.source == bridge.known.language else [(second, first) for first, second in listed]
+    old, own = (_rows_of({pair[side] for pair in pairs}, space) for side, space in enumerate([bridge.known, new]))
     return [(row, other) for word, meaning in pairs for row in old[word] for other in own[meaning]], len(pairs)
 
 
