@@ -13,7 +13,7 @@ FEWEST_SHARED = 100
 class MapperSettings(Options):
     """Everything that shapes the predicted vectors."""
 
-    mapper: MapperKind = Field("auto", description="How to map a source to the target; auto blends the others.")
+    mapper: MapperKind = Field("local", description="How to map a source to the target; auto blends the other three.")
     hidden_units: int = Field(600, ge=1, le=10_000, description="The size of the network's hidden layer.")
     max_epochs: int = Field(40, ge=1, description="The most passes that the network makes over its training words.")
     neighbours: int = Field(50, ge=1, le=500, description="Shared neighbours that correct each word, for local.")

@@ -32,7 +32,7 @@ def rows_of(table, words):
 @pytest.fixture(scope="module")
 def extended(tmp_path_factory, files, scheduler):
     folder = tmp_path_factory.mktemp("extended")
-    options = {"hidden_units": 32, "save_mapper": folder / "mapper.npz", "scheduler": scheduler}
+    options = {"mapper": "auto", "hidden_units": 32, "save_mapper": folder / "mapper.npz", "scheduler": scheduler}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stages, "_FEWEST_PART_ROWS", 1)  # several partitions
         return llme_dask.extend(files[0], files[1:], folder / "out.bin", **options), folder
@@ -220,13 +220,14 @@ def test_the_targets_sample_is_bounded_and_ignores_its_order(tmp_path, views, mo
 
 def test_the_command_takes_several_sources_after_one_from(files, tmp_path, scheduler):
     out = tmp_path / "out.vec"
-    done = llme("extend", files[0], "--from", *files[1:], "-o", out, "--mapper", "local", "--scheduler", scheduler)
+    done = llme("extend", files[0], "--from", *files[1:], "-o", out, "--scheduler", scheduler)
     assert done.returncode == 0, done.stderr
     assert "Added 400 words to the target's 1,100" in done.stdout
     assert [line.split()[:3] for line in done.stdout.splitlines()[2:4]] == [
         ["left", "1,100", "300"],
         ["right", "1,100", "300"],
     ]
+    assert [line.split()[-1] for line in done.stdout.splitlines()[2:4]] == ["local", "local"]
     assert "Do not trust" not in done.stdout
     assert len(KeyedVectors.load_word2vec_format(out)) == 1500
 
