@@ -10,10 +10,10 @@ import numpy as np
 from llme_dask.extension.settings import MapperSettings
 from llme_dask.extension.source_map import Anchors, SourceMap
 from llme_dask.kernels.blend import blend_weights, word_grams
-from llme_dask.kernels.cells import assign_cells, build_cells, cell_count
+from llme_dask.kernels.cells import cell_count
 from llme_dask.kernels.linear import mapped, ridge_map
+from llme_dask.kernels.memory_search import MemorySearch
 from llme_dask.kernels.network import Network, network_outputs, train_network
-from llme_dask.kernels.recall import tune_reach
 from llme_dask.kernels.rows import centred_rows, unit_rows
 from llme_dask.kernels.spread import SAMPLE_WORDS, Neighbourhoods, main_axes, mean_cosine, spread_out, tune_spread
 
@@ -155,23 +155,28 @@ class _Builder:
         return built
 
     def _anchors(self, words: slice, errors: np.ndarray) -> Anchors:
-        cells_of_row, reach = self._search
-        return Anchors(self.pairs.inputs[words], errors, cells_of_row[words], np.array(self._k), np.array(reach or 0.0))
+        return Anchors(self._search.within(words), errors, self._k)
 
     @property
     def _k(self) -> int:
         return min(self.settings.neighbours, self.pairs.parts[0].stop)
 
     @cached_property
-    def _search(self) -> tuple[np.ndarray, float | None]:
-        """Each shared word's cells, and how far to search; None if there are so few that all are searched."""
-        (train, validation, _) = self.pairs.parts
+    def _search(self) -> MemorySearch:
+        """A search among all shared words, tuned on validation words that look for training words."""
+        train, validation, _ = self.pairs.parts
         inputs = self.pairs.inputs
-        seeds = inputs[: cell_count(len(inputs))]  # the words are in random order
-        cells_of_row = assign_cells(inputs, seeds, np.random.default_rng(self.settings.seed))
-        cells = build_cells(inputs, np.arange(train.stop), cells_of_row)
-        queries = np.arange(validation.start, validation.stop)
-        return cells_of_row, tune_reach(inputs, queries, cells, self._k, _RECALL, self.settings.seed).effort
+        first_centres = inputs[: cell_count(len(inputs))]  # the words are in random order
+        return MemorySearch.tuned(
+            inputs,
+            first_centres,
+            np.random.default_rng(self.settings.seed),
+            k=self._k,
+            recall=_RECALL,
+            seed=self.settings.seed,
+            queries=np.arange(validation.start, validation.stop),
+            among_first=train.stop,
+        )
 
 
 def _cosines_once_spread(predictions: Iterable[np.ndarray], true: np.ndarray, real: np.ndarray) -> list[float]:

@@ -1,51 +1,46 @@
 """One source's fitted map into the target's space."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from functools import cached_property
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from llme_dask.kernels.cells import Cells, build_cells
 from llme_dask.kernels.linear import mapped
+from llme_dask.kernels.memory_search import MemorySearch
+from llme_dask.kernels.neighbour_ridge import interpolate
 from llme_dask.kernels.network import Network, network_outputs
-from llme_dask.kernels.placement import correction
 from llme_dask.kernels.rows import centred_rows
-from llme_dask.kernels.search import cell_neighbours, exact_neighbours
+
+_NEIGHBOUR_RIDGE = 1.0
 
 
 @dataclass(frozen=True)
 class Anchors:
-    """The shared words, whose known errors correct the words near them."""
+    """The shared words. A map's errors on them are known, and correct the words near them."""
 
-    inputs: np.ndarray  # (n_shared, source_dim)
-    errors: np.ndarray  # (n_shared, target_dim)
-    cells_of_row: np.ndarray  # (n_shared, 2)
-    k: np.ndarray  # ()
-    reach: np.ndarray  # (), for `cell_neighbours`; 0 to search exactly
-
-    @cached_property
-    def _cells(self) -> Cells:
-        """Packed on first use, so that a saved mapper does not depend on the search's byte layout."""
-        return build_cells(self.inputs, np.arange(len(self.inputs)), self.cells_of_row)
+    search: MemorySearch  # among their source vectors
+    errors: np.ndarray  # (n_shared, target_dim): the true vectors minus the map's images
+    k: int  # how many correct each word
 
     def corrections(self, inputs: np.ndarray) -> np.ndarray:
         """What to add to a map's image of each row of `inputs`."""
-        no_rows = np.full(len(inputs), -1, np.int32)
-        k = int(self.k)
-        if self.reach:
-            near = cell_neighbours(inputs, no_rows, self.inputs, k, self._cells, float(self.reach))
-        else:
-            near = exact_neighbours(inputs, no_rows, self.inputs, k)
-        # The kernel wants words and neighbours in one table, so the anchors in use are copied beside the words.
-        used, places = np.unique(near, return_inverse=True)
-        table = np.concatenate([self.inputs[used], inputs])
-        rows = np.arange(len(used), len(table), dtype=np.int32)
-        return correction(table, rows, places.reshape(near.shape), used, self.errors)
+        nearest = self.search.find(inputs, self.k)
+        return interpolate(inputs, self.search.vectors, nearest, self.errors, _NEIGHBOUR_RIDGE)
 
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "anchors.inputs": self.search.vectors,
+            "anchors.errors": self.errors,
+            "anchors.cells_of_row": self.search.cells_of_row,
+            "anchors.k": np.array(self.k),
+            "anchors.reach": np.array(self.search.reach),
+        }
 
-_OPTIONAL = {"network": (Network, Network._fields), "anchors": (Anchors, [field.name for field in fields(Anchors)])}
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        search = MemorySearch(arrays["anchors.inputs"], arrays["anchors.cells_of_row"], float(arrays["anchors.reach"]))
+        return cls(search, arrays["anchors.errors"], int(arrays["anchors.k"]))
 
 
 @dataclass(frozen=True)
@@ -70,16 +65,16 @@ class SourceMap:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"mean": self.mean, "linear": self.linear, "length": self.length}
-        for name, (_, members) in _OPTIONAL.items():
-            if group := getattr(self, name):
-                arrays |= {f"{name}.{member}": getattr(group, member) for member in members}
+        if self.network:
+            arrays |= {f"network.{name}": array for name, array in self.network._asdict().items()}
+        if self.anchors:
+            arrays |= self.anchors.to_arrays()
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        groups: dict[str, Any] = {
-            name: kind(*(arrays[f"{name}.{member}"] for member in members))
-            for name, (kind, members) in _OPTIONAL.items()
-            if f"{name}.{members[0]}" in arrays
-        }
-        return cls(arrays["mean"], arrays["linear"], arrays["length"], **groups)
+        network = None
+        if "network.hidden" in arrays:
+            network = Network(*(arrays[f"network.{name}"] for name in Network._fields))
+        anchors = Anchors.from_arrays(arrays) if "anchors.inputs" in arrays else None
+        return cls(arrays["mean"], arrays["linear"], arrays["length"], network, anchors)

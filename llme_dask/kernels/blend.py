@@ -16,9 +16,10 @@ def blend_weights(gram: np.ndarray) -> np.ndarray:
     """The non-negative weights with the least squared error, from a sum of `word_grams`."""
     own = gram[:-1, :-1].astype(np.float64)
     cross = gram[:-1, -1].astype(np.float64)
-    root = linalg.cholesky(own + 1e-5 * (np.trace(own) or 1.0) * np.eye(len(own)))
-    weights = optimize.nnls(root, linalg.solve_triangular(root, cross, trans="T"))[0]
-    # Nothing predicts anything; a zero vector would be worse still than a poor one.
+    ridge = 1e-5 * (np.trace(own) or 1.0)
+    root = linalg.cholesky(own + ridge * np.eye(len(own)))
+    weights, _ = optimize.nnls(root, linalg.solve_triangular(root, cross, trans="T"))
+    # If no prediction is of any use, all count alike: a zero vector would be worse still than a poor one.
     return weights if weights.any() else np.full(len(own), 1 / len(own))
 
 
@@ -33,13 +34,19 @@ def source_shares(grams: np.ndarray, present: np.ndarray) -> np.ndarray:
     shares = np.zeros(patterns.shape, np.float32)
     for share, pattern in zip(shares, patterns, strict=True):
         if pattern.any():
-            chosen = np.append(np.flatnonzero(pattern), -1)
-            words = predicted[:, pattern].all(axis=1)
-            if words.sum() >= _FEWEST_WORDS:
-                weights = blend_weights(grams[words].sum(axis=0)[np.ix_(chosen, chosen)])
-            else:
-                # As if their errors were independent.
-                cosines = (grams[:, :-1, -1].sum(axis=0) / predicted.sum(axis=0))[pattern].clip(1e-3, 0.999)
-                weights = cosines / (1 - cosines**2)
+            weights = _weights_of_sources(grams, predicted, pattern)
             share[pattern] = weights / weights.sum()
     return shares[pattern_of_word.reshape(-1)]
+
+
+def _weights_of_sources(grams: np.ndarray, predicted: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
+    """Weigh the chosen sources. `predicted`, (n_words, n_sources), says which had a prediction for each word."""
+    predicted_by_all = predicted[:, is_chosen].all(axis=1)
+    if predicted_by_all.sum() >= _FEWEST_WORDS:
+        chosen_and_true = np.append(np.flatnonzero(is_chosen), -1)
+        gram = grams[predicted_by_all].sum(axis=0)
+        return blend_weights(gram[np.ix_(chosen_and_true, chosen_and_true)])
+    # With so few words in common, their errors are taken to be independent.
+    mean_cosines = grams[:, :-1, -1].sum(axis=0) / predicted.sum(axis=0)
+    cosines = mean_cosines[is_chosen].clip(1e-3, 0.999)
+    return cosines / (1 - cosines**2)

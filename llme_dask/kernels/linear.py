@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg
 
+from llme_dask.kernels.axes import with_fixed_signs
+
 _RANK_FLOOR = 1e-6
 
 
@@ -38,8 +40,11 @@ def add_joint_gram(gram: np.ndarray, blocks: Sequence[np.ndarray], present: np.n
     for left in np.flatnonzero(present.any(axis=0)).tolist():
         gram[spans[left], spans[left]] += blocks[left].T @ blocks[left]
         for right in range(left):
-            if (both := present[:, left] & present[:, right]).any():
-                cross = blocks[left][both[present[:, left]]].T @ blocks[right][both[present[:, right]]]
+            in_both = present[:, left] & present[:, right]
+            if in_both.any():
+                left_rows = blocks[left][in_both[present[:, left]]]
+                right_rows = blocks[right][in_both[present[:, right]]]
+                cross = left_rows.T @ right_rows
                 gram[spans[left], spans[right]] += cross
                 gram[spans[right], spans[left]] += cross.T
 
@@ -50,18 +55,24 @@ def whitener(gram: np.ndarray, ridge: float) -> np.ndarray:
     `ridge` is relative to the mean eigenvalue.
     """
     dim = len(gram) - 1
-    centring = np.vstack([np.eye(dim), -gram[-1, :-1] / gram[-1, -1]])
+    total_weight = gram[-1, -1]
+    mean = gram[-1, :-1] / total_weight
+    centring = np.vstack([np.eye(dim), -mean])
     values, axes = linalg.eigh(centring.T @ gram @ centring)
     # The floor is for a source whose vectors are all the same.
-    return centring @ axes / np.sqrt(np.maximum(values, 0) + ridge * max(values.mean(), 1e-3 * gram[-1, -1] / dim))
+    shift = ridge * max(values.mean(), 1e-3 * total_weight / dim)
+    return centring @ axes / np.sqrt(np.maximum(values, 0) + shift)
 
 
 def leading_axes(gram: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `count` largest eigenvalues that are not rounding noise, and their eigenvectors with signs fixed."""
+    """Up to `count` largest eigenvalues that are not rounding noise, and their eigenvectors.
+
+    This is for the wide Gram matrix of all sources, where finding only some axes takes half the time of
+    `principal_axes`.
+    """
     values, axes = linalg.eigh(gram, subset_by_index=(max(0, len(gram) - count), len(gram) - 1))
     kept = np.flatnonzero(values > _RANK_FLOOR * max(values[-1], 1.0))[::-1]
-    axes = axes[:, kept]
-    return values[kept], axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(kept))])
+    return values[kept], with_fixed_signs(axes[:, kept])
 
 
 def ridge_map(gram: np.ndarray, cross: np.ndarray, ridge: float) -> np.ndarray:

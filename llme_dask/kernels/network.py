@@ -54,6 +54,7 @@ def train_network(
     """
     from sklearn.neural_network import MLPRegressor
 
+    validation_inputs, validation_targets = validation
     gain = INPUT_SPREAD * inputs.shape[1] ** 0.5
     mean = targets.mean(axis=0)
     scale = float((targets - mean).std()) or 1.0
@@ -72,22 +73,24 @@ def train_network(
     model.intercepts_[0][:] = np.resize([1, -1], hidden_units)
     best = None
     least_error = np.inf
-    waited = 0
+    epochs_without_gain = 0
     stalls = 0
     for epoch in range(1, max_epochs + 1):
         batch = min(smallest_batch * _BATCH_GROWTH[stalls], len(inputs))
-        _one_epoch(model.set_params(batch_size=batch, alpha=DECAY_PER_WORD * batch), inputs, targets)
-        (hidden, output) = model.coefs_
-        (hidden_bias, output_bias) = model.intercepts_
-        bias = (output_bias - output.sum(axis=0)) * scale + mean
-        network = Network(2 * gain * hidden, 2 * hidden_bias, 2 * scale * output, bias)
-        error = float(np.square(network_outputs(validation[0], network) - validation[1]).mean())
-        waited = waited + 1 if error > least_error * (1 - _LEAST_GAIN) else 0
-        if waited == _PATIENCE:
-            stalls = stalls + 1
-            waited = 0
+        model.set_params(batch_size=batch, alpha=DECAY_PER_WORD * batch)
+        _one_epoch(model, inputs, targets)
+        network = _logistic_network(model, gain, scale, mean)
+        error = float(np.square(network_outputs(validation_inputs, network) - validation_targets).mean())
+        if error > least_error * (1 - _LEAST_GAIN):
+            epochs_without_gain += 1
+        else:
+            epochs_without_gain = 0
+        if epochs_without_gain == _PATIENCE:
+            stalls += 1
+            epochs_without_gain = 0
         # The last epochs are kept for the larger batches, which gain the most at once.
-        stalls = max(stalls, min(len(_BATCH_GROWTH) - 1, int(5 * epoch / max_epochs) - 2))
+        fifths_done = int(5 * epoch / max_epochs)
+        stalls = max(stalls, min(len(_BATCH_GROWTH) - 1, fifths_done - 2))
         if error < least_error:
             best = network
             least_error = error
@@ -96,6 +99,15 @@ def train_network(
             break
     assert best is not None
     return best, epoch
+
+
+def _logistic_network(model: Any, gain: float, scale: float, mean: np.ndarray) -> Network:
+    """The model as logistic units, with the inputs' `gain` and the targets' `scale` and `mean` folded in."""
+    hidden, output = model.coefs_
+    hidden_bias, output_bias = model.intercepts_
+    # tanh(x) = 2 logistic(2x) - 1
+    bias = (output_bias - output.sum(axis=0)) * scale + mean
+    return Network(2 * gain * hidden, 2 * hidden_bias, 2 * scale * output, bias)
 
 
 def _one_epoch(model: Any, inputs: np.ndarray, targets: np.ndarray) -> None:

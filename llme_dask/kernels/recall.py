@@ -11,13 +11,13 @@ from llme_dask.kernels.search import cell_neighbours, exact_neighbours
 
 RECALL_SAMPLE = 600
 EXACT_UP_TO = 12_000
-REACHES = (1.0, 1.25, 50.0)
+REACHES = (1.0, 1.25, 50.0)  # the first that is tried, its growth and its limit
 
 
 class Tuning(NamedTuple):
     effort: float | None  # None: search exactly
     recall: float
-    history: list[float]
+    history: list[float]  # the recall at each effort that was tried, until one was enough
 
 
 def recall_sample(queries: np.ndarray, seed: int) -> np.ndarray:
@@ -35,30 +35,38 @@ def tune(
     """Find the least effort at which a search meets the target on a sample.
 
     `cosines_found(effort)` and `true_cosines` are (n_sample, k): to the neighbours found, and to the true ones. One
-    that ties with the k-th true one counts. `efforts` is the first effort, its growth and its limit.
+    that is as near as the k-th true one counts. `efforts` is the first effort, its growth and its limit.
     """
     floors = true_cosines.min(axis=1, keepdims=True) - 1e-6
     history: list[float] = []
 
-    def reaches(effort: float) -> tuple[bool, float]:
-        shares = (cosines_found(effort) >= floors).mean(axis=1)
+    def measure(effort: float) -> tuple[bool, float]:
+        """Whether this effort is enough, and its recall."""
+        recalls = (cosines_found(effort) >= floors).mean(axis=1)
         # Two standard errors of room, so that the words outside the sample meet the target too.
-        return shares.mean() - 2 * shares.std() / len(shares) ** 0.5 >= target, float(shares.mean())
+        lower_bound = recalls.mean() - 2 * recalls.std() / len(recalls) ** 0.5
+        return lower_bound >= target, float(recalls.mean())
 
     high, growth, limit = efforts
     while True:
-        reached, recall = reaches(high)
+        is_enough, recall = measure(high)
         history.append(recall)
-        if reached:
+        if is_enough:
             break
         high *= growth
         if high > limit:
             return Tuning(None, 1.0, history)
+
+    # Bisect between the last effort that was too little and the first that was enough.
     low = high / growth
     for _ in range(3):
         middle = (low * high) ** 0.5
-        reached, trimmed = reaches(middle)
-        low, high, recall = (low, middle, trimmed) if reached else (middle, high, recall)
+        is_enough, middle_recall = measure(middle)
+        if is_enough:
+            high = middle
+            recall = middle_recall
+        else:
+            low = middle
     return Tuning(high, recall, history)
 
 
@@ -68,10 +76,11 @@ def tune_reach(vectors: np.ndarray, queries: np.ndarray, cells: Cells, k: int, t
     if len(among) <= max(EXACT_UP_TO, 8 * k) or target == 1:
         return Tuning(None, 1.0, [])
     sample = recall_sample(queries, seed)
-    own = vectors[sample]
-    truth = exact_neighbours(own, sample, vectors, k, None if len(among) == len(vectors) else among)
+    sample_vectors = vectors[sample]
+    truth = exact_neighbours(sample_vectors, sample, vectors, k, None if len(among) == len(vectors) else among)
 
     def cosines_found(reach: float) -> np.ndarray:
-        return cosines_to(own, vectors, cell_neighbours(own, sample, vectors, k, cells, reach))
+        found = cell_neighbours(sample_vectors, sample, vectors, k, cells, reach)
+        return cosines_to(sample_vectors, vectors, found)
 
-    return tune(cosines_found, cosines_to(own, vectors, truth), target)
+    return tune(cosines_found, cosines_to(sample_vectors, vectors, truth), target)

@@ -7,8 +7,8 @@ therefore nearer to every related word than the real vector would be, and crowds
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
+from llme_dask.kernels.axes import principal_axes
 from llme_dask.kernels.procrustes import share_kept
 from llme_dask.kernels.rows import unit_rows
 from llme_dask.kernels.search import exact_neighbours
@@ -29,8 +29,9 @@ class Axes(NamedTuple):
 
 def main_axes(unit: np.ndarray) -> Axes:
     """Find the principal axes of unit rows, (n_words, dim). They are not centred, so their mean is a strong axis."""
-    values, directions = linalg.eigh((unit.T @ unit).astype(np.float64))
-    return Axes(directions.astype(np.float32), (values / values.mean() + _SMALLEST_STRENGTH).astype(np.float32))
+    squares, directions = principal_axes(unit.T @ unit)
+    strengths = squares / squares.mean() + _SMALLEST_STRENGTH
+    return Axes(directions.astype(np.float32), strengths.astype(np.float32))
 
 
 def spread_out(vectors: np.ndarray, axes: Axes, powers: float | np.ndarray) -> np.ndarray:
@@ -53,6 +54,7 @@ class Neighbourhoods:
         self._top = min(TOP, len(real) - 1)
         own = np.arange(len(self._queries), dtype=np.int32)
         last = exact_neighbours(self._queries, own, real, self._top)[:, -1]
+        # A vector enters a query's top ten if its cosine is above that of the tenth.
         self._floors = np.einsum("wd,wd->w", self._queries, real[last])[:, None]
 
     def presence(self, predicted: np.ndarray, true: np.ndarray) -> float:
@@ -65,19 +67,22 @@ class Neighbourhoods:
 
     def kept_neighbours(self, predicted: np.ndarray, true: np.ndarray) -> float:
         """The share of the true vectors' ten nearest real words that the predictions have too."""
-        none = np.full(len(true), -1, np.int32)
-        ours, theirs = (exact_neighbours(unit, none, self._real, self._top) for unit in (predicted, true))
-        return float(share_kept(ours, theirs).mean())
+        no_rows = np.full(len(true), -1, np.int32)
+        of_predicted = exact_neighbours(predicted, no_rows, self._real, self._top)
+        of_true = exact_neighbours(true, no_rows, self._real, self._top)
+        return float(share_kept(of_predicted, of_true).mean())
 
 
 def tune_spread(predicted: np.ndarray, true: np.ndarray, axes: Axes, among: Neighbourhoods) -> float:
     """The power that brings presence down to 1, or the highest that costs little accuracy."""
-    wanted = among.entries(true)
+    true_entries = among.entries(true)
     cosine = mean_cosine(predicted, true)
+    least_cosine = cosine - _MOST_COSINE_LOST * abs(cosine)
     low, high = 0.0, _HIGHEST_POWER
     for _ in range(_HALVINGS):
-        spread = spread_out(predicted, axes, middle := (low + high) / 2)
-        if mean_cosine(spread, true) >= cosine - _MOST_COSINE_LOST * abs(cosine) and among.entries(spread) >= wanted:
+        middle = (low + high) / 2
+        spread = spread_out(predicted, axes, middle)
+        if mean_cosine(spread, true) >= least_cosine and among.entries(spread) >= true_entries:
             low = middle
         else:
             high = middle

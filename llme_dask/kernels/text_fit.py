@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from llme_dask.kernels.axes import principal_axes
 from llme_dask.kernels.procrustes import best_rotation, cross_product, nearest_others, share_kept
 from llme_dask.kernels.rows import unit_rows
 
@@ -59,16 +60,10 @@ def ridge_steps(
     return solution
 
 
-def rebuilding_weights(vectors: np.ndarray, neighbours: np.ndarray, ridge: float) -> np.ndarray:
-    """The (n, k) ridge weights that rebuild (n, dim) unit `vectors` from their (n, k, dim) unit `neighbours`."""
-    gram = neighbours @ neighbours.mT + ridge * np.eye(neighbours.shape[1], dtype=np.float32)
-    return np.linalg.solve(gram, neighbours @ vectors[:, :, None])[:, :, 0]
-
-
 def leading_axes(sums: np.ndarray, count: int) -> np.ndarray:
     """The (dim, count) directions that hold most of the (n, dim) rows' directions, the greatest first."""
     unit = unit_rows(sums)
-    axes = np.linalg.eigh(cross_product(unit, unit))[1][:, ::-1][:, :count]
+    _, axes = principal_axes(cross_product(unit, unit), count)
     return (axes * np.where(axes.sum(axis=0) < 0, -1, 1)).astype(np.float32)
 
 

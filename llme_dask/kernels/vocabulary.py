@@ -11,8 +11,10 @@ def in_frequency_order(lengths: np.ndarray, ascending_share: float) -> bool:
     """
     if len(lengths) < 50 or ascending_share > 0.9:
         return False
-    lengths, head = np.minimum(lengths, 20), min(200, len(lengths) // 5)
-    return bool(lengths.mean() - lengths[:head].mean() > lengths.std() * max(0.5, 3 / head**0.5))
+    lengths = np.minimum(lengths, 20)
+    head = min(200, len(lengths) // 5)
+    shorter_by = lengths.mean() - lengths[:head].mean()
+    return bool(shorter_by > lengths.std() * max(0.5, 3 / head**0.5))
 
 
 def common_first(lookup: np.ndarray, lower_case: np.ndarray, ranked: np.ndarray) -> np.ndarray:
@@ -32,8 +34,9 @@ def common_first(lookup: np.ndarray, lower_case: np.ndarray, ranked: np.ndarray)
     total = np.zeros(len(lookup))
     for ranks in rank_of.T:
         # A source that lacks a word votes it rare, unless it only spells it otherwise: `paris` for `Paris`.
-        stand_in = np.where((lower_case >= 0) & (ranks[lower_case] >= 0), ranks[lower_case], ranks.max() + 1)
-        total += np.log1p(np.where(ranks >= 0, ranks, np.maximum(stand_in, worst)))
+        has_lower_case = (lower_case >= 0) & (ranks[lower_case] >= 0)
+        fallback = np.where(has_lower_case, ranks[lower_case], ranks.max() + 1)
+        total += np.log1p(np.where(ranks >= 0, ranks, np.maximum(fallback, worst)))
     score = np.where(worst >= 0, total, np.inf)
     return np.lexsort((-present.sum(axis=1), score))
 

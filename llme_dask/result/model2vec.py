@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from llme_dask.errors import LlmeError
+from llme_dask.kernels.axes import principal_axes
 from llme_dask.kernels.rows import row_ranges
 from llme_dask.result.frequency import zipf_probabilities
 from llme_dask.result.parts import sketch_of
@@ -101,7 +102,8 @@ def _leading_axes(encoder: TextEncoder, tokens: Sequence[str], dim: int) -> np.n
     """The `dim` directions in which running text varies most."""
     rows = encoder.token_vectors(tokens[:_COMMON_TOKENS])
     rows *= np.sqrt(zipf_probabilities(np.arange(len(rows))), dtype=np.float32)[:, None]
-    return np.linalg.eigh(rows.T @ rows)[1][:, : -dim - 1 : -1]
+    _, axes = principal_axes(rows.T @ rows, dim)
+    return axes.astype(np.float32)
 
 
 def _tokenizer(tokens: Sequence[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from sklearn.neural_network import MLPRegressor
 from llme_dask.extension.combining import Sample, combine
 from llme_dask.extension.fitting import _STRENGTHS, Pairs, fit_network, fit_source, split_words
 from llme_dask.extension.settings import MapperSettings
-from llme_dask.kernels import recall
+from llme_dask.kernels import memory_search, recall
 from llme_dask.kernels.blend import blend_weights, source_shares, word_grams
 from llme_dask.kernels.network import network_outputs
 from llme_dask.kernels.rows import centred_rows, unit_rows
@@ -68,9 +68,10 @@ def test_the_search_in_cells_predicts_as_the_exact_one_does(monkeypatch):
     target, source, _ = curved_views(3000)
     pairs = pairs_of(source[:2800], target[:2800])
     exact = mapper_of(pairs, mapper="local", spread=False)
-    monkeypatch.setattr(recall, "EXACT_UP_TO", 0)
+    for module in (recall, memory_search):
+        monkeypatch.setattr(module, "EXACT_UP_TO", 0)
     rough = mapper_of(pairs, mapper="local", spread=False)
-    assert rough.maps[0].anchors.reach > exact.maps[0].anchors.reach == 0
+    assert rough.maps[0].anchors.search.reach > exact.maps[0].anchors.search.reach == 0
     assert cosine(rough.predict(source[2800:]), exact.predict(source[2800:])) > 0.98
 
 

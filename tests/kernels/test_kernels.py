@@ -5,8 +5,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from llme_dask.kernels import byte_products
+from llme_dask.kernels.axes import principal_axes
 from llme_dask.kernels.byte_products import quantise
 from llme_dask.kernels.cells import assign_cells, build_cells
+from llme_dask.kernels.neighbour_ridge import interpolate, ridge_weights
 from llme_dask.kernels.recall import tune_reach
 from llme_dask.kernels.rows import row_ranges, to_int16, unit_rows
 from llme_dask.kernels.search import cell_neighbours, exact_neighbours, nearer_than
@@ -16,7 +18,6 @@ from llme_dask.kernels.weights import (
     SparseWeights,
     attested_entries,
     distinct_neighbours,
-    local_weights,
     papers_entries,
     reconstruction_weights,
 )
@@ -195,8 +196,33 @@ def test_adagrad_takes_the_papers_hundred_steps(k):
 
 
 def test_identical_neighbours_share_their_weight():
-    weights = local_weights(np.tile(np.float32([1, 0]), (5, 1)), np.array([0]), np.array([[4, 2, 1]]))
+    vectors = np.tile(np.float32([1, 0]), (5, 1))
+    weights = ridge_weights(vectors[:1], vectors, np.array([[4, 2, 1]]), 1.0)
     np.testing.assert_allclose(weights, [[0.25] * 3], atol=1e-6)
+
+
+@quick
+@given(seeds, st.integers(1, 40), st.integers(0, 25), st.sampled_from([0.01, 0.1, 1.0]))
+def test_interpolation_is_ridge_regression_on_the_neighbours(seed, dim, k, ridge):
+    rng = np.random.default_rng(seed)
+    vectors = random_unit(seed, 30, dim)
+    queries = random_unit(seed + 1, 700, dim)
+    queries[0] = 0
+    values = rng.standard_normal((30, 3), np.float32)
+    neighbours = rng.random((700, 30)).argsort(axis=1)[:, :k]
+    near = vectors[neighbours].astype(float)
+    weights = np.linalg.solve(near @ near.mT + ridge * np.eye(k), near @ queries[:, :, None])
+    expected = (weights.mT @ values[neighbours])[:, 0]
+    np.testing.assert_allclose(interpolate(queries, vectors, neighbours, values, ridge), expected, atol=2e-3)
+
+
+def test_principal_axes_are_the_right_singular_vectors_with_fixed_signs():
+    rows = np.random.default_rng(0).standard_normal((50, 6))
+    _, singular_values, right = np.linalg.svd(rows)
+    squares, axes = principal_axes(rows.T @ rows, 4)
+    np.testing.assert_allclose(squares, singular_values[:4] ** 2)
+    np.testing.assert_allclose(np.abs(right[:4] @ axes), np.eye(4), atol=1e-9)
+    assert (axes.max(axis=0) > -axes.min(axis=0)).all()
 
 
 def test_normalising_by_hand_with_a_sum_of_zero():

@@ -34,12 +34,13 @@ def by_hand(vectors, links, strength):
             sizes = np.maximum(sign * weights[word], 0)
             shares = sizes * np.maximum(vectors @ own, 0.01)
             means.append(sizes.sum() / (sizes.sum() + kernel.HALF_WEIGHT) * shares @ vectors / (shares.sum() or 1))
-        moves[word] = (np.eye(len(own)) - np.outer(own, own)) @ (kernel.PULL * means[0] - kernel.PUSH * means[1])
+        step = kernel.ATTRACTION * means[0] - kernel.REPULSION * means[1]
+        moves[word] = (np.eye(len(own)) - np.outer(own, own)) @ step
     moved = vectors.astype(float)
     for word, own in enumerate(vectors):
         others = linked[linked != word]
-        near = others[np.argsort(-vectors[others] @ own)[: min(kernel.CARRIERS, len(linked) - 1)]]
-        gram = vectors[near] @ vectors[near].T + kernel.CARRY_RIDGE * np.eye(len(near))
+        near = others[np.argsort(-vectors[others] @ own)[: min(kernel.LINKED_NEIGHBOURS, len(linked) - 1)]]
+        gram = vectors[near] @ vectors[near].T + kernel.NEIGHBOUR_RIDGE * np.eye(len(near))
         carried, share = np.linalg.solve(gram, vectors[near] @ own) @ moves[near], kernel.OWN_SHARE * (word in linked)
         if carried @ moves[word] < 0:
             carried -= carried @ moves[word] / (moves[word] @ moves[word]) * moves[word]

@@ -10,6 +10,7 @@ from llme_dask.formats.containers.transport import errors_prefixed_by, refuse_pi
 from llme_dask.formats.readers.folders import open_result
 from llme_dask.formats.readers.reading import read_batches
 from llme_dask.formats.rows import Batch
+from llme_dask.kernels.axes import principal_axes
 
 _MAX_PCA_WIDTH = 8192
 
@@ -57,6 +58,5 @@ def _principal_axes(batches: Iterator[Batch], width: int, dim: int) -> tuple[np.
     if count <= dim:
         raise LlmeError(f"PCA to {dim} dimensions needs more than {dim} words, and the source has {count}")
     centre = total / count
-    axes = np.linalg.eigh(gram / count - np.outer(centre, centre))[1][:, ::-1][:, :dim]
-    # An eigenvector's sign is arbitrary; fixing it makes the export repeatable.
-    return centre, axes * np.sign(axes[np.abs(axes).argmax(axis=0), range(dim)])
+    _, axes = principal_axes(gram / count - np.outer(centre, centre), dim)
+    return centre, axes

@@ -9,11 +9,19 @@ from llme_dask.config.settings import Settings
 from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.engine.kinds import stage_kind
-from llme_dask.kernels.cells import Cells, assign_cells, build_cells, cell_count
-from llme_dask.kernels.links import CARRIERS, LINKS_AT_ONCE, Links, blended_moves, carried_moves, distinct, link_moves
-from llme_dask.kernels.recall import EXACT_UP_TO, tune_reach
+from llme_dask.kernels.cells import cell_count
+from llme_dask.kernels.links import (
+    LINKED_NEIGHBOURS,
+    LINKS_AT_ONCE,
+    NEIGHBOUR_RIDGE,
+    Links,
+    blended_moves,
+    distinct,
+    link_moves,
+)
+from llme_dask.kernels.memory_search import MemorySearch
+from llme_dask.kernels.neighbour_ridge import interpolate
 from llme_dask.kernels.rows import unit_rows
-from llme_dask.kernels.search import cell_neighbours, exact_neighbours
 from llme_dask.partitions.union import Union
 from llme_dask.partitions.vectors import Vectors
 from llme_dask.stages.load.links import StoredLinks
@@ -31,7 +39,7 @@ class Following(TypedDict):
 
 class _Search(TypedDict):
     k: int
-    reach: float | None  # None: search exactly
+    reach: float
 
 
 def _cost(sizes: Sizes, dim: int) -> Cost:
@@ -57,7 +65,7 @@ def follow_links(
         if not stage.done:
             moving = {f"step-{name}": span for name, span in parts.ranges.items()}
             linked = sum(each["words"] for each in stage.map(_store_moves, moving, vectors, links, detail="moves"))
-            carriers = min(linked, max(CARRIERS + 1, CARRIER_VALUES // vectors.dim))
+            carriers = min(linked, max(LINKED_NEIGHBOURS + 1, CARRIER_VALUES // vectors.dim))
             search = stage.one(_store_carriers, list(moving), carriers, vectors, target, seed, name="step-carriers")
             stage.map(_follow, parts.ranges, vectors, search, strength)
             stage.discard("step-")
@@ -91,14 +99,13 @@ def _store_carriers(
     part.save(f"{part.name}.moves", _first_rows(files, [f"{name}.moves" for name in names], count))
     part.save(f"{part.name}.rows", rows := _first_rows(files, [f"{name}.rows" for name in names], count))
     part.save(f"{part.name}.vectors", carriers := vectors.take(rows))
-    k = min(CARRIERS, count - 1)
-    if count <= EXACT_UP_TO:
-        return {"k": k, "reach": None}
-    seeds = carriers[rng.choice(count, cell_count(count), replace=False)]
-    cells = build_cells(carriers, np.arange(count), assign_cells(carriers, seeds, rng))
-    for name, array in cells._asdict().items():
-        part.save(f"{part.name}.cells.{name}", array)
-    return {"k": k, "reach": tune_reach(carriers, np.arange(count), cells, k, target, seed).effort}
+    k = min(LINKED_NEIGHBOURS, count - 1)
+    centres = carriers[rng.choice(count, cell_count(count), replace=False)]
+    search = MemorySearch.tuned(
+        carriers, centres, rng, k=k, recall=target, seed=seed, queries=np.arange(count), among_first=count
+    )
+    part.save(f"{part.name}.cells", search.cells_of_row)
+    return {"k": k, "reach": search.reach}
 
 
 def _follow(part: Part, span: slice, vectors: Vectors, search: _Search, strength: float) -> None:
@@ -108,12 +115,9 @@ def _follow(part: Part, span: slice, vectors: Vectors, search: _Search, strength
     own = np.full(len(rows), -1, np.int32)
     here = np.arange(*np.searchsorted(carrier_rows, [span.start, span.stop]))
     own[carrier_rows[here] - span.start] = here
-    if search["reach"] is None:
-        nearest = exact_neighbours(rows, own, carriers, search["k"])
-    else:
-        cells = Cells(*(files.array(f"step-carriers.cells.{name}") for name in Cells._fields))
-        nearest = cell_neighbours(rows, own, carriers, search["k"], cells, search["reach"])
-    moved = carried_moves(rows, nearest, carriers, moves)
+    among_carriers = MemorySearch(carriers, files.array("step-carriers.cells"), search["reach"])
+    nearest = among_carriers.find(rows, search["k"], own)
+    moved = interpolate(rows, carriers, nearest, moves, NEIGHBOUR_RIDGE)
     linked = files.array(f"step-{part.name}.rows") - span.start
     moved[linked] = blended_moves(files.array(f"step-{part.name}.moves"), moved[linked])
     part.save(part.name, unit_rows(rows + strength * moved))

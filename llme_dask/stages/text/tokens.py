@@ -12,9 +12,10 @@ from scipy import sparse
 from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.engine.kinds import stage_kind
+from llme_dask.kernels.neighbour_ridge import ridge_weights
 from llme_dask.kernels.rows import blocks_of, row_ranges, unit_rows
 from llme_dask.kernels.search import exact_neighbours
-from llme_dask.kernels.text_fit import linear_map, rebuilding_weights
+from llme_dask.kernels.text_fit import linear_map
 from llme_dask.partitions.union import mapped_words
 from llme_dask.result.reader import Result
 from llme_dask.result.text import TextEncoder
@@ -152,8 +153,7 @@ def _find_neighbours(part: Part, span: slice) -> None:
     itself = np.full(len(vectors), -1, np.int32)
     itself[candidates] = np.arange(len(candidates))
     near = exact_neighbours(own, itself[span], others, k) if k else np.empty((len(own), 0), np.int32)
-    blocks = row_ranges(len(own), 1024)
-    weights = np.concatenate([rebuilding_weights(own[rows], others[near[rows]], _NEIGHBOUR_RIDGE) for rows in blocks])
+    weights = ridge_weights(own, others, near, _NEIGHBOUR_RIDGE)
     weights *= np.linalg.norm(vectors[span], axis=1, keepdims=True) / np.maximum(lengths[near], 1e-6)
     part.save(f"near-{part.name}", candidates[near].astype(np.int32))
     part.save(f"weight-{part.name}", weights.astype(np.float32))
