@@ -24,14 +24,20 @@ _CONNECTION_ERRORS = {
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 # A password may hold an unescaped / or ?, unless it could be read as a port.
 _USER = re.compile(r"\b(\w+)://([^/?\s]*|[^/?\s:@[]*:(?!\d*[/?])\S*?)@")
-_QUERY = re.compile(r"(://[^?\n]*)\?\S+?(?=[:;,.]?\s|$)")
+# A URL may hold spaces, so its end is not certain. What follows a later ? is its query if it reads as NAME=VALUE. A web
+# address may also end in a bare token, unless punctuation or a quotation shows that the message has moved on.
+_QUERY_END = r"""\S*?(?=[:;,.'")\]]*(?:\s|$))"""
+_NAMED_QUERY = re.compile(rf"(://[^?\n]*)\?[^\s=]*={_QUERY_END}")
+_BARE_QUERY = re.compile(rf"""(?i)(https?://(?:(?![:;,.] | ['"`])[^?\n])*)\?[^\s'"]{_QUERY_END}""")
 # In these schemes a bare name before @ is a container or a model, not a token.
 _NAMES_BEFORE_AT = ("abfs", "abfss", "wasb", "wasbs", "hf")
 
 
 def without_secrets(text: str) -> str:
     """A location or a message, with each URL's user, password and query left out. Show and store only this."""
-    return _QUERY.sub(r"\1", _USER.sub(_without_user, text))
+    text = _USER.sub(_without_user, text)
+    text = _BARE_QUERY.sub(r"\1", text)
+    return _NAMED_QUERY.sub(r"\1", text)
 
 
 def _without_user(start: re.Match[str]) -> str:
@@ -41,9 +47,11 @@ def _without_user(start: re.Match[str]) -> str:
 
 def _redact(record: logging.LogRecord) -> bool:
     """A traceback becomes part of the message, since a handler would format it with the libraries' own words."""
-    error = record.exc_info and record.exc_info[1]
-    lines = [record.getMessage(), *(["".join(traceback.format_exception(error)).rstrip()] if error else [])]
-    record.msg = without_secrets("\n".join(lines))
+    message = record.getMessage()
+    error = record.exc_info[1] if record.exc_info else None
+    if error:
+        message += "\n" + "".join(traceback.format_exception(error)).rstrip()
+    record.msg = without_secrets(message)
     record.args = ()
     record.exc_info = None
     return True

@@ -33,3 +33,23 @@ def test_any_password_is_left_out(password, message):
 @pytest.mark.parametrize("text", ["http://[::1]:8/a@b", "http://host:8/a@b", "at tcp://host:1; does it need tls://?"])
 def test_what_is_no_secret_stays(text):
     assert without_secrets(text) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "s3://bucket/a.txt: line 3: 'what?' is not a number",
+        "https://host/a.txt: the columns are id, why?, and how?much",
+        "https://host/a.txt has the word 'wh?t' twice",
+        "s3://bucket/what?.txt: no such file",
+    ],
+)
+def test_a_question_mark_in_a_message_is_no_query(text):
+    assert without_secrets(text) == text
+
+
+@pytest.mark.parametrize("url", ["https://host/a", "https://host/my file (1).vec", "HTTP://host/a,b"])
+@pytest.mark.parametrize("query", ["?sesame", "?sig=sesame", "?a=1&b=sesame?sesame", "?sesame=", "?a[0]='sesame'&b"])
+@pytest.mark.parametrize("message", ["{}", "url='{}', why?", "cannot read it ({})", "{}: line 3: 'what?' is odd"])
+def test_a_query_is_left_out_and_the_text_around_it_stays(url, query, message):
+    assert without_secrets(message.format(url + query)) == message.format(url)
