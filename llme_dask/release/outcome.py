@@ -40,20 +40,30 @@ def recording_run(output: Output) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        record_failure(output.root.url, error)  # while the lock is held, or it would look killed
+        with suppress(OSError, LlmeError):
+            output.check_permit()  # a run that has lost its lease leaves the record to its successor
+            _record_error(output, error)  # while the lock is held, or it would look killed
         raise
     latest = output.latest()
     _record(output, "unchanged" if latest == before else "published", version=latest)
 
 
 def record_failure(out: str, error: BaseException) -> None:
-    """Record that a run failed, if `out` is an output folder that can be written. A refused second run is left out."""
+    """Record the failure of a run that does not hold the folder, if `out` is an output folder that can be written.
+
+    While another run holds it, the record is that run's, and stays as it is.
+    """
+    output = Output(Folder(absolute(out)))
     with suppress(OSError, LlmeError):
-        if not isinstance(error, BusyError) and (output := Output(Folder(absolute(out)))).is_claimed:
-            if isinstance(error, HeldBackError):
-                _record(output, "held back", str(error), error.version)
-            else:
-                _record(output, "failed", _cause(error))
+        if not isinstance(error, BusyError) and output.is_claimed and not is_locked(output.root):
+            _record_error(output, error)
+
+
+def _record_error(output: Output, error: BaseException) -> None:
+    if isinstance(error, HeldBackError):
+        _record(output, "held back", str(error), error.version)
+    else:
+        _record(output, "failed", _cause(error))
 
 
 def _cause(error: BaseException) -> str:

@@ -104,6 +104,12 @@ def use_version(output: Output, wanted: str) -> Folder:
     return version
 
 
+def went_back_from(output: Output) -> str | None:
+    """The id of the version that the user left for the latest one, if that was a step back."""
+    history = output.history()
+    return history[1] if len(history) > 1 and history[1] in _rejected(output) else None
+
+
 def rejected_as(output: Output, manifest: Manifest) -> str | None:
     """The id of a version with the same inputs that the user went back from, if there is one."""
     return next((name for name, inputs in _rejected(output).items() if _same(inputs, _inputs_of(manifest))), None)
