@@ -84,16 +84,13 @@ services:
   dask-key:
     <<: *llme
     restart: "no"
-    command: python -m llme_dask.engine.keys /keys/key.pem
+    command: llme keygen /keys
     network_mode: none
     volumes: ["keys:/keys"]
 
   dask-scheduler:
     <<: *llme
-    # The preload serves the dashboard, to those who have its secret link.
-    command: >-
-      dask scheduler --protocol=tls --host=0.0.0.0 --port=8786
-      --no-dashboard --dashboard-address=0.0.0.0:8787 --preload=llme_dask.engine.dashboard
+    command: llme scheduler --host=0.0.0.0 --port=8786 --dashboard-address=0.0.0.0:8787
     environment: *tls
     ports: ["127.0.0.1:8787:8787"]
     volumes: ["keys:/keys:ro"]

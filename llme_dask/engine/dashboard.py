@@ -1,6 +1,7 @@
 """A preload for Dask's scheduler that keeps its dashboard, which shows logs and paths, to the holders of a secret link.
 
-Dask has no such option, and its own prefix is no secret, since `/` and `/sitemap.json` give it away.
+Every page lies below `/SECRET/`. Dask's own prefix is no secret, since `/` and `/sitemap.json` give it away. A cookie
+would not do either, since browsers send it to every port of the host.
 """
 
 import secrets
@@ -10,7 +11,7 @@ from urllib.parse import urljoin
 
 from distributed import Client, Scheduler
 from tornado import routing, web
-from tornado.httputil import HTTPServerRequest
+from tornado.httputil import HTTPMessageDelegate, HTTPServerRequest
 
 _TOKEN = "llme-dashboard-token"
 
@@ -18,14 +19,15 @@ _TOKEN = "llme-dashboard-token"
 def dashboard_link(client: Client) -> str:
     """The link that lets a browser in. Only a client that has the cluster's key can learn it."""
     token = client.get_metadata([_TOKEN], None)
-    return urljoin(client.dashboard_link, token) if token else client.dashboard_link
+    return urljoin(client.dashboard_link, f"{token}/status") if token else client.dashboard_link
 
 
 def dask_setup(scheduler: Scheduler) -> None:
     """The scheduler must have been started without its dashboard."""
     token = secrets.token_hex(16)
-    cookie = f"llme-{scheduler.http_server.port}"
+    prefix = f"/{token}/"
     pages = scheduler.http_application
+    public_pages = web.Application([("/health", pages), (".*", _Refusal)])  # type: ignore[list-item]
 
     @cache
     def start_dashboard() -> None:
@@ -34,19 +36,19 @@ def dask_setup(scheduler: Scheduler) -> None:
 
         connect(pages, scheduler.http_server, scheduler)
 
-    class Entrance(web.RequestHandler):
-        def get(self) -> None:
+    class BelowSecret(routing.Router):
+        """Takes the secret off a request's path, as a proxy would. Dask's pages link to each other relatively."""
+
+        def find_handler(self, request: HTTPServerRequest, **options: Any) -> HTTPMessageDelegate | None:
+            start = request.path[: len(prefix)]
+            if not secrets.compare_digest(start.encode(), prefix.encode()):
+                return public_pages.find_handler(request, **options)
             start_dashboard()
-            self.set_cookie(cookie, token, httponly=True, samesite="Lax")
-            self.redirect("status")
+            page = request.path.removeprefix(prefix) or "status"
+            request.path = f"/{page}"
+            return pages.find_handler(request, **options)
 
-    class HasEntered(routing.Matcher):
-        def match(self, request: HTTPServerRequest) -> dict[str, Any] | None:
-            given = request.cookies[cookie].value if cookie in request.cookies else ""
-            return {} if secrets.compare_digest(given.encode(), token.encode()) else None
-
-    rules = [(f"/{token}", Entrance), (HasEntered(), pages), ("/health", pages), (".*", _Refusal)]
-    scheduler.http_server.request_callback = web.Application(rules)  # type: ignore[arg-type]
+    scheduler.http_server.request_callback = BelowSecret()
     scheduler.set_metadata([_TOKEN], token)
 
 

@@ -1,9 +1,6 @@
-"""A cluster's throwaway TLS key. Whoever reaches Dask can run code, so only the holders of the key may.
+"""A cluster's TLS key. Whoever reaches Dask can run code, so only the holders of the key may."""
 
-`python -m llme_dask.engine.keys FILE` makes one, unless it is there.
-"""
-
-import sys
+import json
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -24,12 +21,26 @@ def write_key(path: Path) -> Path:
     """
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=llme")
-    always = datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
-    certificate = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *always)
+    unsigned = x509.CertificateBuilder(
+        issuer_name=name,
+        subject_name=name,
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=datetime(2000, 1, 1, tzinfo=UTC),
+        not_valid_after=datetime(9999, 1, 1, tzinfo=UTC),
+    )
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    write_private(path, (secret + certificate.sign(key, hashes.SHA256()).public_bytes(pem)).decode())
+    certificate = unsigned.sign(key, hashes.SHA256()).public_bytes(pem)
+    write_private(path, (secret + certificate).decode())
     return path
+
+
+def write_dask_config(path: Path, key: Path) -> None:
+    """Write the Dask settings with which a scheduler, a worker or a client uses the key, and refuses all others."""
+    tls = {"ca-file": str(key)} | {role: {"cert": str(key)} for role in _ROLES}
+    settings = {"distributed": {"comm": {"require-encryption": True, "tls": tls}}}
+    path.write_text(json.dumps(settings, indent=2, ensure_ascii=False) + "\n", "utf-8")  # JSON is YAML too
 
 
 def security_options(key: Path) -> dict[str, Any]:
@@ -41,7 +52,3 @@ def security_options(key: Path) -> dict[str, Any]:
 def client_environment(key: Path) -> dict[str, str]:
     """The variables with which another process connects."""
     return {f"DASK_DISTRIBUTED__COMM__TLS__{name}": str(key) for name in ("CA_FILE", "CLIENT__CERT", "CLIENT__KEY")}
-
-
-if __name__ == "__main__" and not Path(sys.argv[1]).exists():
-    write_key(Path(sys.argv[1]))

@@ -14,7 +14,7 @@ from distributed.system import MEMORY_LIMIT
 from llme_dask.engine import dashboard
 from llme_dask.engine.keys import security_options, write_key
 from llme_dask.engine.worker_process import take_worker_process
-from llme_dask.errors import TransientError
+from llme_dask.errors import TransientError, is_debugging
 from llme_dask.store.files import scratch_folder
 
 LOOPBACK = "127.0.0.1"
@@ -59,7 +59,7 @@ class LocalCluster(ExitStack):
             undo.callback(self.worker.kill)
             self.key = write_key(self.enter_context(scratch_folder()) / "key.pem")
             self.dask = self.enter_context(self._scheduler())
-            self.callback(lambda: self.worker.kill())
+            self.callback(lambda: self.worker.kill())  # whichever worker there is by then, before its scheduler
             self._join()
             undo.pop_all()
         return self
@@ -93,11 +93,22 @@ class LocalCluster(ExitStack):
             dashboard=False,
             dashboard_address=f"{LOOPBACK}:0",
             local_directory=str(self.key.parent),
-            death_timeout=30,
             **self._options,
         )
+        # This is the only clock. The worker needs no timeout of its own, since it ends with this process.
         deadline = time.monotonic() + _WORKER_START_SECONDS
         while not self.dask.scheduler.workers:
-            if self.worker.has_ended or time.monotonic() > deadline:
-                raise TransientError(f"the local Dask worker did not start:\n{self.worker.last_output()}")
+            if self.worker.has_ended:
+                raise TransientError(f"the local Dask worker did not start: {_cause(self.worker.last_output())}")
+            if time.monotonic() > deadline:
+                raise TransientError(
+                    f"the local Dask worker did not start within {_WORKER_START_SECONDS} s; the machine may be too busy"
+                )
             time.sleep(0.01)
+
+
+def _cause(output: str) -> str:
+    """Why a worker ended, from what it printed."""
+    if not output:
+        return "it ended without a message, so it may have been killed for lack of memory"
+    return output if is_debugging() else f"{output.splitlines()[-1]} (LLME_DEBUG=1 shows more)"

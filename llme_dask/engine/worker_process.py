@@ -2,7 +2,7 @@
 
 It loads its libraries, reads its options from standard input, and ends when that closes.
 
-Dask's own workers load only after this process has, so a cluster takes 3.1 s to its first result against our 1.7 s.
+It can load while its parent does, which Dask's own workers cannot, and so a cluster starts in about half the time.
 Those of `LocalCluster` also need a `__main__` guard in the caller's script, and `SubprocessCluster` refuses Windows.
 """
 
@@ -33,6 +33,7 @@ class WorkerProcess:
 
     def __init__(self, *preload: str, log_file: Path | None = None) -> None:
         self._log = log_file.open("ab+") if log_file else tempfile.TemporaryFile("ab+")  # noqa: SIM115
+        self._log_start = self._log.tell()  # earlier workers may have written to the same file
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, *preload],
             env=os.environ | _ENVIRONMENT,
@@ -53,13 +54,15 @@ class WorkerProcess:
         return self._process.poll() is not None
 
     def last_output(self) -> str:
-        self._log.seek(0)
-        return self._log.read()[-2000:].decode(errors="replace")
+        """The end of what the process has printed."""
+        self._log.seek(self._log_start)
+        return self._log.read()[-4000:].decode(errors="replace").strip()
 
     def kill(self) -> None:
         """End the process at once. Every write is atomic, so there is nothing to wait for."""
-        with self._process, self._log:
+        with self._process:
             self._process.kill()
+        self._log.close()
 
 
 _started_early: ContextVar[list[WorkerProcess]] = ContextVar("llme_started_early")
@@ -100,13 +103,15 @@ def _main() -> None:
         import_module(module)
     gc.freeze()
     gc.enable()
-    if not (line := sys.stdin.readline()):
+    line = sys.stdin.readline()
+    if not line:
         return
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     options = json.loads(line)
+    worker_class = Nanny if options.pop("nanny") else Worker
 
     async def work() -> None:
-        async with (Nanny if options.pop("nanny") else Worker)(**options) as worker:
+        async with worker_class(**options) as worker:
             await worker.finished()
 
     asyncio.run(work())

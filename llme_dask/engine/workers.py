@@ -61,7 +61,12 @@ class Cluster:
     def connect(self) -> Client:
         with self._lock:
             if self._client is None:
-                self._client = self._stack.enter_context(connect(self.resources))
+                self._raise_if_stopped()
+                try:
+                    self._client = self._stack.enter_context(connect(self.resources))
+                except LlmeError as error:
+                    self._fault = error  # or each waiting thread would try, and wait, again
+                    raise
                 self._progress.dashboard(dashboard_link(self._client))
         return self._client
 
@@ -75,7 +80,8 @@ class Cluster:
                     time.sleep(0.2)
                     self._raise_if_stopped()
                 if not self._monitored:
-                    self._stack.callback((closed := threading.Event()).set)
+                    closed = threading.Event()
+                    self._stack.callback(closed.set)
                     threading.Thread(target=self._monitor, args=(closed,), name="llme-workers", daemon=True).start()
                     self._monitored = True
         assert self._client
@@ -93,12 +99,14 @@ class Cluster:
         preferred = self._placement.workers_for(source, len(tasks), workers) if is_placed else [None] * len(tasks)
         try:
             with self._translating_errors():
-                names.update(zip(_submit(client, tasks, preferred), (task.name for task in tasks), strict=True))
+                futures = _submit(client, tasks, preferred)
+                names = {future: task.name for future, task in zip(futures, tasks, strict=True)}
                 finished.update(list(names))
                 self._running[finished] = list(names)
                 self._raise_if_stopped()
                 for batch in finished.batches():
-                    for (_, number), holders in client.who_has(batch).items() if is_placed else ():
+                    holders_by_key = client.who_has(batch) if is_placed else {}
+                    for (_, number), holders in holders_by_key.items():
                         if holders and preferred[number] not in holders:
                             self._placement.note_move(source, number, len(tasks), holders[0])
                     for future, receipt in zip(batch, client.gather(batch), strict=True):
@@ -146,7 +154,8 @@ class Cluster:
             client = self.connect()
             with self._translating_errors():
                 workers = client.nthreads().keys()
-                if self.resources.scheduler and (new := sorted(workers - self._checked)):
+                new = sorted(workers - self._checked)
+                if new and self.resources.scheduler:
                     self._check_workers(client, new)
                     self._checked.update(new)
             self._workers = sorted(workers)
@@ -156,8 +165,10 @@ class Cluster:
         if not self.resources.scheduler:
             raise TransientError("the Dask worker died; it may have run out of memory. Run again to resume")
         patience = self.resources.worker_wait
-        if (since := self._empty_since) is None:
-            since = self._empty_since = time.monotonic()
+        since = self._empty_since
+        if since is None:
+            since = time.monotonic()
+            self._empty_since = since
             self._progress.note(f"The cluster has no workers; waiting up to {patience:g} s for one.")
             self._ask_for_a_worker(client)
         if time.monotonic() - since > patience:
@@ -211,7 +222,8 @@ def _submit(client: Client, tasks: Sequence[PartTask], preferred: Sequence[str |
     # gives each to the next free worker, even one that joins later. A task with a preferred worker is not queued,
     # but a free worker still takes it over.
     keys = [(f"{task.function.__name__.strip('_')}-{group}", number) for number, task in enumerate(tasks)]
-    step = max(1, _BYTES_PER_SUBMISSION // max(map(len, payloads), default=1))
+    largest = max(map(len, payloads), default=1)
+    step = max(1, _BYTES_PER_SUBMISSION // largest)
     futures = []
     for (_, worker), numbers in groupby(range(len(tasks)), lambda number: (number // step, preferred[number])):
         graph = {keys[n]: Task(keys[n], operator.call, Task(None, pickle.loads, payloads[n])) for n in numbers}
@@ -225,7 +237,8 @@ def worker_memory(client: Client) -> list[float]:
     """Each worker's memory limit in bytes. Workers that have none share their machine's memory equally."""
     workers = client.scheduler_info(n_workers=-1)["workers"]
     limits = [worker["memory_limit"] for worker in workers.values() if worker["memory_limit"]]
-    if unlimited := [address for address, worker in workers.items() if not worker["memory_limit"]]:
+    unlimited = [address for address, worker in workers.items() if not worker["memory_limit"]]
+    if unlimited:
         on_host = Counter(worker["host"] for worker in workers.values())
         machines = client.run(memory_limit, workers=unlimited, on_error="ignore")
         limits += [memory / on_host[workers[address]["host"]] for address, memory in machines.items()]
