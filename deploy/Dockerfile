@@ -15,7 +15,9 @@ FROM python:3.11-slim-bookworm
 # A new named volume takes the owner of the folder that it is mounted on.
 RUN useradd --create-home --uid 1000 llme && install -d -o llme -g llme /keys /out /prefect
 COPY --from=build /opt/llme /opt/llme
-ENV PATH=/opt/llme/bin:$PATH PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/home/llme/.cache/numba DO_NOT_TRACK=1
+ENV PATH=/opt/llme/bin:$PATH PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/home/llme/.cache/numba
+# For the processes that load these libraries without llme, such as `prefect` itself.
+ENV DO_NOT_TRACK=1 PREFECT_SERVER_ANALYTICS_ENABLED=false ORT_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_TELEMETRY=1
 USER llme
 WORKDIR /home/llme
 CMD ["llme", "--help"]

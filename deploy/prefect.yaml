@@ -24,7 +24,7 @@ deployments:
     parameters:
       sources: "{{ $LLME_SOURCES }}"
       out: "{{ $LLME_OUT }}"
-      config: "{{ $LLME_CONFIG }}"
+      config: "{{ $LLME_CONFIG }}"  # may be left unset
 
   - name: watch
     entrypoint: llme_dask.flows.watch.watch

@@ -20,7 +20,8 @@ class Credentials:
     """
 
     def __init__(self, parameters: Mapping[str, Any], config: Mapping[str, Any] | None = None) -> None:
-        texts = dict.fromkeys(texts_in([json.loads(os.environ.get(_VARIABLE, "[]")), parameters, config]))
+        inherited = json.loads(os.environ.get(_VARIABLE, "[]"))
+        texts = dict.fromkeys(texts_in([inherited, parameters, config]))
         private = (text for text in texts if without_secrets(text) != text)
         self._public = {url: f"private{number}+{without_secrets(url)}" for number, url in enumerate(private, 1)}
 
@@ -29,14 +30,21 @@ class Credentials:
         return {_VARIABLE: json.dumps(list(self._public))}
 
     def hidden(self, value: Value) -> Value:
+        """A copy of the value with public names in place of the private URLs."""
         return with_texts(value, lambda text: without_secrets(_renamed(text, self._public)))
 
     def restored(self, value: Value) -> Value:
-        return with_texts(value, lambda text: _renamed(text, {name: url for url, name in self._public.items()}))
+        """A copy of the value with the private URLs in place of their public names."""
+        private = {name: url for url, name in self._public.items()}
+        return with_texts(value, lambda text: _renamed(text, private))
 
 
 def _renamed(text: str, names: Mapping[str, str]) -> str:
-    """A folder's new name also holds for the files in it."""
-    folder, _, file = text.rpartition("/")
-    renamed = names.get(folder) or names.get(f"{folder}/")
-    return names.get(text) or (f"{renamed.rstrip('/')}/{file}" if renamed else text)
+    """A folder's new name also holds for all that lies below it."""
+    if text in names:
+        return names[text]
+    for old in sorted(names, key=len, reverse=True):
+        folder = f"{old.rstrip('/')}/"
+        if text.startswith(folder):
+            return f"{names[old].rstrip('/')}/{text.removeprefix(folder)}"
+    return text

@@ -30,9 +30,11 @@ from llme_dask.store.output import HeldBackError
 from .artifacts import ProgressArtifacts, leave_tables
 from .cancelling import RunCancelledError, polling_for_cancellation
 from .credentials import Credentials
+from .languages import arrange_sources
 from .outcomes import failure, logging_to_prefect
-from .parameters import parameters_of
-from .watching import WATCH, find_sources, options_of, refuse_vanished, run_folder
+from .parameters import given_parameters, options_of, parameters_of
+from .vanished import refuse_vanished
+from .watching import WATCH, find_sources, run_folder
 
 # Models trained on the last version should keep working when nobody is there to retrain them.
 _UNATTENDED = {"align": True}
@@ -57,14 +59,15 @@ def full(
         include: Take only the folder's entries whose names match one of these patterns.
         allow_removed: Publish even if a source of the latest version is missing.
     """
-    options |= {"sources": sources, "out": out, "config": config, "include": include}
+    parameters = given_parameters(options | {"sources": sources, "out": out, "config": config, "include": include})
     with logging_to_prefect(), ExitStack() as stack:
         try:
             progress = ProgressArtifacts()
-            if out := out or read_config(config).get("out"):
+            out = parameters.get("out") or options_of(parameters).get("out")
+            if out:
                 stack.enter_context(_showing_life(Output(Folder(absolute(out)))))
             with _recording_failure(out):
-                job = _job(_with_credentials(options))
+                job = _job(_with_credentials(parameters))
             with polling_for_cancellation(), progress.shown():
                 version = _run_in_turn(job, progress, allow_removed)
             manifest = read_manifest(version)
@@ -73,18 +76,20 @@ def full(
         except Exception as error:
             return failure(error)
         leave_tables(version, progress.records)
-        log.info(message := without_secrets(f"{headline(manifest)} Version {version.name} is in {job.out}."))
+        message = without_secrets(f"{headline(manifest)} Version {version.name} is in {job.out}.")
+        log.info(message)
         return Completed(message=message)
 
 
 def _with_credentials(parameters: dict[str, Any]) -> dict[str, Any]:
     with get_client(sync_client=True) as client:
         deployed = client.read_deployment(UUID(deployment.id)).parameters if deployment.id else {}
-    return Credentials(deployed, read_config(parameters["config"])).restored(parameters)
+    return Credentials(deployed, read_config(parameters.get("config"))).restored(parameters)
 
 
 @contextmanager
 def _showing_life(output: Output) -> Iterator[None]:
+    """Hold this run's own lock, by which the watcher tells that its process lives."""
     output.claim()
     try:
         with exclusive(output.root / WATCH / run_folder(flow_run.id)):
@@ -106,12 +111,16 @@ def _recording_failure(out: str | None) -> Iterator[None]:
 
 
 def _job(parameters: dict[str, Any]) -> Job:
-    options = {name: value for name, value in parameters.items() if value is not None}
+    parameters = given_parameters(parameters)
+    options = dict(parameters)
     sources = options.pop("sources", [])
     include = options.pop("include", None)
-    if isinstance(folder := sources, str) and not (sources := list(find_sources(parameters))):
-        matching = f" that match {' or '.join(include)}" if include else ""
-        raise LlmeError(f"there are no sources in {folder}{matching}")
+    if isinstance(sources, str):
+        folder = sources
+        sources = arrange_sources(find_sources(parameters), parameters)
+        if not sources:
+            matching = f" that match {' or '.join(include)}" if include else ""
+            raise LlmeError(f"there are no sources in {folder}{matching}")
     chosen = options_of(parameters)
     options |= {name: default for name, default in _UNATTENDED.items() if name not in chosen}
     return make_job(sources, options.pop("out", None), **options)
@@ -124,10 +133,13 @@ def _run_in_turn(job: Job, progress: ProgressArtifacts, allow_removed: bool) -> 
     """
     output = Output(Folder(job.out))
     waiting = False
+    compared_with = None
     while True:
-        if not allow_removed:
+        latest = output.latest()  # the run ahead of this one may have published
+        if not allow_removed and latest != compared_with:
             with _recording_failure(job.out):
                 refuse_vanished(output, job.sources)
+            compared_with = latest
         try:
             return run_job(job, progress, _as_task)
         except HeldBackError as error:

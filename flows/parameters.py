@@ -1,4 +1,4 @@
-"""Turns groups of options into flat flow parameters, and looks into their values."""
+"""A flow's parameters: how Prefect is shown them, and how they combine with the config file."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -7,7 +7,9 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
+from llme_dask.config.job import read_config
 from llme_dask.config.options import Options
+from llme_dask.config.source import Source, as_source
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,6 +37,27 @@ def _parameter(name: str, field: FieldInfo, default: Any) -> inspect.Parameter:
     text = f"{field.description} Default: {default}." if default is not None else field.description
     annotation = Annotated[kind | None, Field(description=text, json_schema_extra=field.json_schema_extra)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def given_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that have a value. `prefect deploy` turns an unset variable into an empty path, which is none."""
+    given = {name: value for name, value in parameters.items() if value is not None}
+    for name in ("sources", "out", "config"):
+        if given.get(name) == "":
+            del given[name]
+    return given
+
+
+def options_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's options: its parameters, and for the rest its config file's."""
+    given = given_parameters(parameters)
+    return read_config(given.get("config")) | given
+
+
+def configured_sources(parameters: Mapping[str, Any]) -> dict[str, Source]:
+    """The config file's sources by path, in its order."""
+    entries = read_config(parameters.get("config")).get("sources", [])
+    return {source.path: source for source in map(as_source, entries)}
 
 
 def texts_in(value: Any) -> Iterator[str]:

@@ -19,29 +19,29 @@ from llme_dask.engine.dashboard import dashboard_link
 from llme_dask.engine.keys import client_environment
 from llme_dask.engine.local import DASHBOARD_PORT, LOOPBACK, LocalCluster
 from llme_dask.errors import LlmeError, TransientError, log
+from llme_dask.store import key_of
 from llme_dask.store.files import scratch_folder, write_private
 
+from .connecting import write_connect_script
 from .credentials import Credentials
 from .processes import Service
 
-NO_TELEMETRY = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
-}
 # Pauses double from 2 s, so a run waits about eight minutes for a server that is down.
 _PATIENCE = {"PREFECT_CLIENT_MAX_RETRIES": "8"}
 _PASSWORD_NAMES = ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING")
 # A deployment counts as served for this long after its runner last asked for work.
 _SERVED_SECONDS = 30
+_RUNNER_STOP_SECONDS = 45
 
 
 @dataclass(frozen=True)
 class Addresses:
+    """What the user needs to reach the servers."""
+
     api_url: str
     dashboard: str | None
-    home: Path  # the logs and, for a server of our own, the profile with which `prefect` reaches it
+    home: Path  # holds the logs, and the database of a server of our own
+    connect_script: Path
     password_file: Path | None
 
 
@@ -61,32 +61,31 @@ def serve(
 
     `parameters` are those of the flow `full`, and `watcher` holds `every`, `cron` and `settle`.
     """
-    environment = _PATIENCE | dict(os.environ) | NO_TELEMETRY
-    home = Path(environment.get("PREFECT_HOME", "~/.prefect"), f"llme-{port}").expanduser().absolute()
-    home.mkdir(parents=True, exist_ok=True)
-    home.chmod(0o700)
     credentials = Credentials(parameters)
-    password_file = None
     parameters = credentials.hidden(parameters)
-    environment = environment | credentials.environment()
+    environment = _PATIENCE | dict(os.environ) | credentials.environment()
+    server = None
+    password_file = None
+    cluster = None
+    dashboard = None
     with ExitStack() as stack:
-        services = []
-        server = None
-        cluster = None
-        dashboard = None
         if api_url:
             api_url = api_url.rstrip("/")
             _check_server(api_url, deployment_name("full", name), parameters["out"])
+            home = _private_home(f"llme-{name or 'served'}-{key_of(api_url)[:6]}")
+            environment["PREFECT_API_URL"] = api_url
+            stack.callback((home / "connect").unlink, missing_ok=True)  # it holds a password that is not ours
         else:
             api_url = f"http://{LOOPBACK}:{_free_port(port, '--port')}/api"
-            if not (password := next(filter(None, map(environment.get, _PASSWORD_NAMES)), None)):
-                password = _generated_password(password_file := home / "password")
+            home = _private_home(f"llme-{port}")
+            password, password_file = _password(home)
             _write_profile(home, api_url, password)
-            environment |= _own_server_settings(home, port) | dict.fromkeys(_PASSWORD_NAMES, password)
+            environment |= _own_server_settings(home, port, password)
             log.info("Starting Prefect, which can take a minute the first time.")
             arguments = ["prefect", "server", "start", f"--host={LOOPBACK}", f"--port={port}"]
             server = stack.enter_context(Service("the Prefect server", arguments, environment, home / "server.log"))
-            services.append(server)
+        write_connect_script(home / "connect", environment)
+
         if own_cluster:
             wanted = DASHBOARD_PORT if dashboard_port is None else _free_port(dashboard_port, "--dashboard-port")
             stack.enter_context(_dask_logging_to(home / "dask.log"))
@@ -95,34 +94,71 @@ def serve(
             environment = environment | client_environment(cluster.key)
             with cluster.client() as client:
                 dashboard = dashboard_link(client)
+
         if server:
             server.wait_until(lambda: _answers(f"{api_url}/health"))
-        ready = stack.enter_context(scratch_folder()) / "ready"
         names = {flow: deployment_name(flow, name) for flow in ("full", "watch")}
-        request = json.dumps({"names": names, "parameters": parameters, "ready_file": str(ready), **watcher})
-        environment = environment | {"PREFECT_API_URL": api_url}
-        runner = Service("the deployments' runner", [f"{__package__}.deployments", request], environment, None, 45)
-        services.append(stack.enter_context(runner))
-        runner.wait_until(ready.exists)
-        announce(Addresses(api_url, dashboard, home, password_file))
-        while True:
-            time.sleep(0.5)
-            for service in services:
-                service.revive()
-            if cluster and cluster.worker.has_ended:
-                log.warning(f"the Dask worker ended, and is being started again; see {home / 'dask.log'}")
-                cluster.restart_worker()
+        runner = stack.enter_context(_runner({"names": names, "parameters": parameters, **watcher}, environment))
+        announce(Addresses(api_url, dashboard, home, home / "connect", password_file))
+        _keep_alive([server, runner] if server else [runner], cluster, home)
 
 
 def deployment_name(flow: str, name: str | None) -> str:
     return f"{flow}-{name}" if name else flow
 
 
-def _generated_password(path: Path) -> str:
-    """It outlasts a restart, so that a browser stays signed in."""
-    if not (password := path.read_text().strip() if path.exists() else ""):
-        write_private(path, f"{(password := f'llme:{secrets.token_hex(16)}')}\n")
-    return password
+def check_cron(cron: str) -> None:
+    from prefect.client.schemas.schedules import CronSchedule
+
+    try:
+        CronSchedule(cron=cron)
+    except ValueError:
+        raise LlmeError(f"--cron {cron!r} is not a schedule; '0 2 * * *' means 02:00 UTC every day") from None
+
+
+@contextmanager
+def _runner(request: dict[str, Any], environment: dict[str, str]) -> Iterator[Service]:
+    """Start the process that runs the flows, and wait until it has registered both deployments."""
+    with scratch_folder() as scratch:
+        ready = scratch / "ready"
+        arguments = [f"{__package__}.deployments", json.dumps(request | {"ready_file": str(ready)})]
+        with Service("the deployments' runner", arguments, environment, stop_seconds=_RUNNER_STOP_SECONDS) as runner:
+            runner.wait_until(ready.exists)
+            yield runner
+
+
+def _keep_alive(services: list[Service], cluster: LocalCluster | None, home: Path) -> None:
+    while True:
+        time.sleep(0.5)
+        for service in services:
+            service.revive()
+        if cluster and cluster.worker.has_ended:
+            log.warning(f"the Dask worker ended, and is being started again; see {home / 'dask.log'}")
+            cluster.restart_worker()
+
+
+def _private_home(name: str) -> Path:
+    """Make a folder of this name beside Prefect's own files, which only this user can open."""
+    home = Path(os.environ.get("PREFECT_HOME", "~/.prefect"), name).expanduser().absolute()
+    home.mkdir(parents=True, exist_ok=True)
+    home.chmod(0o700)
+    return home
+
+
+def _password(home: Path) -> tuple[str, Path | None]:
+    """The server's password, and the file that holds it unless the user has set it.
+
+    A generated one outlasts a restart, so that a browser stays signed in.
+    """
+    for name in _PASSWORD_NAMES:
+        if os.environ.get(name):
+            return os.environ[name], None
+    path = home / "password"
+    password = path.read_text().strip() if path.exists() else ""
+    if not password:
+        password = f"llme:{secrets.token_hex(16)}"
+        write_private(path, f"{password}\n")
+    return password, path
 
 
 def _write_profile(home: Path, api_url: str, password: str) -> None:
@@ -132,8 +168,11 @@ def _write_profile(home: Path, api_url: str, password: str) -> None:
     write_private(home / "profiles.toml", "".join(['active = "llme"\n\n[profiles.llme]\n', *lines]))
 
 
-def _own_server_settings(home: Path, port: int) -> dict[str, str]:
-    return {
+def _own_server_settings(home: Path, port: int, password: str) -> dict[str, str]:
+    without_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or LOOPBACK
+    if without_proxy != "*" and LOOPBACK not in without_proxy.split(","):
+        without_proxy += f",{LOOPBACK}"
+    return dict.fromkeys(_PASSWORD_NAMES, password) | {
         "PREFECT_HOME": str(home),
         "PREFECT_API_URL": f"http://{LOOPBACK}:{port}/api",
         "PREFECT_SERVER_UI_API_URL": "/api",
@@ -143,6 +182,8 @@ def _own_server_settings(home: Path, port: int) -> dict[str, str]:
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{LOOPBACK}:{port}",
         # Leases kept in memory are lost in a restart, which ends the run that holds one.
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+        # An HTTP_PROXY would be sent the password.
+        "no_proxy": without_proxy,
     }
 
 
@@ -183,7 +224,6 @@ def _check_server(api_url: str, deployment: str, out: str) -> None:
 
     It asks through Prefect's own client, which knows the user's password, key and certificates.
     """
-    os.environ.update(NO_TELEMETRY)
     import httpx
     from prefect.client.orchestration import get_client
     from prefect.exceptions import ObjectNotFound
@@ -205,5 +245,6 @@ def _check_server(api_url: str, deployment: str, out: str) -> None:
         raise kind(f"cannot reach the Prefect server at {api_url}: {error}") from error
     last_seen = max(filter(None, (other.last_polled, other.updated)))
     is_served = not other.paused and (datetime.now(UTC) - last_seen).total_seconds() < _SERVED_SECONDS
-    if is_served and (theirs := other.parameters.get("out")) != out:
+    theirs = other.parameters.get("out")
+    if is_served and theirs != out:
         raise LlmeError(f"meta-embed/{deployment} is already being served for {theirs}; give this one its own --name")

@@ -19,8 +19,11 @@ from llme_dask.store import Folder, Output, key_of
 from llme_dask.store.locks import BusyError, exclusive, is_locked
 
 from .credentials import Credentials
+from .languages import arrange_sources
 from .outcomes import INTERRUPTED, failure, logging_to_prefect, needs_traceback
-from .watching import WATCH, Stamps, find_other_inputs, find_sources, published_sources, run_folder, settled
+from .parameters import given_parameters
+from .vanished import published_sources
+from .watching import WATCH, Stamps, find_other_inputs, find_sources, run_folder, settled
 
 _STATE = "state.json"
 _LONGEST_PAUSE_SECONDS = 6 * 3600
@@ -71,15 +74,18 @@ class Watcher:
         self._client = client
         self._settle = settle
         self._deployment = client.read_deployment_by_name(deployment)
-        given = {name: value for name, value in self._deployment.parameters.items() if value is not None}
+        given = given_parameters(self._deployment.parameters)
         config: dict[str, Any] = {}
         with suppress(LlmeError) if given.get("out") else nullcontext():  # `_scan` meets the fault again
             config = read_config(given.get("config"))
         self._credentials = Credentials(self._deployment.parameters, config)
-        self._given = given = self._credentials.restored(given)
-        if not (out := (config | given).get("out")) or isinstance(given.get("sources"), list):
+        given = self._credentials.restored(given)
+        self._given = given
+        out = (config | given).get("out")
+        if not out or isinstance(given.get("sources"), list):
             raise LlmeError(f"to be watched, {deployment} needs the parameters `out` and, as a folder, `sources`")
-        self._settings = key_of(str(config), {k: v for k, v in given.items() if k not in Resources.model_fields})
+        settings = {name: value for name, value in given.items() if name not in Resources.model_fields}
+        self._settings = key_of(str(config), settings)  # Stored records hold this key, so its recipe must stay.
         self._output = Output(Folder(absolute(out)))
         self._output.claim()
         self._memory = self._output.root / WATCH
@@ -98,14 +104,16 @@ class Watcher:
         self._remember(self._last)  # an older record may hold credentials
         if self._last and not self._last["run_id"]:
             return f"Started run {self._submit()}, which an interrupted look had decided on."
-        if self._last and not self._last["ended"] and (reason := self._follow_last_run()):
-            return reason
+        if self._last and not self._last["ended"]:
+            self._record_end_of_last_run()
+            if not self._last["ended"]:
+                return f"Run {self._last['run_name']} has not ended yet."
         first = self._scan()
         if reason := self._reason_not_to_start(first):
             return reason
         time.sleep(self._settle)
         second = self._scan()
-        published = {source["path"] for source in published_sources(self._output)}
+        published = {source.path for source in published_sources(self._output)}
         known = {path for path in first | second if without_secrets(path) in published}
         sources = settled(first, second, known | self._others | self._last.get("sources", {}).keys())
         if sources is None:
@@ -122,7 +130,7 @@ class Watcher:
                 raise
             return {}
         self._others = others.keys() - sources.keys()
-        return sources and others | sources
+        return others | sources if sources else {}
 
     def _is_as_before(self, sources: Stamps) -> bool:
         return (sources, self._settings) == (self._last.get("sources"), self._last.get("settings"))
@@ -139,7 +147,8 @@ class Watcher:
         if not ended["retry"]:
             return f"Nothing has changed since run {name} ended as {ended['state']}: {ended['message']}"
         pause = min(60 * (2 ** (self._last["tries"] - 1) - 1), _LONGEST_PAUSE_SECONDS)
-        if (due := datetime.fromtimestamp(ended["time"] + pause, UTC)) > datetime.now(UTC):
+        due = datetime.fromtimestamp(ended["time"] + pause, UTC)
+        if due > datetime.now(UTC):
             return f"Run {name} was interrupted, and will be tried again after {due:%H:%M} UTC: {ended['message']}"
         return None
 
@@ -151,13 +160,19 @@ class Watcher:
             "removed": before.keys() - sources.keys(),
         }
         tries = self._last["tries"] + 1 if self._is_as_before(sources) else 1
-        # The run gets the list, not the folder, so that it cannot pick up a file that has only begun to arrive.
-        order = {"key": uuid4().hex, "sources": [path for path in sources if path not in self._others]}
+        order = {"key": uuid4().hex, "sources": self._sources_for_run(sources)}
         record = {"sources": sources, "settings": self._settings, "tries": tries, "ended": None}
         self._remember(record | {"order": order, "run_id": None})
         causes = [f"{kind} {', '.join(sorted(paths))}" for kind, paths in changes.items() if paths]
         cause = "; ".join(causes) or ("trying again" if tries > 1 else "new settings")
         return f"Started run {self._submit()}: {cause}."
+
+    def _sources_for_run(self, found: Stamps) -> list[str | dict[str, Any]]:
+        """The run gets a list, not the folder, so that it cannot pick up a file that has only begun to arrive."""
+        try:
+            return arrange_sources([path for path in found if path not in self._others], self._given)
+        except LlmeError:
+            return []  # The run then looks at the folder itself, and fails with this cause where it is seen.
 
     def _submit(self) -> str:
         """Create the run that the record orders. However often this is repeated, its key makes only one."""
@@ -169,23 +184,23 @@ class Watcher:
         self._remember(self._last | {"order": None, "run_id": str(run.id), "run_name": run.name})
         return run.name
 
-    def _follow_last_run(self) -> str | None:
-        """Record how the last run ended, or say that it has not."""
+    def _record_end_of_last_run(self) -> None:
+        """Record how the last run ended, if it has."""
         state = self._last_state()
         if self._seems_dead(state):
             # A live run also lets go of its lock, just before it reports its end.
             time.sleep(self._settle)
-            if self._seems_dead(state := self._last_state()):
+            state = self._last_state()
+            if self._seems_dead(state):
                 state = Crashed(message="Its process is gone.")
                 self._client.set_flow_run_state(UUID(self._last["run_id"]), state, force=True)
         if not state.is_final():
-            return f"Run {self._last['run_name']} has not ended yet."
+            return
         shut_down = state.is_cancelled() and "shutting down" in (state.message or "")
         retry = state.is_crashed() or state.name == INTERRUPTED or shut_down
         ended = {"state": state.name, "message": state.message, "retry": retry, "time": state.timestamp.timestamp()}
         self._memory.remove(run_folder(self._last["run_id"]))
         self._remember(self._last | {"ended": ended})
-        return None
 
     def _last_state(self) -> State:
         try:

@@ -6,20 +6,18 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from llme_dask import formats
-from llme_dask.config.job import read_config
 from llme_dask.config.locations import absolute
 from llme_dask.config.resources import Resources
-from llme_dask.config.source import Source, as_source
-from llme_dask.errors import LlmeError, log, without_secrets
+from llme_dask.config.source import Source
+from llme_dask.errors import LlmeError, log
 from llme_dask.formats.containers.transport import errors_prefixed_by, locate
 from llme_dask.formats.readers.folders import find_folder
 from llme_dask.formats.tables.word_lists import list_beside
-from llme_dask.store import Folder, Output, key_of
-from llme_dask.store.manifest import by_language, read_manifest
+from llme_dask.store import Folder, key_of
 from llme_dask.store.output import find_version
 
-from .parameters import texts_in
+from .languages import is_language, named_languages
+from .parameters import configured_sources, options_of, texts_in
 
 # Each input's location, and a stamp that changes whenever the input or one of its side files does.
 Stamps = dict[str, str]
@@ -38,12 +36,6 @@ _NOT_A_SOURCE = re.compile(
 )
 
 
-def options_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's options: its parameters, and for the rest its config file's."""
-    given = {name: value for name, value in parameters.items() if value is not None}
-    return read_config(given.get("config")) | given
-
-
 def find_other_inputs(parameters: Mapping[str, Any]) -> Stamps:
     """The files and folders that any other option names, such as links, texts or an encoder."""
     skipped = {"sources", "out", "config", *Resources.model_fields}
@@ -52,30 +44,67 @@ def find_other_inputs(parameters: Mapping[str, Any]) -> Stamps:
 
 
 def find_sources(parameters: Mapping[str, Any]) -> Stamps:
-    """The sources directly inside the folder `sources`, and those that the config names elsewhere. None is read."""
-    folder = parameters.get("sources")
-    include = parameters.get("include")
-    out = options_of(parameters).get("out")
-    entries = read_config(parameters.get("config")).get("sources", [])
-    configured = {source.path: source for source in map(as_source, entries)}
-    folder = folder and absolute(folder).rstrip("/")
-    names = _names_in(folder) if folder else []
-    others = {side for source in configured.values() for side in (source.keep, source.word_list)}
-    others |= {out and absolute(out).rstrip("/"), *find_other_inputs(parameters).keys() - configured.keys()}
+    """The sources in the folder `sources` and its languages' subfolders, and those that the config names elsewhere.
+
+    None is read.
+    """
+    configured = configured_sources(parameters)
+    other_inputs = _not_sources(parameters, configured)
+    folders = []
+    if parameters.get("sources"):
+        folder = absolute(parameters["sources"]).rstrip("/")
+        subfolders = _language_folders(folder, named_languages(parameters))
+        folders = [folder, *(subfolder for subfolder in subfolders if subfolder not in other_inputs)]
+    skipped = {*other_inputs, *folders}
+    found = {}
+    for folder in folders:
+        found |= _sources_in(folder, configured, skipped, parameters.get("include"))
+    for path, source in configured.items():
+        if path.rpartition("/")[0] not in folders:
+            found[path] = _stamp(source)
+    return found
+
+
+def _not_sources(parameters: Mapping[str, Any], configured: Mapping[str, Source]) -> set[str]:
+    """The paths that the options name for another purpose."""
+    paths = find_other_inputs(parameters).keys() - configured.keys()
+    for source in configured.values():
+        paths.update(filter(None, (source.keep, source.word_list)))
+    if out := options_of(parameters).get("out"):
+        paths.add(absolute(out).rstrip("/"))
+    return paths
+
+
+def _language_folders(folder: str, named: Collection[str]) -> list[str]:
+    """The subfolders that are named for a language, unless they are one source, as a model's folder is."""
+    paths = [f"{folder}/{name}" for name in _names_in(folder) if is_language(name, named)]
+    return [path for path in paths if _is_other_folder(Source(path=path))]
+
+
+def _sources_in(
+    folder: str, configured: Mapping[str, Source], skipped: Collection[str], include: Sequence[str] | None
+) -> Stamps:
+    """The sources directly inside one folder."""
+    names = _names_in(folder)
     found = {}
     for name in names:
         path = f"{folder}/{name}"
-        if path in others or _BEING_COPIED.search(name) or not (path in configured or _is_wanted(name, include)):
+        is_wanted = path in configured or _is_wanted(name, include)
+        if not is_wanted or path in skipped or _is_being_copied(name, names):
             continue
-        # Browsers and download tools keep a marker beside the file until it is whole.
-        if any(_BEING_COPIED.fullmatch(other, len(name)) for other in names if other.startswith(name)):
+        source = configured.get(path) or Source(path=path)
+        if _is_other_folder(source):
+            log.warning(f"the folder {path} is left out: it is not one source, and not named for a language, as de/ is")
             continue
         arrays = [f"{folder}/{other}" for other in names if other.startswith(f"{name}.") and other.endswith(".npy")]
-        source = configured.get(path) or Source(path=path)
-        if not _is_other_folder(source):
-            found[path] = _stamp(source, arrays)
-    elsewhere = (source for path, source in configured.items() if path.rpartition("/")[0] != folder)
-    return found | {source.path: _stamp(source) for source in elsewhere}
+        found[path] = _stamp(source, arrays)
+    return found
+
+
+def _is_being_copied(name: str, names: Iterable[str]) -> bool:
+    """Browsers and download tools mark a file's own name, or keep a marker beside the file until it is whole."""
+    has_marker = any(_BEING_COPIED.fullmatch(other, len(name)) for other in names if other.startswith(name))
+    return has_marker or _BEING_COPIED.search(name) is not None
 
 
 def _names_in(folder: str) -> list[str]:
@@ -97,11 +126,11 @@ def _is_wanted(name: str, include: Sequence[str] | None) -> bool:
 
 
 def _is_other_folder(source: Source) -> bool:
+    """Whether this is a folder that cannot be read as one source."""
     files, path = locate(source.path)
     try:
         return files.isdir(path) and not find_folder(source)
-    except (LlmeError, FileNotFoundError) as error:
-        log.warning(f"{source.path} is left out: {error}")
+    except (LlmeError, FileNotFoundError):
         return True
 
 
@@ -135,32 +164,6 @@ def settled(before: Stamps, after: Stamps, known: Collection[str]) -> Stamps | N
     if moving.intersection(known):
         return None
     return {path: stamp for path, stamp in after.items() if path not in moving}
-
-
-def published_sources(output: Output) -> list[Mapping[str, Any]]:
-    latest = output.latest()
-    try:
-        manifests = by_language(read_manifest(latest)).values() if latest else ()
-        return [entry for manifest in manifests for entry in manifest["sources"] if "encoder" not in entry]
-    except LlmeError:
-        return []  # The next run rebuilds a damaged version.
-
-
-def refuse_vanished(output: Output, sources: Sequence[Source]) -> None:
-    """Fail if a source of the latest version has gone. One that was renamed, moved or converted has not."""
-    published = published_sources(output)
-    paths = {without_secrets(source.path) for source in sources}
-    names = {source.name for source in sources}
-    gone = [old for old in published if old["path"] not in paths and old.get("name") not in names]
-    if gone:
-        old_paths = {old["path"] for old in published}
-        contents = {formats.fingerprint(source) for source in sources if without_secrets(source.path) not in old_paths}
-        gone = [old for old in gone if not any(formats.same_content(old["fingerprint"], new) for new in contents)]
-    if gone:
-        raise LlmeError(
-            f"the latest version has sources that are now missing: {', '.join(old['path'] for old in gone)}. "
-            "Put them back, or publish without them by a run with the parameter allow_removed=true"
-        )
 
 
 def run_folder(run_id: str) -> str:

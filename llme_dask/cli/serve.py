@@ -2,10 +2,8 @@
 
 import re
 import shlex
-import shutil
 import signal
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -22,7 +20,7 @@ _EVERY_SECONDS = 60
 
 
 @click.command("serve")
-@click.option("--sources", metavar="DIR", help="The folder or s3:// URL that holds the sources.")
+@click.option("--sources", metavar="DIR", help="The folder or s3:// URL of the sources; de/ in it holds German.")
 @click.option("--out", metavar="DIR", help="The output folder or s3:// URL.")
 @click.option("--config", metavar="FILE.toml", help="Each run reads sources and options from this file; flags win.")
 @click.option("--include", multiple=True, metavar="PATTERN", help="Take only names that match, such as '*.vec'.")
@@ -89,20 +87,23 @@ def command(
             pass
 
     def announce(addresses: Addresses) -> None:
-        full, watch = (f"meta-embed/{deployment_name(flow, name)}" for flow in ("full", "watch"))
-        click.echo(f"Serving {full} over {len(found)} source{'s' * (len(found) != 1)}.")
+        full = f"meta-embed/{deployment_name('full', name)}"
+        watch = f"meta-embed/{deployment_name('watch', name)}"
+        click.echo(f"Serving {full} over {len(found)} {'source' if len(found) == 1 else 'sources'}.")
         if watcher["every"]:
             click.echo(f"Looking for changes every {watcher['every']:g} s, and whenever {watch} is run.")
+        elif cron:
+            click.echo(f"{watch} looks for changes at '{cron}' (UTC).")
         else:
-            click.echo(f"{watch} looks for changes " + (f"at '{cron}' (UTC)." if cron else "only when run."))
-        sign_in = f" (the password is in {addresses.password_file})" if addresses.password_file else ""
-        click.echo(f"Prefect: {without_secrets(addresses.api_url).removesuffix('/api')}{sign_in}")
+            click.echo(f"{watch} looks for changes only when it is run.")
+        click.echo(f"Prefect: {without_secrets(addresses.api_url).removesuffix('/api')}")
+        password = f", with the password in {addresses.password_file}" if addresses.password_file else ""
+        click.echo(f"  Sign in there first{password}. Until then, a link to a run's page does not open.")
         if addresses.dashboard:
             click.echo(f"Dask dashboard: {addresses.dashboard}")
         if addresses.dashboard or not api_url:
             click.echo(f"Server logs: {addresses.home}")
-        server = f"PREFECT_API_URL={_quoted(api_url)}" if api_url else f"PREFECT_HOME={_quoted(addresses.home)}"
-        merge_now = f"DO_NOT_TRACK=1 {server} {_prefect()} deployment run {full} --watch"
+        merge_now = f"{shlex.quote(str(addresses.connect_script))} prefect deployment run {full} --watch"
         click.echo(f"Ctrl-C stops it all. To merge now, in another terminal:\n\n  {merge_now}\n")
 
     # A service manager stops a service by SIGTERM, and takes any other status than 0 for a fault.
@@ -124,23 +125,13 @@ def command(
 
 
 def _schedule(every: float | None, cron: str | None) -> dict[str, Any]:
+    """When the watcher looks by itself: every so many seconds, by a cron schedule, or never."""
     if cron is None:
-        return {"every": _EVERY_SECONDS if every is None else every or None, "cron": None}
+        seconds = _EVERY_SECONDS if every is None else every
+        return {"every": seconds or None, "cron": None}
     if every is not None:
         raise LlmeError("give --every or --cron, not both")
-    from prefect.client.schemas.schedules import CronSchedule
+    from llme_dask.flows.serving import check_cron
 
-    try:
-        CronSchedule(cron=cron)
-    except ValueError:
-        raise LlmeError(f"--cron {cron!r} is not a schedule; '0 2 * * *' means 02:00 UTC every day") from None
+    check_cron(cron)
     return {"every": None, "cron": cron}
-
-
-def _prefect() -> str:
-    """Tools such as pipx put only `llme` on the PATH."""
-    return "prefect" if shutil.which("prefect") else _quoted(Path(sys.executable).with_name("prefect"))
-
-
-def _quoted(location: str | Path) -> str:
-    return shlex.quote(without_secrets(str(location)))

@@ -4,8 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
@@ -43,6 +45,33 @@ def running(command, log_file, **options):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
         print(f"--- {log_file.name}\n{log_file.read_text(errors='replace')[-4000:]}")
+
+
+@contextmanager
+def web_server(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def recording_server():
+    """Gives its URL, and a list that gets the body of every request."""
+    bodies = []
+
+    class Recorder(BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
+            self.send_response(204)
+            self.end_headers()
+
+        do_GET = do_CONNECT = do_POST
+
+    with web_server(Recorder) as address:
+        yield f"http://{address}", bodies
 
 
 class Api:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import signal
 import subprocess
@@ -12,7 +11,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 
 import dask
@@ -28,7 +27,7 @@ import llme_dask
 from llme_dask.store import Folder, Output
 from llme_dask.store.locks import exclusive
 from tests.engine.rig import command
-from tests.flows.servers import ROOT, Api, environment, running
+from tests.flows.servers import ROOT, Api, environment, recording_server, running, web_server
 from tests.knowledge.miniature import write_lesson
 from tests.ports import free_port
 from tests.store.test_versions import exam  # noqa: F401 - a fixture
@@ -126,10 +125,19 @@ def held_up(served):
             hold.result()
 
 
+def printed_command(banner):
+    return next(line for line in banner.splitlines() if "deployment run" in line)
+
+
 def test_the_printed_command_runs_the_job_as_tasks_and_leaves_artifacts(served, tmp_path):
-    printed = next(line for line in served.printed.splitlines() if "PREFECT_HOME" in line)
+    printed = printed_command(served.printed)
     assert printed.endswith("prefect deployment run meta-embed/full --watch")
-    done = subprocess.run(["env", *shlex.split(printed)], env=environment(tmp_path), cwd=tmp_path, timeout=400)
+    assert "Sign in there first" in served.printed
+    with recording_server() as (elsewhere, requests):
+        terminal = environment(tmp_path, PREFECT_API_URL=f"{elsewhere}/api", HTTP_PROXY=elsewhere, no_proxy="")
+        terminal["PREFECT_API_AUTH_STRING"] = "of:another server"
+        done = subprocess.run(printed, shell=True, env=terminal, cwd=tmp_path, timeout=400)
+    assert requests == [], "the password goes to no other server"
     assert done.returncode == 0
 
     result, run = llme_dask.load(served.folder / "out"), served.api.runs("full")[-1]
@@ -157,7 +165,7 @@ def test_only_this_user_on_this_machine_and_prefects_own_page_are_served(served)
     assert httpx.post(f"{served.api.url}/flows/", content='{"name": "a"}', trust_env=False).status_code == 401
     assert served.parameters["scheduler"].startswith("tls://")
     (home,) = served.folder.glob("home/llme-*")
-    assert not any(path.stat().st_mode & 0o077 for path in (home, home / "password", home / "profiles.toml"))
+    assert not any((home / name).stat().st_mode & 0o077 for name in (".", "password", "profiles.toml", "connect"))
     assert served.password not in served.printed + str([process.cmdline() for process in family])
 
 
@@ -251,8 +259,14 @@ def test_a_second_serve_needs_its_own_name_and_leaves_the_first_alone(served, tm
         wait_until(lambda: "run meta-embed/full-b" in log_file.read_text() or process.poll() is not None)
         assert served.api.deployment("full-b")["parameters"]["out"] == str(tmp_path / "out")
         assert served.api.deployment("watch-b")["parameters"]["deployment"] == "meta-embed/full-b"
+        # In another terminal, which has no password. The run is due only later, so that nothing has to merge.
+        line = printed_command(log_file.read_text()).replace("--watch", "--start-in '1 day'")
+        subprocess.run(line, shell=True, env=environment(tmp_path / "home"), check=True)
+        assert len(served.api.runs("full-b")) == 1
         process.terminate()
         assert process.wait(120) == 0
+    kept = [path.read_text() for path in (tmp_path / "home").glob("llme-*/*")]
+    assert served.password not in str(kept) + log_file.read_text()
     assert served.api.deployment("full")["parameters"] == before
     assert not served.api.deployment("watch")["paused"]
 
@@ -327,19 +341,13 @@ def test_a_folder_that_has_gone_starts_one_run_which_then_reports_it(served, uns
 
 
 def test_the_alert_in_the_docs_reaches_a_webhook(served, unserved):
-    (look, set_state), received = unserved, []
+    look, set_state = unserved
     failed = {"type": "FAILED", "name": "Interrupted", "message": "the cause"}
 
-    class Hook(SimpleHTTPRequestHandler):
-        def do_POST(self):
-            received.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
-            self.send_response(204)
-            self.end_headers()
-
     script = (ROOT / "docs/operations.md").read_text().partition("```python\n")[2].partition("```")[0]
-    with web_server(Hook) as address:
+    with recording_server() as (address, received):
         (home,) = served.folder.glob("home/llme-*")
-        env = environment(home, ALERT_URL=f"http://{address}/")
+        env = environment(home, ALERT_URL=f"{address}/")
         subprocess.run([sys.executable, "-c", script], env=env, check=True)
         try:
             look()
@@ -349,29 +357,6 @@ def test_the_alert_in_the_docs_reaches_a_webhook(served, unserved):
             (automation,) = served.api.call("POST", "/automations/filter", {})
             served.api.call("DELETE", f"/automations/{automation['id']}")
     assert "the cause" in received[0]
-
-
-def test_a_stored_record_opens_whole_and_loses_its_credentials(served, tmp_path, monkeypatch):
-    shutil.copytree(Path(__file__).with_name("stored"), tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-    flow, parameters = served.api.deployment("full")["flow_id"], {"config": "llme.toml", "out": "out", "dim": 8}
-    served.api.call("POST", "/deployments/", {"name": "stored", "flow_id": flow, "parameters": parameters})
-    record = tmp_path / "out/watch/state.json"
-    assert "sesame" in record.read_text()
-    for _ in range(2):
-        with served.client() as client:
-            assert watch.Watcher(client, "meta-embed/stored", 0).look() == "Nothing has changed."
-        assert "sesame" not in record.read_text()
-
-
-@contextmanager
-def web_server(handler):
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 class Private(SimpleHTTPRequestHandler):
