@@ -56,7 +56,7 @@ def find_sources(parameters: Mapping[str, Any]) -> Stamps:
         subfolders = _language_folders(folder, named_languages(parameters))
         folders = [folder, *(subfolder for subfolder in subfolders if subfolder not in other_inputs)]
     skipped = {*other_inputs, *folders}
-    found = {}
+    found: Stamps = {}
     for folder in folders:
         found |= _sources_in(folder, configured, skipped, parameters.get("include"))
     for path, source in configured.items():

@@ -27,7 +27,7 @@ def dask_setup(scheduler: Scheduler) -> None:
     token = secrets.token_hex(16)
     prefix = f"/{token}/"
     pages = scheduler.http_application
-    public_pages = web.Application([("/health", pages), (".*", _Refusal)])  # type: ignore[list-item]
+    public_pages = web.Application([("/health", pages), (".*", _Refusal)])
 
     @cache
     def start_dashboard() -> None:
