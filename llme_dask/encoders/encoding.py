@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from llme_dask.encoders.files import require_runtime
-from llme_dask.encoders.model import TOKENIZER, Model
+from llme_dask.encoders.model import TOKENIZER, Model, Recipe
 from llme_dask.encoders.runtimes import load_runtime
 from llme_dask.errors import LlmeError
 from llme_dask.kernels.rows import row_ranges
@@ -37,24 +37,44 @@ def encode(model: Model, texts: Sequence[str]) -> np.ndarray:
     if not texts:
         return np.zeros((0, model.dim), np.float32)
     recipe = model.recipe
-    dim = model.token_dim
-    vectors = np.zeros((len(texts), dim), np.float32)
     tokenizer = _tokenizer(model)
     runtime = load_runtime(model)
-    tokens = [tokenizer.encode(recipe.prompt + text).ids for text in texts]
+    pool = _POOLINGS[recipe.pooling]
+    unpooled = _unpooled_tokens(recipe, tokenizer)
+    tokens = [_tokenize(recipe, tokenizer, text).ids for text in texts]
     lengths = np.array([len(ids) for ids in tokens])
-    # As sentence-transformers counts a prompt: with the token that opens a text, and without the one that ends it.
-    skipped = 0 if recipe.pool_prompt or not recipe.prompt else len(tokenizer.encode(recipe.prompt).ids) - 1
-    for length in np.unique(lengths[lengths > skipped]):
+
+    vectors = np.zeros((len(texts), model.token_dim), np.float32)
+    for length in np.unique(lengths[lengths > unpooled]):
         rows = np.flatnonzero(lengths == length)
         for span in row_ranges(len(rows), max(1, runtime.tokens_at_once // length)):
             states = runtime.states(np.array([tokens[row] for row in rows[span]], np.int64))
-            if states.shape[1:] != (length, dim) or not np.isfinite(states).all():
-                raise LlmeError(f"{model.name} is not a sentence encoder: it gives no {dim} numbers a token")
-            vectors[rows[span]] = _POOLINGS[recipe.pooling](states if recipe.pooling == "cls" else states[:, skipped:])
+            if states.shape[1:] != (length, model.token_dim) or not np.isfinite(states).all():
+                raise LlmeError(
+                    f"{model.name} is not a sentence encoder: it should give {model.token_dim} finite numbers for "
+                    "each token, and does not"
+                )
+            vectors[rows[span]] = pool(states[:, unpooled:])
     for layer in model.layers:
         vectors = layer.apply(model.original, vectors)
-    return vectors
+    return np.ascontiguousarray(vectors[:, : model.dim])
+
+
+def _tokenize(recipe: Recipe, tokenizer: Any, text: str) -> Any:
+    prompted = recipe.prompt + text
+    return tokenizer.encode(prompted.lower() if recipe.lowercase else prompted)
+
+
+def _unpooled_tokens(recipe: Recipe, tokenizer: Any) -> int:
+    """How many of a text's first tokens the pooling leaves out, as sentence-transformers counts them.
+
+    They are the prompt's, with any special token that opens a text, and without one that ends it.
+    """
+    if recipe.pool_prompt or not recipe.prompt:
+        return 0
+    is_special = _tokenize(recipe, tokenizer, "").special_tokens_mask
+    ends_with_special = is_special[-1:] == [1]
+    return len(is_special) - 1 if ends_with_special else len(is_special)
 
 
 def _tokenizer(model: Model) -> Any:

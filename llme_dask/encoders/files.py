@@ -10,11 +10,10 @@ from typing import Any, Self
 
 import xxhash
 
-from llme_dask.errors import LlmeError, TransientError
-from llme_dask.store.hub import disable_hub_telemetry
+from llme_dask.encoders import hub
+from llme_dask.errors import LlmeError
 
 HUB = "hf://"
-CONFIG = "config.json"
 SAFETENSORS = "model.safetensors"
 
 
@@ -29,7 +28,8 @@ class ModelFiles:
     @classmethod
     def pinned(cls, location: str, revision: str | None) -> Self:
         if location.startswith(HUB):
-            return cls(location, *_list_on_hub(location.removeprefix(HUB), revision))
+            commit, names = hub.list_files(location.removeprefix(HUB), revision)
+            return cls(location, commit, names)
         if not Path(location).is_dir():
             raise LlmeError(f"the encoder {location} is neither a folder nor a hub name such as OWNER/MODEL")
         if revision:
@@ -45,13 +45,12 @@ class ModelFiles:
             raise LlmeError(f"the encoder {self.location} has no {name}")
         if not self.commit:
             return Path(self.location, name)
-        from huggingface_hub import hf_hub_download
+        return hub.fetch(self.location.removeprefix(HUB), name, self.commit)
 
-        disable_hub_telemetry()
-        try:
-            return Path(hf_hub_download(self.location.removeprefix(HUB), name, revision=self.commit))
-        except OSError as error:
-            raise TransientError(f"cannot fetch {name} of the encoder {self.location}: {error}") from None
+    def require(self, *names: str) -> None:
+        """Fetch these files, or say which one the model lacks."""
+        for name in names:
+            self.path(name)
 
     def read_json(self, name: str) -> Any:
         """A file's content, or None if the model has no such file."""
@@ -72,24 +71,6 @@ class ModelFiles:
 
 
 def require_runtime(*packages: str) -> None:
-    if missing := [package for package in packages if not find_spec(package)]:
-        raise LlmeError(f"an encoder needs {missing[0]}: pip install 'llme-dask[encoder]'")
-
-
-def _list_on_hub(repository: str, revision: str | None) -> tuple[str, frozenset[str]]:
-    """A revision's commit and files. With the hub out of reach, its client answers from its cache."""
-    from huggingface_hub import errors, hf_hub_download, model_info
-
-    disable_hub_telemetry()
-    try:
-        folder = Path(hf_hub_download(repository, CONFIG, revision=revision)).parent
-    except errors.LocalEntryNotFoundError as error:
-        raise TransientError(f"cannot get the encoder {repository} from the hub: {error.__cause__ or error}") from None
-    except (errors.HfHubHTTPError, errors.HFValidationError):
-        which = f"{repository} at {revision}" if revision else repository
-        raise LlmeError(f"the encoder {which} is not a folder, and the hub has no such model open to you") from None
-    try:
-        names = [file.rfilename for file in model_info(repository, revision=folder.name, timeout=30).siblings or ()]
-    except Exception:  # the client lets through the errors of whichever HTTP library it uses
-        names = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
-    return folder.name, frozenset(names)
+    for package in packages:
+        if not find_spec(package):
+            raise LlmeError(f"an encoder needs {package}: pip install 'llme-dask[encoder]'")

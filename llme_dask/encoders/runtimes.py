@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from llme_dask.encoders.files import CONFIG, SAFETENSORS, require_runtime
+from llme_dask.encoders.files import SAFETENSORS, require_runtime
+from llme_dask.encoders.hub import CONFIG
 from llme_dask.encoders.model import Model, onnx_files
 from llme_dask.errors import LlmeError
 
 # A processor is quickest while a batch's states stay in its cache; a GPU needs far more work to fill it.
-_TOKENS_AT_ONCE = {False: 256, True: 16384}
+_CPU_TOKENS_AT_ONCE = 256
+_GPU_TOKENS_AT_ONCE = 16384
 _AMX_TOKENS_AT_ONCE = 1024
 _CUDA = "CUDAExecutionProvider"
 _LOADING = threading.Lock()  # a second thread would find transformers half imported
@@ -57,7 +59,8 @@ def _onnx(model: Model) -> Runtime:
             raise LlmeError(f"{model.name} is not a sentence encoder: it asks for the input {min(unknown)}")
         return session.run([first.name], {name: known[name] for name in names})[0]
 
-    return Runtime(states, _TOKENS_AT_ONCE[_CUDA in session.get_providers()])
+    is_on_gpu = _CUDA in session.get_providers()
+    return Runtime(states, _GPU_TOKENS_AT_ONCE if is_on_gpu else _CPU_TOKENS_AT_ONCE)
 
 
 def _torch(model: Model) -> Runtime:
@@ -66,26 +69,31 @@ def _torch(model: Model) -> Runtime:
 
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
-    model.files.path(CONFIG)
+    model.files.require(CONFIG)
     folder = model.files.path(SAFETENSORS).parent
     device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         network = transformers.AutoModel.from_pretrained(folder, trust_remote_code=False, use_safetensors=True)
     except (OSError, ValueError) as error:
         raise LlmeError(f"cannot load {model.name}: {error}") from None
-    network = (network.get_encoder() if network.config.is_encoder_decoder else network).to(device, torch.float32).eval()
+    if network.config.is_encoder_decoder:
+        network = network.get_encoder()
+    network = network.to(device, torch.float32).eval()
     # Intel's AMX multiplies bfloat16 several times as fast. Other processors would only emulate it.
     amx = (
         device == "cpu"
         and hasattr(torch.cpu, "get_capabilities")
         and bool(torch.cpu.get_capabilities().get("amx_bf16"))
     )
-    for layer in network.modules() if amx else ():
-        if isinstance(layer, torch.nn.Linear):
-            layer.bfloat16()
+    tokens_at_once = _GPU_TOKENS_AT_ONCE if device == "cuda" else _CPU_TOKENS_AT_ONCE
+    if amx:
+        tokens_at_once = _AMX_TOKENS_AT_ONCE
+        for layer in network.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.bfloat16()
 
     def states(ids: np.ndarray) -> np.ndarray:
         with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=amx):
             return network(input_ids=torch.from_numpy(ids).to(device))[0].float().cpu().numpy()
 
-    return Runtime(states, _AMX_TOKENS_AT_ONCE if amx else _TOKENS_AT_ONCE[device == "cuda"])
+    return Runtime(states, tokens_at_once)

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import asdict
 
 import numpy as np
 import onnx
@@ -21,10 +22,21 @@ from llme_dask.encoders.encoding import encode, texts_of
 from llme_dask.encoders.model import find_model
 from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.rows import unit_rows
+from llme_dask.store import key_of
 from tests.knowledge.miniature import write_encoder
 from tests.support import make_tables, write_source, write_sources
 
 WORDS, VECTORS = ["new", "york", "cat", "query"], np.random.default_rng(1).standard_normal((4, 5))
+
+
+def modules_of(*kinds, package="sentence_transformers.models"):
+    return json.dumps([{"type": f"{package}.{kind}", "path": f"{n}_{kind}"} for n, kind in enumerate(kinds, 1)])
+
+
+def write_dense(folder, out_features, tensors, **settings):
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps({"in_features": 5, "out_features": out_features} | settings))
+    save_file(tensors, folder / "model.safetensors")
 
 
 def stage_of(result, name):
@@ -47,6 +59,8 @@ def world(tmp_path_factory):
         ({"pooling_mode": "lasttoken"}, "query ", lambda states: states[-1]),
         ({"pooling_mode": "mean"}, "query ", lambda states: states.mean(axis=0)),
         ({"pooling_mode": "mean", "include_prompt": False}, "query ", lambda states: states[2:].mean(axis=0)),
+        ({"pooling_mode": "cls", "include_prompt": False}, "query ", lambda states: states[2]),
+        ({"pooling_mode": "cls", "include_prompt": False}, "", lambda states: states[0]),
     ],
 )
 def test_a_model_is_run_with_its_own_pooling_and_prompt(tmp_path, pooling, prompt, pool):
@@ -87,8 +101,7 @@ def test_case_is_dropped_only_for_a_model_that_ignores_it(tmp_path, cased, texts
 
 def test_dense_modules_are_run_and_fingerprinted(tmp_path):
     states, rng = write_encoder(tmp_path, WORDS, VECTORS), np.random.default_rng(2)
-    modules = [{"type": f"models.{kind}", "path": f"{n}_{kind}"} for n, kind in enumerate(["Pooling", "Dense"], 1)]
-    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    (tmp_path / "modules.json").write_text(modules_of("Pooling", "Dense"))
     (tmp_path / "2_Dense").mkdir()
     config = {"out_features": 3, "activation_function": "torch.nn.modules.activation.Tanh"}
     (tmp_path / "2_Dense/config.json").write_text(json.dumps(config))
@@ -99,6 +112,67 @@ def test_dense_modules_are_run_and_fingerprinted(tmp_path):
         keys.add((model := find_model(Encoder(model=tmp_path))).recipe.key)
         np.testing.assert_allclose(encode(model, ["cat"]), [np.tanh(weight @ states("cat").mean(0) + bias)], atol=1e-5)
     assert len(keys) == 2 and model.dim == 3
+
+
+@pytest.mark.parametrize("width", [5, 3])
+def test_a_residual_dense_module_adds_its_input(tmp_path, width):
+    states = write_encoder(tmp_path, WORDS, VECTORS)
+    weight, projection = np.random.default_rng(2).standard_normal((2, width, 5), np.float32)
+    tensors = {"linear.weight": weight} if width == 5 else {"linear.weight": weight, "residual.weight": projection}
+    write_dense(tmp_path / "3_Dense", width, tensors, use_residual=True)
+    (tmp_path / "modules.json").write_text(modules_of("Pooling", "Normalize", "Dense"))
+    (pooled,) = unit_rows(states("cat").mean(axis=0, keepdims=True))
+    expected = np.tanh(weight @ pooled) + (pooled if width == 5 else projection @ pooled)
+    np.testing.assert_allclose(encode(find_model(Encoder(model=tmp_path)), ["cat"]), [expected], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "settings", "message"),
+    [
+        (["Dense", "Pooling"], {"module_input_name": "token_embeddings"}, "Dense module before its Pooling"),
+        (["Pooling", "Dense"], {"module_input_name": "token_embeddings"}, "sets module_input_name"),
+        (["Pooling", "Dense"], {"module_output_name": "scores"}, "sets module_output_name"),
+        (["Pooling", "Dense"], {"gated": True}, "sets gated to true"),
+    ],
+)
+def test_a_dense_module_that_llme_would_run_wrongly_is_refused(tmp_path, kinds, settings, message):
+    write_encoder(tmp_path, WORDS, VECTORS)
+    (tmp_path / "1_Pooling").rename(tmp_path / f"{kinds.index('Pooling') + 1}_Pooling")
+    write_dense(tmp_path / f"{kinds.index('Dense') + 1}_Dense", 5, {"linear.weight": np.eye(5)}, **settings)
+    (tmp_path / "modules.json").write_text(modules_of(*kinds))
+    with pytest.raises(LlmeError, match=message):
+        find_model(Encoder(model=tmp_path))
+
+
+def test_a_model_is_cut_to_its_own_truncated_dimension(tmp_path):
+    states = write_encoder(tmp_path, WORDS, VECTORS)
+    whole = find_model(Encoder(model=tmp_path))
+    (tmp_path / "config_sentence_transformers.json").write_text('{"truncate_dim": 3}')
+    cut = find_model(Encoder(model=tmp_path))
+    np.testing.assert_allclose(encode(cut, ["cat"]), [states("cat").mean(axis=0)[:3]], atol=1e-6)
+    assert cut.dim == 3
+    assert cut.recipe.key != whole.recipe.key
+
+
+def test_lower_casing_covers_the_prompt_and_whole_texts(tmp_path):
+    states = write_encoder(tmp_path, WORDS, VECTORS, prompt="Query ", cased=True)
+    (tmp_path / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    found = encode(find_model(Encoder(model=tmp_path)), ["New York"])
+    np.testing.assert_allclose(found, [states("query new york").mean(axis=0)], atol=1e-6)
+
+
+def test_a_whole_prompt_is_left_out_where_no_special_token_ends_a_text(tmp_path):
+    write_encoder(tmp_path, WORDS, VECTORS, pooling={"pooling_mode": "mean", "include_prompt": False}, prompt="query ")
+    tokenizer = json.loads((tmp_path / "tokenizer.json").read_text())
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer | {"post_processor": None}))
+    cat, query = VECTORS[2:]
+    np.testing.assert_allclose(encode(find_model(Encoder(model=tmp_path)), ["cat"]), [cat + (cat + query) / 4], 1e-5)
+
+
+def test_vectors_that_were_pooled_with_the_prompt_by_mistake_are_not_reused(tmp_path):
+    write_encoder(tmp_path, WORDS, VECTORS, pooling={"pooling_mode": "cls", "include_prompt": False}, prompt="query ")
+    recipe = find_model(Encoder(model=tmp_path)).recipe
+    assert recipe.key != key_of(asdict(recipe))  # under which work folders hold them
 
 
 @pytest.mark.parametrize("name", ["model.onnx.data", "model.onnx_data", "weights.bin"])
@@ -155,8 +229,15 @@ def test_a_real_model_from_the_hub_knows_synonyms_and_then_loads_offline(tmp_pat
         ("1_Pooling/config.json", '{"pooling_mode": "weightedmean"}', "pools by weightedmean"),
         ("1_Pooling/config.json", None, "does not say how it pools"),
         ("modules.json", None, "does not say how it pools"),
-        ("modules.json", '[{"type": "models.LayerNorm", "path": "2"}]', "has a LayerNorm module"),
-        ("modules.json", '[{"type": "models.Dense", "path": "2"}]', "has no 2/config.json"),
+        ("modules.json", modules_of("LayerNorm"), "has the module .*LayerNorm"),
+        ("modules.json", modules_of("Pooling", "Dense"), "has no 2_Dense/config.json"),
+        ("modules.json", modules_of("Pooling", package="custom"), "has the module custom.Pooling"),
+        ("modules.json", modules_of("Pooling", "Pooling"), "Pooling module before its Pooling"),
+        ("modules.json", modules_of("Normalize", "Pooling"), "Normalize module before its Pooling"),
+        ("1_Pooling/config.json", '{"pooling_mode": "mean", "whiten": false}', "sets whiten to false"),
+        ("sentence_bert_config.json", '{"transformer_task": "fill-mask"}', "sets transformer_task"),
+        ("sentence_xlnet_config.json", '{"model_args": {"add_pooling_layer": true}}', "sets model_args"),
+        ("config_sentence_transformers.json", '{"model_type": "SparseEncoder"}', "sets model_type"),
     ],
 )
 def test_a_faulty_model_is_explained(tmp_path, file, content, message):

@@ -45,20 +45,33 @@ def locate(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
 
 
 def exists(location: str) -> bool:
-    files, path = locate(location)
+    return _kind_of(*locate(location)) is not None
+
+
+def _kind_of(files: fsspec.AbstractFileSystem, path: str) -> str | None:
+    """Say "file" or "directory", or None if there is no such thing."""
     try:
-        files.info(path)
+        return files.info(path)["type"]
     except OSError as error:
         if is_transient(error):
             raise
-        return False
-    return True
+        return None
 
 
 def is_folder(location: str) -> bool:
     with errors_prefixed_by(location):
         files, path = locate(location)
-        return not is_web(location) and files.isdir(path)
+        return not is_web(location) and is_directory(files, path)
+
+
+def is_directory(files: fsspec.AbstractFileSystem, path: str) -> bool:
+    """As `files.isdir`, which would answer no when a server is busy."""
+    return _kind_of(files, path) == "directory"
+
+
+def is_cached_copy(location: str, files: fsspec.AbstractFileSystem) -> bool:
+    """Whether the Hub was out of reach, so that `locate` gave its client's cache, which may lack some files."""
+    return location.startswith("hf://") and isinstance(files, LocalFileSystem)
 
 
 def refuse_pipe(location: str) -> None:
@@ -84,7 +97,7 @@ def _on_the_web(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
 
 def _on_the_hub(path: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The Hugging Face Hub or, when it is out of reach, the copy in its client's cache."""
-    from huggingface_hub import HfFileSystem, snapshot_download
+    from huggingface_hub import HfFileSystem, constants, snapshot_download
 
     disable_hub_telemetry()
     files = HfFileSystem(skip_instance_cache=True)
@@ -95,7 +108,9 @@ def _on_the_hub(path: str) -> tuple[fsspec.AbstractFileSystem, str]:
             kind, repo, revision, inside = parts.groups()
             with suppress(FileNotFoundError):
                 folder = snapshot_download(repo, repo_type=kind, revision=revision, local_files_only=True)
-                return LocalFileSystem(), f"{folder}{inside}"
+                # What the cache lacks may yet be on the Hub, unless the user has said not to look there.
+                if constants.HF_HUB_OFFLINE or Path(f"{folder}{inside}").exists():
+                    return LocalFileSystem(), f"{folder}{inside}"
         raise
     return files, path
 

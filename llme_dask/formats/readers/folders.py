@@ -12,9 +12,9 @@ import fsspec
 import numpy as np
 
 from llme_dask.config.source import Source
-from llme_dask.errors import LlmeError
+from llme_dask.errors import LlmeError, TransientError
 from llme_dask.formats.containers.matrices import Matrix, npy_header, safetensors_header
-from llme_dask.formats.containers.transport import is_web, locate
+from llme_dask.formats.containers.transport import is_cached_copy, is_directory, is_web, locate
 from llme_dask.formats.readers.arrays import choose_tensor
 from llme_dask.formats.readers.naming import picked_rows
 from llme_dask.formats.readers.parquet import split_parquet
@@ -62,7 +62,15 @@ def find_folder(source: Source) -> SourceFolder | None:
         return None
     if is_result(source.path):
         return SourceFolder("result", files, {})
-    if not (folder := _find_model(files, path, depth=2) or _find_parts(files, path)):
+    folder = None
+    try:
+        folder = _find_model(files, path, depth=2) or _find_parts(files, path)
+    except LlmeError:
+        if not is_cached_copy(source.path, files):
+            raise
+    if not folder and is_cached_copy(source.path, files):
+        raise TransientError("the Hugging Face hub is out of reach, and this machine's cache lacks some of the files")
+    if not folder:
         raise LlmeError(
             "this folder is not a finished result, the parts of a Parquet table, a spaCy model with vectors, "
             "or a model with tokenizer.json and safetensors weights; name a file in it"
@@ -81,7 +89,7 @@ def _find_model(files: fsspec.AbstractFileSystem, path: str, depth: int) -> Sour
         return SourceFolder("model", files, {name: entries[name] for name in [tokenizer, *weights]})
     # Where spaCy, its installed packages and sentence-transformers nest their tables.
     inner = [name for name in entries if re.fullmatch(r"vocab|0_\w+|\w+-\d+\.\d+\.\d+", name)]
-    if depth and len(inner) == 1 and files.isdir(entries[inner[0]]["name"]):
+    if depth and len(inner) == 1 and is_directory(files, entries[inner[0]]["name"]):
         return _find_model(files, entries[inner[0]]["name"], depth - 1)
     return None
 
