@@ -13,7 +13,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA, Indel, Postfix, Prefix
 
 from llme_dask.kernels.rows import unit_rows
-from llme_dask.result.spelling import fold
+from llme_dask.result.spelling import without_loose_marks
 from llme_dask.result.vocabulary import Vocabulary, is_word_character, spelt_out
 
 _LONGEST = 40  # a longer string is guessed from its parts alone
@@ -63,9 +63,10 @@ class _Index:
     def same_letters(self, string: str) -> list[str]:
         """The common words of nearly the same length and letters."""
         size = len(string)
-        span = slice(*self._length_starts[[max(size - 2, 0), size + 3]])
+        span = slice(self._length_starts[max(size - 2, 0)], self._length_starts[size + 3])
         differing = np.bitwise_count(self._letters[span] ^ _letter_sets([string], np.array([size])))
-        return self._by_length[span][np.flatnonzero(differing <= 2 + (size > 9))].tolist()
+        most_differing = 3 if size > 9 else 2
+        return self._by_length[span][np.flatnonzero(differing <= most_differing)].tolist()
 
 
 class Guesser:
@@ -85,8 +86,9 @@ class Guesser:
 
     def weights(self, string: str) -> tuple[np.ndarray, np.ndarray]:
         """The rows that a guess is made from, and weights that sum to one. A row may come more than once."""
-        if (row := self.vocabulary.row_of.get(fold(string).strip())) is not None:
-            return np.array([row]), np.ones(1, np.float32)
+        word = self.vocabulary.find(self.vocabulary.fold(string).strip())
+        if word is not None:
+            return np.array([self.vocabulary.row_of[word]]), np.ones(1, np.float32)
         found = self.features(string)
         if not found:
             return np.empty(0, np.int64), np.empty(0, np.float32)
@@ -100,28 +102,42 @@ class Guesser:
         Every kind starts with a constant, the word's log rank, and whether it is capitalised as the string is.
         """
         vocabulary = self.vocabulary
-        folded = fold(string).strip()
+        folded = without_loose_marks(vocabulary.fold(string)).strip()
         found = {}
         kinds = {"part": self._parts(folded)}
         if _is_wordlike(folded) and len(folded) <= _LONGEST and spelt_out(folded) == folded:
-            kinds |= {"spelling": self._spellings(folded), "inside": self._inside(folded)}
-            kinds |= {"start": self._same_start(folded), "end": self._same_end(folded)}
-        capital = string[:1].isupper()
+            kinds["spelling"] = self._spellings(folded)
+            kinds["inside"] = self._inside(folded)
+            kinds["start"] = self._same_start(folded)
+            kinds["end"] = self._same_end(folded)
+        is_capitalised = string[:1].isupper()
         for kind, matches in kinds.items():
-            if pairs := [(vocabulary.row_of[word], own) for word, own in matches]:
-                rows = np.array([row for row, _ in pairs])
-                matrix = np.array([(1.0, 0, vocabulary.words[row][0].isupper() == capital, *own) for row, own in pairs])
+            rows = []
+            features = []
+            for word, match_features in matches:
+                row = vocabulary.row_of[word]
+                same_case = vocabulary.words[row][0].isupper() == is_capitalised
+                rows.append(row)
+                features.append((1.0, 0.0, same_case, *match_features))
+            if rows:
+                matrix = np.array(features)
                 matrix[:, 1] = np.log(vocabulary.ranks[rows] + 100)
-                found[kind] = rows, matrix
+                found[kind] = np.array(rows), matrix
         return found
 
     def _parts(self, string: str) -> Iterator[Match]:
         vocabulary = self.vocabulary
-        for word in spelt_out(string).split():
-            if word in vocabulary.row_of or _is_wordlike(word):
-                for part in vocabulary.known_parts(word) or [word] * (word in vocabulary.row_of):
-                    if is_word_character(part[0]):
-                        yield part, (len(part) / len(string), len(part) == 1)
+        for chunk in spelt_out(string).split():
+            if chunk in vocabulary.row_of:
+                parts = vocabulary.known_parts(chunk) or [chunk]
+            elif _is_wordlike(chunk) or vocabulary.find(chunk):
+                words = [word for each in chunk.split("_") for word in vocabulary.split_words(each)]
+                parts = list(filter(None, map(vocabulary.find, words)))
+            else:
+                continue
+            for part in parts:
+                if is_word_character(part[0]):
+                    yield part, (len(part) / len(string), len(part) == 1)
 
     def _spellings(self, string: str) -> Iterator[Match]:
         """Words a few edits away. A rare word is found only by its start or end, one of which a slip leaves whole."""
@@ -133,25 +149,25 @@ class Guesser:
         near = process.extract(string, words, scorer=OSA.distance, score_cutoff=limit, limit=None)
         edits = {word: count for word, count, _ in near if count}
         best = sorted(edits, key=lambda word: 5 * edits[word] + log(1 + vocabulary.ranks[vocabulary.row_of[word]]))
-        single = _REPEATS.sub(r"\1", string)
+        without_repeats = _REPEATS.sub(r"\1", string)
         anagram = sorted(string)
         for word in best[:_NEAR_SPELLINGS]:
             count = edits[word]
             ends = (word[0] == string[0], word[-1] == string[-1], Prefix.similarity(word, string) / size)
             slips = (sorted(word) == anagram, Indel.distance(word, string), len(word) - size)
-            yield (
-                word,
-                (count, count / size, *ends, *slips, word[0] == string[0] and _REPEATS.sub(r"\1", word) == single),
-            )
+            only_repeats_differ = word[0] == string[0] and _REPEATS.sub(r"\1", word) == without_repeats
+            yield word, (count, count / size, *ends, *slips, only_repeats_differ)
 
     def _same_start(self, string: str) -> Iterator[Match]:
         for word in self._index.same_start(string, _ALIKE):
-            if shared := Prefix.similarity(word, string):
+            shared = Prefix.similarity(word, string)
+            if shared:
                 yield word, _overlap(shared, word, string)
 
     def _same_end(self, string: str) -> Iterator[Match]:
         for word in self._index.same_end(string, _ALIKE):
-            if shared := Postfix.similarity(word, string):
+            shared = Postfix.similarity(word, string)
+            if shared:
                 yield word, _overlap(shared, word, string)
 
     def _inside(self, string: str) -> Iterator[Match]:
@@ -159,11 +175,16 @@ class Guesser:
         size = len(string)
         known = self.vocabulary.row_of
         for start in range(size - 2):
-            for stop in range(start + 3, size + (start > 0)):
-                if (word := string[start:stop]) in known:
-                    rest = string[stop:] if start == 0 else string[:start] if stop == size else ""
-                    completes = len(rest) > 2 and rest in known
-                    yield word, (log(len(word)), len(word) / size, start == 0, stop == size, completes)
+            last_stop = size if start > 0 else size - 1  # not the whole string
+            for stop in range(start + 3, last_stop + 1):
+                word = string[start:stop]
+                if word not in known:
+                    continue
+                is_prefix = start == 0
+                is_suffix = stop == size
+                rest = string[:start] + string[stop:]
+                rest_is_a_word = (is_prefix or is_suffix) and len(rest) > 2 and rest in known
+                yield word, (log(len(word)), len(word) / size, is_prefix, is_suffix, rest_is_a_word)
 
 
 def _is_wordlike(string: str) -> bool:

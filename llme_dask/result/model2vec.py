@@ -13,15 +13,13 @@ from llme_dask.kernels.axes import principal_axes
 from llme_dask.kernels.rows import row_ranges
 from llme_dask.result.frequency import zipf_probabilities
 from llme_dask.result.parts import sketch_of
-from llme_dask.result.spelling import INVISIBLE, SAME_CHARACTERS
 from llme_dask.result.text import TextEncoder
-from llme_dask.result.vocabulary import NEGATIONS, split_pieces
+from llme_dask.result.tokenizer import tokenizer_of
 from llme_dask.store.folder import Folder, is_partial
 
 _CONFIG = "config.json"
 _TENSORS = "model.safetensors"
 FILES = (_CONFIG, "tokenizer.json", "modules.json", "README.md", _TENSORS)
-_UNKNOWN = "[UNK]"
 _BLOCK_ROWS = 8192
 _COMMON_TOKENS = 30_000
 _MODULES = [
@@ -65,7 +63,10 @@ def check_destination(folder: Folder) -> None:
         raise LlmeError(f"{folder.url} is a file; a model is written to a folder")
     config = folder.read_json(_CONFIG)
     ours = isinstance(config, dict) and config.get("written_by") == "llme"
-    if not ours and (names := [name for name in folder.sizes() if not is_partial(name)]):
+    if ours:
+        return
+    names = [name for name in folder.sizes() if not is_partial(name)]
+    if names:
         raise LlmeError(f"{folder.url} holds other files, such as {min(names)}; choose an empty or new folder")
 
 
@@ -83,57 +84,50 @@ def write_model2vec(
     tokens = list(islice(encoder.tokens(), first))
     if not tokens:
         raise LlmeError("none of the words can be a token of a text, so there is no model to write")
-    axes = _leading_axes(encoder, tokens, dim) if dim and dim < encoder.dim else np.eye(encoder.dim, dtype=np.float32)
-    # The tensors go first and come last, so that an export that is cut short cannot be loaded.
+    axes = _leading_axes(encoder, tokens, dim or encoder.dim)
+    tokenizer, row_tokens = tokenizer_of(encoder.vocabulary, tokens)
+    # The tensors are removed first and written last, so that an export that is cut short cannot be loaded.
     folder.remove(_TENSORS)
-    config = {"model_type": "model2vec", "architectures": ["StaticModel"], "hidden_dim": axes.shape[1]}
+    config: dict[str, Any] = {"model_type": "model2vec", "architectures": ["StaticModel"], "hidden_dim": axes.shape[1]}
     config |= {"normalize": True, "max_length": None, "written_by": "llme"}
-    folder.write_json(_CONFIG, config | ({"llme_version": version} if version else {}))
+    if version:
+        config["llme_version"] = version
+    folder.write_json(_CONFIG, config)
     folder.write_json("modules.json", _MODULES)
-    folder.write_text("tokenizer.json", json.dumps(_tokenizer(tokens), separators=(",", ":")))
+    folder.write_text("tokenizer.json", json.dumps(tokenizer, separators=(",", ":")))
     kind = "int8" if int8 else "float32"
     folder.write_text("README.md", _CARD.format(tokens=len(tokens), dim=axes.shape[1], kind=kind, origin=origin))
     with folder.writing(_TENSORS) as path:
-        _write_tensors(path, encoder, tokens, axes, int8)
+        _write_tensors(path, encoder, row_tokens, axes, int8)
     return len(tokens)
 
 
 def _leading_axes(encoder: TextEncoder, tokens: Sequence[str], dim: int) -> np.ndarray:
-    """The `dim` directions in which running text varies most."""
+    """The `dim` directions in which running text varies most, or the identity if none is left out."""
+    if dim >= encoder.dim:
+        return np.eye(encoder.dim, dtype=np.float32)
     rows = encoder.token_vectors(tokens[:_COMMON_TOKENS])
     rows *= np.sqrt(zipf_probabilities(np.arange(len(rows))), dtype=np.float32)[:, None]
     _, axes = principal_axes(rows.T @ rows, dim)
     return axes.astype(np.float32)
 
 
-def _tokenizer(tokens: Sequence[str]) -> dict[str, Any]:
-    """`Vocabulary.tokenize` in the terms of Hugging Face's tokenizers, whose added tokens match before the split."""
-    ids = {token: number for number, token in enumerate([_UNKNOWN, *tokens])}
-    flags = {"single_word": True, "lstrip": False, "rstrip": False, "normalized": True, "special": False}
-    replaced = {INVISIBLE: ""} | SAME_CHARACTERS | NEGATIONS
-    unseen, *same = ({"type": "Replace", "pattern": {"Regex": old}, "content": new} for old, new in replaced.items())
-    pieces = {"type": "Split", "pattern": {"Regex": r"[\p{L}\p{M}\p{N}_]+|\S"}, "behavior": "Removed", "invert": True}
-    return {
-        "version": "1.0",
-        "added_tokens": [{"id": ids[token], "content": token, **flags} for token in tokens if split_pieces(token)[1:]],
-        "normalizer": {"type": "Sequence", "normalizers": [unseen, {"type": "NFKC"}, {"type": "Lowercase"}, *same]},
-        "pre_tokenizer": pieces,
-        "model": {"type": "WordLevel", "vocab": ids, "unk_token": _UNKNOWN},
-    }
-
-
 def _write_tensors(path: Path, encoder: TextEncoder, tokens: Sequence[str], axes: np.ndarray, int8: bool) -> None:
     """Stream a safetensors file. Its first row is zero, for the unknown token. Rows of bytes each have a weight."""
     count = len(tokens) + 1
     dim = axes.shape[1]
-    start, size = (4 * count, count * dim) if int8 else (0, 4 * count * dim)
-    table = {"dtype": "I8" if int8 else "F32", "shape": [count, dim], "data_offsets": [start, start + size]}
-    weights = {"weights": {"dtype": "F32", "shape": [count], "data_offsets": [0, start]}} if int8 else {}
-    header = json.dumps(weights | {"embeddings": table}).encode()
+    row_bytes = dim if int8 else 4 * dim
+    table_start = 4 * count if int8 else 0
+    tensors: dict[str, Any] = {}
+    if int8:
+        tensors["weights"] = {"dtype": "F32", "shape": [count], "data_offsets": [0, table_start]}
+    offsets = [table_start, table_start + count * row_bytes]
+    tensors["embeddings"] = {"dtype": "I8" if int8 else "F32", "shape": [count, dim], "data_offsets": offsets}
+    header = json.dumps(tensors).encode()
     header += b" " * (-len(header) % 8)
     scales = [np.zeros(1, "<f4")]
     with path.open("wb") as file:
-        file.write(len(header).to_bytes(8, "little") + header + bytes(start + size // count))
+        file.write(len(header).to_bytes(8, "little") + header + bytes(table_start + row_bytes))
         for span in row_ranges(len(tokens), _BLOCK_ROWS):
             block = encoder.token_vectors(tokens[span]) @ axes
             if int8:

@@ -23,7 +23,7 @@ INVISIBLE = (
 # Apostrophes and hyphens. Python writes a word's last sigma differently when it lowers the case, and others do not.
 SAME_CHARACTERS = dict.fromkeys("\u2018\u2019\u02bc", "'") | {"\u2010": "-", "\u03c2": "\u03c3"}
 # Characters that are typed for each other, although no property in Python's Unicode database relates them.
-_TYPED_ALIKE = {
+TYPED_ALIKE = {
     "\N{ARABIC LETTER FARSI YEH}": "\N{ARABIC LETTER YEH}",
     "\N{ARABIC LETTER ALEF MAKSURA}": "\N{ARABIC LETTER YEH}",
     "\N{ARABIC LETTER KEHEH}": "\N{ARABIC LETTER KAF}",
@@ -83,6 +83,11 @@ def key_of_folded(folded: str) -> str:
     return "".join(map(base_character, folded)) or folded
 
 
+def without_loose_marks(folded: str) -> str:
+    """Drop the optional marks that are no part of a letter, such as Arabic vowels. Accented letters stay."""
+    return folded if folded.isascii() else "".join(filter(base_character, folded))
+
+
 @lru_cache(_CACHED_CHARACTERS)
 def base_character(character: str) -> str:
     """What stands for a lower-case character in a key. It is empty for an optional mark."""
@@ -95,13 +100,13 @@ def base_character(character: str) -> str:
 
 
 def is_optional_mark(character: str) -> bool:
-    return unicodedata.combining(character) in _OPTIONAL_MARK_CLASSES
+    return unicodedata.combining(character) in _OPTIONAL_MARK_CLASSES and not is_unspaced(character)
 
 
 def _plain_letter(letter: str) -> str:
     """The letter that Unicode names this one after: `l` for "L WITH STROKE", and hiragana for katakana."""
-    if letter in _TYPED_ALIKE:
-        return _TYPED_ALIKE[letter]
+    if letter in TYPED_ALIKE:
+        return TYPED_ALIKE[letter]
     name = unicodedata.name(letter, "").replace("KATAKANA LETTER", "HIRAGANA LETTER")
     if letter.islower():
         name = name.partition(" WITH ")[0]

@@ -75,10 +75,10 @@ class TextEncoder:
         self._cache: dict[str, np.ndarray] = {}
 
     @classmethod
-    def from_table(cls, words: Sequence[str], vectors: np.ndarray) -> "TextEncoder":
+    def from_table(cls, words: Sequence[str], vectors: np.ndarray, language: str | None = None) -> "TextEncoder":
         """The encoder of any (len(words), dim) table, whether or not its common words come first."""
         ranks = np.arange(len(words)) if is_ranked(words) else estimate_ranks(words, vectors.__getitem__)
-        return cls(Guesser(Vocabulary(words, vectors.__getitem__, ranks)))
+        return cls(Guesser(Vocabulary(words, vectors.__getitem__, ranks, language=language)))
 
     def tokens(self) -> Iterator[str]:
         """Every known token that a text can have, commonest first."""

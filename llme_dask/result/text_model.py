@@ -18,10 +18,10 @@ ARRAYS = tuple(f"text-{field}" for field in TextModel._fields)  # a version's fi
 def guesser_of(result: "Result", rows: np.ndarray | None = None) -> Guesser:
     """It knows these rows, which are commonest first; by default all but the retired."""
     if rows is None:
-        return Guesser(Vocabulary(result.words, result.take, result.ranks, result.common_rows))
+        return Guesser(Vocabulary(result.words, result.take, result.ranks, result.common_rows, result.language))
     words = np.empty(len(result), object)
     words[rows] = result.words_at(rows)
-    return Guesser(Vocabulary(words.tolist(), result.take, result.ranks, rows))
+    return Guesser(Vocabulary(words.tolist(), result.take, result.ranks, rows, result.language))
 
 
 def text_model_of(result: "Result") -> TextModel | None:

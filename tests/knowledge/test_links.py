@@ -114,6 +114,19 @@ def test_links_pull_and_push_and_are_counted(tmp_path, scheduler, caplog):
         llme_dask.run([source], tmp_path / "out", links=file, **options)
 
 
+def test_a_link_finds_a_word_in_another_spelling(tmp_path, scheduler):
+    words, vectors = make_tables(share=1)[2]
+    named = ["iptal", "كتاب", "ano", "año", "straße", "еще"]
+    source = write_source(tmp_path / "source.parquet", [*named, *words[len(named) :]], vectors)
+    moved = []
+    for number, text in enumerate(["iptal,كتاب\naño,straße\nеще,w9\n", "İptal,كِتَابٌ\nAÑO,STRASSE\nещё,w9\n"]):  # noqa: RUF001
+        file = tmp_path / f"links-{number}.csv"
+        file.write_text(text)
+        result = llme_dask.run([source], tmp_path / "out", links=file, method="avg", align=False, scheduler=scheduler)
+        moved.append(result[named])
+    np.testing.assert_array_equal(*moved)
+
+
 def test_the_readers_warnings_and_the_encoding_reach_a_run(tmp_path, scheduler, caplog):
     words, vectors = make_tables(share=1)[2]
     source = write_source(tmp_path / "source.parquet", ["café", *words[1:]], vectors)

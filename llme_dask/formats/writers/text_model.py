@@ -36,7 +36,8 @@ def export_text_model(source: Source, dest: str, *, dim: int | None = None, int8
     else:
         batches = list(read_batches(whole) if dim is None else reduced_batches(whole, dim))
         words = [word for batch in batches for word in batch.words]
-        encoder = TextEncoder.from_table(words, np.concatenate([batch.vectors for batch in batches]))
+        vectors = np.concatenate([batch.vectors for batch in batches])
+        encoder = TextEncoder.from_table(words, vectors, source.language if result is None else result.language)
     origin = f"- {_code(source.name)}" if result is None else _origin(result.version, result.manifest)
     version = None if result is None else result.version
     count = model2vec.write_model2vec(encoder, folder, origin, version=version, dim=dim, first=source.first, int8=int8)

@@ -19,6 +19,7 @@ from llme_dask.formats.tables.links import links_fingerprint, read_links
 from llme_dask.kernels.links import Links
 from llme_dask.kernels.rows import row_ranges
 from llme_dask.partitions.union import Union
+from llme_dask.result.spelling import find_spellings
 from llme_dask.store import Folder, Part
 
 PART_LINKS = 500_000
@@ -60,7 +61,7 @@ def _cost(sizes: Sizes) -> Cost:
     return Cost(memory, 1, 24 * PART_LINKS, 5 + 1e-6 * sizes.words)
 
 
-@stage_kind("links", version=2, cost=_cost)
+@stage_kind("links", version=3, cost=_cost)
 def load_links(
     executor: StageExecutor, location: str, fingerprint: str, union: Union, encoding: str = "utf-8"
 ) -> StoredLinks:
@@ -127,18 +128,15 @@ def _find_rows(part: Part, file: str, union: Union) -> LinkCounts:
 
 
 def _rows_of(words: pa.Array, union: Union) -> np.ndarray:
-    """Each word's row, or -1. Failing its own spelling, the first that differs in case or has `_` for a space."""
-    plain = _plain(words).dictionary_encode()
-    exact, loose = (np.full(len(each), union.count, np.int32) for each in (words, plain.dictionary))
-    for span in row_ranges(union.count, WORDS_AT_ONCE):
-        offered = union.words(span).cast(pa.string())
-        for rows, spellings, wanted in ((exact, offered, words), (loose, _plain(offered), plain.dictionary)):
-            places = pc.index_in(spellings, wanted).fill_null(-1).to_numpy()
-            found = np.flatnonzero(places >= 0).astype(np.int32)
-            np.minimum.at(rows, places[found], span.start + found)
-    rows = np.where(exact < union.count, exact, loose[plain.indices.to_numpy()])
-    return np.where(rows < union.count, rows, -1)
-
-
-def _plain(words: pa.Array) -> pa.Array:
-    return pc.utf8_lower(pc.replace_substring(words, "_", " "))
+    """Each word's row, or -1. Failing its own spelling, a word takes the first of its closest spellings."""
+    spans = row_ranges(union.count, WORDS_AT_ONCE)
+    rows = np.full(len(words), -1, np.int32)
+    for span in spans:
+        places = pc.index_in(union.words(span).cast(pa.string()), words).fill_null(-1).to_numpy()
+        found = np.flatnonzero(places >= 0)
+        rows[places[found]] = span.start + found
+    missing = np.flatnonzero(rows < 0)
+    if len(missing):
+        for place, spellings in find_spellings(words.take(missing), map(union.words, spans)):
+            rows[missing[place]] = min(spellings.values())
+    return rows

@@ -75,7 +75,7 @@ def _cost(sizes: Sizes, dim: int, max_texts: int) -> Cost:
     )
 
 
-@stage_kind("tokens", version=1, cost=_cost)
+@stage_kind("tokens", version=2, cost=_cost)
 def count_tokens(executor: StageExecutor, folder: Folder, draft: Manifest, sample: Sample, taught: Taught) -> Tokens:
     """The counts nearly spell out the texts, so they too are kept only during a run."""
     with executor.stage(sample.key, taught.key, returns=Counting, temporary=True) as stage:
