@@ -25,8 +25,8 @@ def writes_vectors(function: Callable[..., Any]) -> Callable[..., Any]:
 def write(source: Source, dest: str, *, dim: int | None = None, float16: bool, spaces: str) -> None:
     from llme_dask.formats import check_writable, files_written, read_batches, refuse_overwriting, write_vectors
     from llme_dask.formats.readers.folders import open_result
-    from llme_dask.formats.writers.encoders import Origin
     from llme_dask.formats.writers.reduction import reduced_batches
+    from llme_dask.formats.writers.serializers import Origin
 
     check_writable(dest, float16=float16, spaces=spaces)
     refuse_overwriting(files_written(dest), [source])

@@ -4,19 +4,19 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from llme_dask.errors import LlmeError, log
 from llme_dask.evaluation.analogies import Analogies, GradedRelations, LabelledPairs, MaxDiff, Pair, Relation
 from llme_dask.evaluation.classification import FOLDS, TRAINING_ONLY
 from llme_dask.evaluation.similarity import RatedPairs
 from llme_dask.evaluation.text_tasks import LabelledCounts, LabelledTexts, RatedSentences, Retrieval
+from llme_dask.formats.cells import BETWEEN_SPACES, finite_number, is_whole, may_group_thousands
 from llme_dask.formats.containers.lines import read_lines
 from llme_dask.formats.rows import composed
-from llme_dask.formats.tables.reader import BETWEEN_SPACES, Shape, headed, open_table
+from llme_dask.formats.tables.reader import Shape, headed, open_table
 
 Spell = Callable[[str], str]
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 _COUNTED_WORD = re.compile(r".*:\d+(\.\d+)?")
 _ITEM = "(word|w|term|token|concept|item)"
 _SENTENCE = "(sentence|sent|s|text|question|phrase)"
@@ -27,7 +27,7 @@ _TEXT = "texts?|sentence|review|document|content|message|comment|body|tweet|utte
 _PAIRS = Shape(
     "two words and a rating (or put the columns under the headings word1, word2 and score)",
     headed(f"{_ITEM}(1|a|one)?|a|first(word)?|left", f"{_ITEM}(2|b|two)?|b|second(word)?|right", _RATING),
-    lambda cells: len(cells) >= 3 and all(cells[:3]) and bool(_NUMBER.fullmatch(cells[2])),
+    lambda cells: len(cells) >= 3 and all(cells[:3]) and finite_number(cells[2]) is not None,
 )
 _ANALOGIES = Shape(
     "four words (or put the columns under the headings a, b, c and d)",
@@ -44,20 +44,20 @@ _TEXTS = Shape(
     "a label and a text (or put the columns under the headings label and text)",
     headed(_LABEL, _TEXT),
     lambda cells: len(cells) == 2 and all(cells),
-    texts=True,
-    runs_on=True,
+    has_texts=True,
+    label_first=True,
 )
 _SENTENCE_PAIRS = _PAIRS._replace(
     expected="two sentences and a rating (or put the columns under the headings sentence1, sentence2 and score)",
     columns=headed(f"{_SENTENCE}(1|a|one)?|a|first|left", f"{_SENTENCE}(2|b|two)?|b|second|right", (_RATING, "label")),
-    texts=True,
+    has_texts=True,
 )
 _SEARCHED_TEXTS = _TEXTS._replace(columns=headed((_LABEL, "(doc|document)id", "id"), (_TEXT, "query|question|passage")))
 _QUERIES = Shape(
     "a query and its document (or put the columns under the headings query and document)",
     headed("query|question|search", ("document|doc|passage|answer|positive", _TEXT)),
     lambda cells: len(cells) == 2,
-    texts=True,
+    has_texts=True,
 )
 
 
@@ -74,18 +74,18 @@ def read_sentence_pairs(path: Path, spell: Spell) -> RatedSentences:
 def _rated(path: Path, shape: Shape) -> tuple[list[list[str]], list[float]]:
     table = open_table(path, shape)
     rows = list(table.data())
-    if wide := [row for row in rows if row.cells[3:]]:
+    if wide := [row for row in rows if len(row.cells) > 3]:
         # Between commas, `7,5` could be one number.
-        if table.separator == "," and all("".join(row.cells[2:4]).lstrip("+-").isdigit() for row in wide):
+        if table.separator == "," and all(is_whole("".join(row.cells[2:4])) for row in wide):
             raise table.fault(wide[0].line, f"the row has a cell too many; expected {shape.expected}")
         log.warning("%s has no header, so only its first 3 columns were read", path)
-    with_comma = next((row for row in rows if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", row.cells[2])), None)
-    if with_comma and any("." in row.cells[2] for row in rows):
-        raise LlmeError(
-            f"{path}, line {with_comma.line}: the comma in {with_comma.cells[2]} could mark decimals or thousands; "
-            "write all ratings with a decimal point only"
-        )
-    return [row.cells[:2] for row in rows], [float(row.cells[2].replace(",", ".")) for row in rows]
+    unclear = next((row for row in rows if may_group_thousands(row.cells[2])), None)
+    if unclear and any("." in row.cells[2] for row in rows):
+        cause = f"the comma in {unclear.cells[2]} could mark decimals or thousands"
+        raise table.fault(unclear.line, f"{cause}; write all ratings with a decimal point only")
+    pairs = [row.cells[:2] for row in rows]
+    ratings = [cast(float, finite_number(row.cells[2])) for row in rows]  # The shape has checked them.
+    return pairs, ratings
 
 
 def read_analogies(path: Path, spell: Spell) -> Analogies:
@@ -175,8 +175,9 @@ def _labelled(path: Path, shape: Shape, encoding: str) -> list[_LabelledRow]:
 
 def _label(label: str) -> str:
     """Spell a label one way: 1, +1 and 1.0 are one label, as are Good and good."""
-    if re.fullmatch(r"[-+]?\d+([.,]0*)?", label):
-        return str(int(re.split("[.,]", label)[0]))
+    # Long ids must stay apart, so this does not go through `float`.
+    if whole := re.fullmatch(r"([-+]?\d{1,100})([.,]0*)?", label):
+        return str(int(whole[1]))
     return composed(label).lower().removeprefix("__label__")
 
 

@@ -8,16 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from llme_dask.formats.cells import QuoteError, split_cells
 from llme_dask.formats.containers.lines import (
     Chunk,
     count_lines,
 )
 from llme_dask.formats.readers.fields import (
-    QUOTED,
     Delimited,
     Spaced,
     Style,
-    unquoted,
 )
 
 
@@ -51,9 +50,10 @@ def parse_clean(style: Style, numbered: Chunk) -> tuple[list[str], np.ndarray] |
         return None
     words = [""] * len(table) if style.word_column is None else table[style.word_column].to_pylist()
     if style.quoted:
-        if not all(QUOTED.fullmatch(word) for word in words if word.startswith('"')):
+        try:
+            words = [split_cells(word, style.separator)[0] if '"' in word else word for word in words]
+        except QuoteError:
             return None
-        words = [unquoted(word) if word.startswith('"') else word for word in words]
     return words, np.concatenate([np.asarray(batch.to_tensor()) for batch in table.select(values).to_batches()])
 
 

@@ -1,29 +1,24 @@
 """The ways in which a line of text holds a word and its values."""
 
-import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from llme_dask.errors import LlmeError
+from llme_dask.formats.cells import OpenCellError, QuoteError, parse_number, split_cells
 from llme_dask.formats.rows import MAX_WORD, shown
 
-_NUMBER = r"[ \t]*[-+\u2212]?(?:(?:\d++{0}?\d*+|{0}\d++)(?:e[-+\u2212]?\d+)?|nan|inf|infinity)[ \t]*"
-_NUMBERS = {mark: re.compile(_NUMBER.format(re.escape(mark)), re.IGNORECASE | re.ASCII) for mark in ".,"}
 _TOKEN = re.compile(r"[^ \t]+")
 _LAST_SPACE_BEFORE_LIST = re.compile(r"(.*)(?<!,) (.*)", re.DOTALL)
 _NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
 _OPEN_ARRAY = re.compile(r" *+[-+\d.e]++(?:,?\s++[-+\d.e]++)++,?\s*")
 _FLOAT_ID = re.compile(r" *-?\d+[.,]0+ *")
-QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
-def is_number(text: str, decimal: str) -> bool:
-    return _NUMBERS[decimal].fullmatch(text) is not None
-
-
-def is_whole(text: str) -> bool:
-    return text.strip().lstrip("+-").isdigit()
+def is_value(text: str, decimal: str) -> bool:
+    """Whether this is a number in ASCII digits, as the values of vectors are. Other digits belong to words."""
+    is_ascii = text.isascii() or text.replace("\N{MINUS SIGN}", "-").isascii()
+    return is_ascii and parse_number(text, decimal) is not None
 
 
 def is_float_id(text: str) -> bool:
@@ -31,20 +26,18 @@ def is_float_id(text: str) -> bool:
     return _FLOAT_ID.fullmatch(text) is not None
 
 
-def unquoted(text: str) -> str:
-    return text[1:-1].replace('""', '"')
-
-
 def unpacked(cell: str) -> list[str]:
     """The values of a whole vector in a cell: `0.1 0.2`, `0.1,0.2`, `[0.1, 0.2]`, or as NumPy and Postgres print."""
-    cell = (_NUMPY_SCALAR.sub(r"\1", cell) if "np." in cell else cell).strip(" \t[](){}").rstrip(",")
+    if "np." in cell:
+        cell = _NUMPY_SCALAR.sub(r"\1", cell)
+    cell = cell.strip(" \t[](){}").rstrip(",")
     return cell.replace("\n", " ").split(",") if "," in cell else cell.split()
 
 
 def list_length(cell: str) -> int:
     """How many numbers a cell lists, or 0 if it is no list. On its own, 1,5 is one number with a decimal comma."""
     values = unpacked(cell)
-    is_list = len(values) > 1 and all(is_number(value, ".") for value in values) and not is_number(cell, ",")
+    is_list = len(values) > 1 and all(is_value(value, ".") for value in values) and not is_value(cell, ",")
     return len(values) if is_list else 0
 
 
@@ -78,10 +71,14 @@ class Spaced:
     def cells(self, line: str) -> list[str]:
         return _TOKEN.findall(line)
 
-    def score(self, line: str) -> int:
+    def count_values(self, line: str) -> int:
         """How many values the line seems to hold."""
-        values = self.cells(line)[0 if line[0] in " \t" else 1 :][::-1]
-        return next((count for count, value in enumerate(values) if not is_number(value, self.decimal)), len(values))
+        cells = self.cells(line)
+        after_word = cells if line[0] in " \t" else cells[1:]
+        for count, cell in enumerate(reversed(after_word)):
+            if not is_value(cell, self.decimal):
+                return count
+        return len(after_word)
 
     def split(self, line: str) -> tuple[str, list[str]]:
         word, *values = line.rstrip(" \t").split(" ")
@@ -89,15 +86,17 @@ class Spaced:
             return word, values
         tokens = list(_TOKEN.finditer(line))[-self.dim :]
         if len(tokens) < self.dim or tokens[0].start() == 0:
-            raise LlmeError(wrong_count(self.score(line), self.dim))
+            raise LlmeError(wrong_count(self.count_values(line), self.dim))
         word = line[: tokens[0].start() - 1]
-        word = (word.strip(" \t") if self.indented else word.rstrip(" ")) or word
+        stripped = word.strip(" \t") if self.indented else word.rstrip(" ")
+        word = stripped or word  # A space may itself be a word.
         if " " in word.rpartition("\r")[0]:
             raise LlmeError("the line holds several rows, as the file mixes kinds of line end; save it with one kind")
         before, _, last = word.rpartition(" ")
-        if before and is_number(last, self.decimal) and not self.words_end_in_numbers and self.score(line) > self.dim:
+        ends_in_number = bool(before) and is_value(last, self.decimal)
+        if ends_in_number and not self.words_end_in_numbers and self.count_values(line) > self.dim:
             raise LlmeError(
-                f"{wrong_count(self.score(line), self.dim)}; "
+                f"{wrong_count(self.count_values(line), self.dim)}; "
                 f"if {shown(word)} is a word, give --values-per-row {self.dim}"
             )
         return word, [token[0] for token in tokens]
@@ -116,20 +115,16 @@ class Listed:
         word, values = match.groups() if match else line.partition(" ")[::2]
         return [word, *unpacked(values)]
 
-    def score(self, line: str) -> int:
+    def count_values(self, line: str) -> int:
         word, *values = self.cells(line)
         is_csv = word.endswith(",") and ", " in line[len(word) :]
-        return sum(is_number(value, self.decimal) for value in values) if len(values) > 1 and not is_csv else 0
+        return sum(is_value(value, self.decimal) for value in values) if len(values) > 1 and not is_csv else 0
 
     def split(self, line: str) -> tuple[str, list[str]]:
         word, *values = self.cells(line)
         if len(values) != self.dim:
             raise LlmeError(wrong_count(len(values), self.dim))
         return word, values
-
-
-class OpenCellError(LlmeError):
-    """The line ends inside a cell in quotes or brackets, which may go on in the next line."""
 
 
 @dataclass(frozen=True)
@@ -142,30 +137,19 @@ class Delimited:
     quoted: bool = True
     word_column: int | None = 0
     value_columns: tuple[int, ...] = ()
-    width: int = 0
+    width: int = 0  # the number of columns
     packed: bool = False
-    padded: bool = False
+    padded: bool = False  # spaces stand beside the separators, and are no part of the words
 
     def cells(self, line: str) -> list[str]:
         try:
-            return self._strict_cells(line)
-        except LlmeError:
+            return split_cells(line, self.separator, quoted=self.quoted)
+        except QuoteError:
             return [line]
 
-    def _strict_cells(self, line: str) -> list[str]:
-        if self.separator == " ":
-            return line.split()
-        if not self.quoted or '"' not in line:
-            return line.split(self.separator)
-        try:
-            return next(csv.reader([line], delimiter=self.separator, strict=True))
-        except csv.Error as error:
-            fault = OpenCellError if "end of data" in str(error) else LlmeError
-            raise fault(f'its quoting is not valid CSV ({error}); the word " is written """"') from None
-
-    def score(self, line: str) -> int:
+    def count_values(self, line: str) -> int:
         cells = self.cells(line) if self.separator in line else [""]
-        numbers = sum(is_number(cell, self.decimal) for cell in cells)
+        numbers = sum(is_value(cell, self.decimal) for cell in cells)
         if len(cells) > 1 and self.decimal == ".":
             return max([numbers, *(list_length(cells[column]) for column in self.list_columns(cells, numbers))])
         return numbers
@@ -179,25 +163,36 @@ class Delimited:
     def split(self, line: str) -> tuple[str, list[str]]:
         if self.packed and _is_open_array(line):
             raise OpenCellError("a bracket opens here and never closes")
-        cells = self._strict_cells(line)
-        while cells and not cells[-1].strip(" ") and len(cells) > (self.word_column or 0) + 1:
+        cells = split_cells(line, self.separator, quoted=self.quoted)
+        word_column = self.word_column or 0
+        while len(cells) > word_column + 1 and not cells[-1].strip(" "):
             cells.pop()
-        if not self.quoted and cells[0].startswith('"') and len(cells) != self.width and cells[0].count('"') % 2:
-            raise LlmeError("the row has the wrong length; in TSV, quotes cannot hold a tab or line break, so use CSV")
-        if len(cells) > self.width or len(cells) <= max(*self.value_columns, self.word_column or 0):
-            found = max(0, len(cells) - (self.width - self.dim)) if not self.packed else None
-            fault = f"the row has {len(cells)} cells where {self.width} are expected"
-            hint = (
-                f"; a word that holds {self.separator!r} needs quotes"
-                if len(cells) > self.width and self.quoted
-                else ""
-            )
-            raise LlmeError((fault if found is None else wrong_count(found, self.dim)) + hint)
+        if len(cells) != self.width:
+            self._check_width(cells, max(*self.value_columns, word_column))
         values = [cells[column] for column in self.value_columns]
-        if self.packed and len(values := unpacked(values[0])) != self.dim:
-            raise LlmeError(wrong_count(len(values), self.dim))
+        if self.packed:
+            values = unpacked(values[0])
+            if len(values) != self.dim:
+                raise LlmeError(wrong_count(len(values), self.dim))
         word = "" if self.word_column is None else cells[self.word_column]
-        return (word.strip(" ") or word) if self.padded else word, values
+        if self.padded:
+            word = word.strip(" \t") or word
+        return word, values
+
+    def _check_width(self, cells: list[str], last_used: int) -> None:
+        """Refuse a row of another width than the table's, unless it only lacks columns that are not read."""
+        if not self.quoted and cells[0].startswith('"') and cells[0].count('"') % 2 == 1:
+            raise LlmeError("the row has the wrong length; in TSV, quotes cannot hold a tab or line break, so use CSV")
+        if last_used < len(cells) < self.width:
+            return
+        if self.packed:
+            fault = f"the row has {len(cells)} cells where {self.width} are expected"
+        else:
+            other_columns = self.width - self.dim
+            fault = wrong_count(max(0, len(cells) - other_columns), self.dim)
+        if len(cells) > self.width and self.quoted:
+            fault += f"; a word that holds {self.separator!r} needs quotes"
+        raise LlmeError(fault)
 
 
 Style = Spaced | Listed | Delimited

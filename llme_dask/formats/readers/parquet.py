@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
+from llme_dask.formats.columns import Kinds, choose_columns, is_repeating
 from llme_dask.formats.containers.lines import decode_word
 from llme_dask.formats.containers.opening import Opened, open_plain
 from llme_dask.formats.containers.transport import errors_prefixed_by, file_name
-from llme_dask.formats.readers.columns import Kinds, choose_columns, is_repeating
 from llme_dask.formats.rows import BLOCK_BYTES, MAX_DIM, MAX_WORD, Notices, Piece, Position, Rows, check_dim
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())

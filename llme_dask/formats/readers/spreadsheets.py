@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from llme_dask.formats.readers.fields import QUOTED, unquoted
+from llme_dask.formats.cells import QUOTED, unquoted
 from llme_dask.formats.rows import Notices, Rows, shown
 
 _FORMULA_ERRORS = frozenset({"#NAME?", "#VALUE!", "#REF!", "#ERROR!"})

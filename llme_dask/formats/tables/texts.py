@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from llme_dask.errors import LlmeError, log
+from llme_dask.formats.cells import plain_name
 from llme_dask.formats.containers.lines import read_lines
 from llme_dask.formats.containers.opening import suffix_and_codec
 from llme_dask.formats.containers.transport import errors_prefixed_by, file_name, is_folder, locate
 from llme_dask.formats.rows import shown
-from llme_dask.formats.tables.reader import Shape, Table, headed, open_table, plain_name
+from llme_dask.formats.tables.reader import Shape, Table, headed, open_table
 from llme_dask.formats.tables.wordnet import read_glosses
 
 _TEXT_NAMES = ("text", "texts", "sentence", "content", "body", "message", "comment")
@@ -50,7 +51,7 @@ def read_text_rows(
     if not column and suffix not in (".csv", ".tsv"):
         return _batched([line] for _, line in lines)
     # Rows say nothing here: the separator is the one under which the header names the column.
-    shape = Shape("", lambda cells: _text_column(cells, column), lambda _: False, "\t;|,", texts=True)
+    shape = Shape("", lambda cells: _text_column(cells, column), lambda _: False, "\t;|,", has_texts=True)
     table = open_table(location, shape, lines, (lambda _: None) if private else log.warning)
     if not table.header:
         raise LlmeError(f"{table.name}: {_no_column(table.sample[0].cells if table.sample else [], column, private)}")

@@ -1,7 +1,6 @@
 """Lists of words: the ones to keep, and the ones that name the rows of a bare matrix."""
 
 import json
-import re
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -11,16 +10,16 @@ import numpy as np
 
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
+from llme_dask.formats.cells import finite_number, parse_number, split_cells
+from llme_dask.formats.columns import choose_word_column, names_a_word
 from llme_dask.formats.containers.lines import text_lines
 from llme_dask.formats.containers.matrices import npy_header
 from llme_dask.formats.containers.opening import open_file
 from llme_dask.formats.containers.transport import errors_prefixed_by, exists, is_web
-from llme_dask.formats.readers.columns import choose_word_column, names_a_word
 from llme_dask.formats.rows import BLOCK_BYTES, MAX_BLANK_LINES, MAX_WORD, check_filler, shown, weight_in_lines
 
 _BESIDE = {".npy": ".words.txt", ".npz": ".words.txt", ".safetensors": ".words.txt", ".tsv": ".metadata.tsv"}
 _MAX_PACKED_JSON = 32 << 20
-_WORD_AND_COUNT = re.compile(r"\S+ -?\d+(\.\d+)?")
 
 
 def list_beside(location: str) -> str | None:
@@ -59,23 +58,36 @@ def read_row_names(location: str, source: Source) -> list[str]:
         if len(filled) > 1 and all("\t" in line for line in filled):
             return _column_of_words(lines, source.word_column)
         # If the first parts repeat, they are names such as `item 1` and `item 2`.
-        if all(map(_WORD_AND_COUNT.fullmatch, filled)) and len({line.split()[0] for line in filled}) == len(filled) > 1:
+        if all(map(_is_word_and_count, filled)) and len({line.split()[0] for line in filled}) == len(filled) > 1:
             cause = f"its lines, such as {shown(filled[0])}, seem to have a second column of numbers"
             raise LlmeError(f"{cause}; remove it, or give the words as a JSON list if the numbers are part of them")
     return lines
 
 
+def _is_word_and_count(line: str) -> bool:
+    cells = line.split(" ")
+    return len(cells) == 2 and bool(cells[0]) and finite_number(cells[1]) is not None
+
+
 def _column_of_words(lines: list[str], wanted: str | None) -> list[str]:
     """The Embedding Projector's rule is that several columns have a header, but files of counts have none."""
-    table = [line.split("\t") for line in lines]
-    names, *body = (cells for cells in table if cells != [""])
-    columns = enumerate(zip(names, *body, strict=False))
-    numbers = {n: cells[0] for n, cells in columns if all(re.fullmatch(r"[-+\d.eE ]*", cell) for cell in cells[1:])}
-    is_named = wanted in names or any(map(names_a_word, names))
-    has_header = not all(re.fullmatch(r"[-+\d.eE ]+", name) for name in numbers.values()) if numbers else is_named
-    texts = [n for n in range(min(map(len, [names, *body]))) if n not in numbers]
-    column = choose_word_column(names if has_header else [""] * len(names), texts, wanted)
-    return ["".join(cells[column : column + 1]) for cells in table[has_header:]]
+    table = [split_cells(line, "\t", quoted=False) for line in lines]
+    first, *body = (cells for cells in table if cells != [""])
+    columns = list(zip(first, *body, strict=False))
+    numeric = [n for n, cells in enumerate(columns) if all(map(_is_empty_or_number, cells[1:]))]
+    texts = [n for n in range(len(columns)) if n not in numeric]
+    if numeric:
+        has_header = any(parse_number(first[column]) is None for column in numeric)
+    else:
+        has_header = wanted in first or any(map(names_a_word, first))
+    names = first if has_header else [""] * len(first)
+    column = choose_word_column(names, texts, wanted)
+    rows = table[1:] if has_header else table
+    return [cells[column] if column < len(cells) else "" for cells in rows]
+
+
+def _is_empty_or_number(cell: str) -> bool:
+    return cell.strip() in ("", "-") or parse_number(cell) is not None
 
 
 def words_of_npy(stream: IO[bytes], encoding: str) -> list[str]:

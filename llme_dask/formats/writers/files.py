@@ -17,29 +17,29 @@ from fsspec.implementations.local import LocalFileSystem
 from llme_dask.errors import LlmeError, TransientError, is_transient, log
 from llme_dask.formats.containers.opening import suffix_and_codec
 from llme_dask.formats.containers.transport import errors_prefixed_by, is_web, locate
-from llme_dask.formats.readers.fields import is_number
+from llme_dask.formats.readers.fields import is_value
 from llme_dask.formats.rows import Batch, Notices, rows_per_block, shown
 from llme_dask.formats.tables.word_lists import list_beside
-from llme_dask.formats.writers import encoders
+from llme_dask.formats.writers import serializers
 from llme_dask.store.files import writing_file
 
 
 class _Format(NamedTuple):
-    write: Callable[[IO[bytes], encoders.Table], None]
+    write: Callable[[IO[bytes], serializers.Table], None]
     unfit: str | None = None  # Matches the words that it cannot hold.
     spaced: bool = False  # A space ends the word, for gensim at least.
     has_list: bool = False
 
 
-_TEXT = _Format(encoders.write_text, r"[\n\r\t]", spaced=True)
+_TEXT = _Format(serializers.write_text, r"[\n\r\t]", spaced=True)
 _FORMATS = {
     ".vec": _TEXT,
     ".txt": _TEXT,
-    ".bin": _Format(encoders.write_word2vec, r"[\n\0]", spaced=True),
-    ".npy": _Format(encoders.write_npy, r"[\n\r]", has_list=True),
-    ".safetensors": _Format(encoders.write_safetensors),
+    ".bin": _Format(serializers.write_word2vec, r"[\n\0]", spaced=True),
+    ".npy": _Format(serializers.write_npy, r"[\n\r]", has_list=True),
+    ".safetensors": _Format(serializers.write_safetensors),
     # The Projector skips blank lines of its metadata, which would shift every later label.
-    ".tsv": _Format(encoders.write_projector, r"[\n\r\t]|\A[\s\ufeff]*\Z", has_list=True),
+    ".tsv": _Format(serializers.write_projector, r"[\n\r\t]|\A[\s\ufeff]*\Z", has_list=True),
 }
 
 
@@ -86,7 +86,7 @@ def write_vectors(
     dest: str,
     batches: Iterable[Batch],
     *,
-    origin: encoders.Origin | None = None,
+    origin: serializers.Origin | None = None,
     fixed_rows: Callable[[], int] = lambda: 0,
     float16: bool = False,
     spaces: str = "underscore",
@@ -107,7 +107,7 @@ def write_vectors(
     dim = first.vectors.shape[1]
     if suffix == ".parquet":
         with _published([dest]) as (file,):
-            encoders.write_parquet(file, first, batches, origin)
+            serializers.write_parquet(file, first, batches, origin)
         return Written(len(words), dim, [dest])
     kind = _FORMATS[suffix]
     notices = Notices()
@@ -126,9 +126,9 @@ def write_vectors(
         if not (held := list(filter(None, spellings))):
             raise LlmeError(f"{dest}: this format can hold none of the words; write .parquet")
         file = stack.enter_context(_compressing(files[0], codec)) if codec else files[0]
-        kind.write(file, encoders.Table(held, dim, dtype, _unspooled(spool, spellings, dim, dtype), origin))
+        kind.write(file, serializers.Table(held, dim, dtype, _unspooled(spool, spellings, dim, dtype), origin))
         if kind.has_list:
-            encoders.write_word_list(files[1], held)
+            serializers.write_word_list(files[1], held)
     notices.report(dest, warn)
     return Written(len(held), dim, dests)
 
@@ -196,7 +196,7 @@ def _without_spaces(word: str, spaces: str, taken: set[str]) -> tuple[str, str]:
         return "", "words with a space were left out"
     if spaces == "keep":
         last = word.rpartition(" ")[2]
-        if word != " " and (word != word.strip(" ") or is_number(last, ".")):
+        if word != " " and (word != word.strip(" ") or is_value(last, ".")):
             return "", "words that start or end with a space, or end in a number after one, were left out"
         return word, "words with a space were kept, so gensim cannot load the file"
     if (joined := word.replace(" ", "_")) in taken:
