@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from llme_dask.kernels.rows import centred_rows
 
+LEAST_AGREEMENT = 0.05  # real sources reach about twice this or more, and scrambled ones about 0
 _TRUSTED_AGREEMENT = 0.1
 _LEAST_TRUST = 0.01
 _COPY_AGREEMENT = (0.8, 0.95)  # from independent, to the same
@@ -14,21 +16,42 @@ _COPY_AGREEMENT = (0.8, 0.95)  # from independent, to the same
 
 def agreement(first: np.ndarray, second: np.ndarray) -> float:
     """The correlation between two sources' cosines, over all pairs of the same words, without forming the pairs."""
-    first, second = (centred_rows(rows, rows.mean(axis=0)).astype(np.float64) for rows in (first, second))
-    count = len(first)
+    first = centred_rows(first, first.mean(axis=0)).astype(np.float64)
+    second = centred_rows(second, second.mean(axis=0)).astype(np.float64)
+    first_variance = _cosine_covariance(first, first)
+    second_variance = _cosine_covariance(second, second)
+    if min(first_variance, second_variance) <= 1e-6 * len(first) ** 2:
+        return 0.0  # a source whose vectors are all the same agrees with nothing
+    return _cosine_covariance(first, second) / np.sqrt(first_variance * second_variance)
 
-    def covariance(left: np.ndarray, right: np.ndarray) -> float:
-        means = np.prod([(np.square(rows.sum(axis=0)).sum() - count) for rows in (left, right)]) / (count**2 - count)
-        return float(np.square(left.T @ right).sum() - count - means)
 
-    spreads = covariance(first, first), covariance(second, second)
-    # Identical vectors have no spread, and so agree with nothing.
-    return covariance(first, second) / np.sqrt(np.prod(spreads)) if min(spreads) > 1e-6 * count**2 else 0.0
+def _cosine_covariance(left: np.ndarray, right: np.ndarray) -> float:
+    """Of two tables of unit rows, summed over all pairs of different rows. A row's cosine with itself is 1."""
+    count = len(left)
+    left_sum = np.square(left.sum(axis=0)).sum() - count
+    right_sum = np.square(right.sum(axis=0)).sum() - count
+    sum_of_products = np.square(left.T @ right).sum() - count
+    return float(sum_of_products - left_sum * right_sum / (count**2 - count))
+
+
+def unresolved_conflicts(agreements: np.ndarray) -> list[tuple[int, int]]:
+    """The pairs of sources that agree on nothing, and of which the other sources outvote neither.
+
+    A source is outvoted if it agrees with no other, while one that it was compared with has independent support.
+    `agreements` is (n_sources, n_sources), with NaN on the diagonal and for the pairs that were not compared.
+    """
+    compared = ~np.isnan(agreements)
+    agreeing = agreements >= LEAST_AGREEMENT
+    _, groups = connected_components(agreeing)
+    is_supported = (agreeing & (agreements < _COPY_AGREEMENT[1])).any(axis=1)
+    is_outvoted = ~agreeing.any(axis=1) & compared[:, is_supported].any(axis=1)
+    conflicts = compared & (groups[:, None] != groups) & ~is_outvoted[:, None] & ~is_outvoted
+    return [(int(first), int(second)) for first, second in np.argwhere(np.triu(conflicts))]
 
 
 @dataclass(frozen=True)
 class Influence:
-    """Methods take `present`, (n_words, n_sources) bool."""
+    """Each source's say in the merge. Methods take `present`, (n_words, n_sources) bool: which source has a word."""
 
     given: tuple[float, ...]  # the user's weights
     trust: tuple[float, ...]  # low for a source that agrees with no other
@@ -46,7 +69,8 @@ class Influence:
         trust = np.clip(np.nan_to_num(best / _TRUSTED_AGREEMENT, nan=1), _LEAST_TRUST, 1)
         sameness = np.interp(np.nan_to_num(agreements), _COPY_AGREEMENT, (0, 1))
         copies = (sameness * shared).sum(axis=1) / shared.diagonal()
-        return cls(given, tuple((trust / trust.max()).round(2).tolist()), tuple(copies.round(2).tolist()), encoders)
+        relative_trust = trust / trust.max()
+        return cls(given, tuple(relative_trust.round(2).tolist()), tuple(copies.round(2).tolist()), encoders)
 
     @property
     def votes(self) -> np.ndarray:
@@ -61,8 +85,8 @@ class Influence:
         An encoder answers for any string, so its vote is spread over the others, in proportion to their own.
         """
         votes = self.votes
-        real = len(self.given) - self.encoders
-        return present[:, :real] @ votes[:real] * (votes.sum() / votes[:real].sum())
+        tables = len(self.given) - self.encoders
+        return present[:, :tables] @ votes[:tables] * (votes.sum() / votes[:tables].sum())
 
     def importance(self, present: np.ndarray) -> np.ndarray:
         """ω: well-attested words count for more."""

@@ -60,6 +60,7 @@ class StageRecord(TypedDict):
     peak_memory: int
     disk_bytes: int
     recall: NotRequired[float]  # of a search
+    agreement: NotRequired[list[list[float | None]]]  # between each two sources, if they share enough words
     converged: NotRequired[bool]  # this and the following, of the solver
     error: NotRequired[float]
     residual: NotRequired[float]

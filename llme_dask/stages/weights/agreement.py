@@ -1,5 +1,6 @@
 """Agreement: how alike each two sources are, which tells noise and copies from real evidence."""
 
+import math
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -29,6 +30,7 @@ def _cost(sizes: Sizes) -> Cost:
 def learn_influence(
     executor: StageExecutor, union: Union, prepared: Sequence[Prepared], source_weights: tuple[float, ...]
 ) -> Influence:
+    """Compare each two sources on the words that they share, and give each its vote."""
     with executor.stage(union.key, [source.key for source in prepared]) as stage:
         if not stage.done:
             stage.result = stage.one(_compare_sources, union, prepared)
@@ -39,9 +41,12 @@ def learn_influence(
     stage.record["source_weights"] = [round(weight, 4) for weight in influence.votes.tolist()]
     for source, trust, copies in zip(prepared, influence.trust, influence.copies, strict=True):
         if trust < 0.9:
-            log.warning(f"{source.loaded.name} hardly agrees with any other source, so it counts {trust:g} as much")
+            log.warning(
+                f"{source.loaded.name} hardly agrees with any other source on which words are similar, "
+                f"so it gets only {trust:.0%} of its weight"
+            )
         if copies > 0.5:
-            executor.progress.note(f"{source.loaded.name} largely repeats another source, so they share one vote.")
+            executor.progress.note(f"{source.loaded.name} is nearly a copy of another source, so the two count as one.")
     return influence
 
 
@@ -51,7 +56,10 @@ def _compare_sources(part: Part, union: Union, sources: Sequence[Prepared]) -> J
     for left, right in combinations(range(len(sources)), 2):
         shared = np.flatnonzero((lookup[:, left] >= 0) & (lookup[:, right] >= 0))
         if len(shared) >= _FEWEST_WORDS:
-            rows = lookup[shared[:: -(-len(shared) // _SAMPLE)]]
-            pair = (sources[number].take(rows[:, number]) for number in (left, right))
-            table[left][right] = table[right][left] = round(agreement(*pair), 4)
+            step = math.ceil(len(shared) / _SAMPLE)
+            rows = lookup[shared[::step]]
+            left_vectors = sources[left].take(rows[:, left])
+            right_vectors = sources[right].take(rows[:, right])
+            table[left][right] = round(agreement(left_vectors, right_vectors), 4)
+            table[right][left] = table[left][right]
     return {"agreement": table}
