@@ -67,7 +67,7 @@ def open_job(job: Job, progress: Progress | None = None, step: Step = call_direc
     progress = progress or Progress()
     folder.claim()
     try:
-        with folder.locked() as output, ExitStack() as stack:
+        with folder.locked_for_run() as output, ExitStack() as stack:
             check = partial(check_workers, output=output, sources=job.sources)
             cluster = Cluster(job.resources, progress, stack, check, [source.name for source in job.sources])
             if job.resources.scheduler:

@@ -13,7 +13,7 @@ from llme_dask.result.reader import Result
 from llme_dask.stages.text.fit import Fitted, fit_tokens
 from llme_dask.stages.text.model import store_text_model
 from llme_dask.stages.text.sample import check_texts, sample_texts
-from llme_dask.stages.text.teach import teach
+from llme_dask.stages.text.teach import embed_texts, teach
 from llme_dask.stages.text.tokens import count_tokens
 from llme_dask.store import Folder
 from llme_dask.store.manifest import Manifest
@@ -23,7 +23,7 @@ def text_stages(job: Job) -> list[StageKind[Any]]:
     """The stages that `add_text_model` runs, in order."""
     if job.settings.texts and not job.settings.encoder:
         raise LlmeError("--texts needs an --encoder to learn from, such as Xenova/all-MiniLM-L6-v2")
-    fitting: list[StageKind[Any]] = [sample_texts, teach, count_tokens, fit_tokens]
+    fitting: list[StageKind[Any]] = [sample_texts, embed_texts, teach, count_tokens, fit_tokens]
     return [*(fitting if job.settings.texts else []), store_text_model]
 
 
@@ -52,7 +52,8 @@ def fit_text_model(context: JobContext, folder: Folder, draft: Manifest) -> Fitt
     """Fit a model of the rows in `folder` to the job's first encoder, on the job's texts."""
     settings = context.job.settings
     sample = context.run_stage(sample_texts, settings, _fingerprints(settings), folder, draft)
-    taught = context.run_stage(teach, find_model(settings.encoder[0]), sample)
+    sealed = context.run_stage(embed_texts, find_model(settings.encoder[0]), sample)
+    taught = context.run_stage(teach, sealed, sample)
     tokens = context.run_stage(count_tokens, folder, draft, sample, taught)
     return context.run_stage(fit_tokens, sample, taught, tokens)
 

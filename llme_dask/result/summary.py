@@ -8,8 +8,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from llme_dask.result.text_model import text_lines
 from llme_dask.store.manifest import Changes, Manifest, MapFacts, StageRecord, by_language
+from llme_dask.store.text_facts import TextFacts
 from llme_dask.store.versions import Version
 
 _SHOWN = 5
@@ -54,7 +54,7 @@ def headline(manifest: Manifest) -> str:
 def release_lines(manifest: Manifest) -> list[str]:
     """What changed since the version that this one is aligned with, the gate's scores, and the further languages."""
     lines = _change_lines(manifest["changes"], manifest["dim"]) if "changes" in manifest else []
-    lines += text_lines(manifest.get("text", {}))
+    lines += _text_lines(manifest.get("text", {}))
     if scores := manifest.get("scores"):
         each = ", ".join(f"{printable(task)} {score:.1f}" for task, score in scores.items())
         lines.append(f"Mean score {fmean(scores.values()):.2f}: {each}.")
@@ -62,6 +62,25 @@ def release_lines(manifest: Manifest) -> list[str]:
         lines.insert(0, _map_line(manifest["tie"]))
     for own in manifest.get("languages", {}).values():
         lines += [headline(own), *(f"  {line}" for line in release_lines(own))]
+    return lines
+
+
+def _text_lines(facts: TextFacts) -> list[str]:
+    lines = []
+    cosine = facts.get("mean_cosine")
+    if cosine is not None:
+        lines.append(f"  A text's mean cosine to its old vector is {cosine:.3f}")
+    if fit := facts.get("fit"):
+        before, after = fit["own"]
+        random_before, random_after = fit["random"]
+        if fit["used"]:
+            lines.append(f"The text model was fitted to the encoder on {fit['texts']:,} texts.")
+        else:
+            lines.append(f"The text model is left as it was, because a fit on {fit['texts']:,} texts did not help.")
+        lines.append(
+            f"  Agreement with the encoder: {before:.0%} before the fit and {after:.0%} after, on {fit['held_out']:,} "
+            f"held-out texts; {random_before:.0%} and {random_after:.0%} on random words"
+        )
     return lines
 
 

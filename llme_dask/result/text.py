@@ -46,14 +46,6 @@ class TextModel(NamedTuple):
         places = np.flatnonzero(self.rows.take(at, mode="clip") == rows) if len(self.rows) else at[:0]
         return places, self.corrections[at[places]].astype(np.float32)
 
-    def corrected(self, rows: np.ndarray, more: np.ndarray) -> "TextModel":
-        """With (len(rows), dim) further corrections for these distinct rows."""
-        united = np.union1d(self.rows, rows).astype(np.int32)
-        corrections = np.zeros((len(united), more.shape[1]), np.float16)
-        corrections[np.searchsorted(united, self.rows)] = self.corrections
-        corrections[np.searchsorted(united, rows)] += more
-        return self._replace(rows=united, corrections=corrections)
-
     def turned(self, matrix: np.ndarray) -> "TextModel":
         """The model whose vectors are this one's times a (dim, dim) matrix."""
         matrix = matrix.astype(np.float32)

@@ -1,16 +1,18 @@
 """The layout of an output folder: its marker, lock, work, versions and the pointer to the latest."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from llme_dask.errors import LlmeError
 from llme_dask.store.folder import Folder, is_partial, storage_fault
-from llme_dask.store.locks import Permit, exclusive
+from llme_dask.store.locks import BusyError, Permit, exclusive
 from llme_dask.store.manifest import MANIFEST
 from llme_dask.store.work import Work
 
 HELD_BACK = "held-back.txt"  # in a version that was held back: the reason
+# The users' texts can be read from the work of these stages: the sample, the encoder's vectors and the token counts.
+PRIVATE_STAGES = ("texts", "teach", "tokens")
 _MARKER = "llme.json"
 _MARK = {"written_by": "llme"}
 _LATEST = "LATEST"
@@ -57,6 +59,30 @@ class Output:
             with self._explaining():
                 permit = stack.enter_context(exclusive(self.root))
             yield replace(self, permit=permit)
+
+    @contextmanager
+    def locked_for_run(self) -> Iterator["Output"]:
+        """As `locked`. It removes the private work that a killed run left, and its own however the block ends."""
+        with ExitStack() as after_unlocking, self.locked() as output:
+            output.remove_private_work()
+            after_unlocking.callback(self._lock_and_remove_private_work)
+            yield output
+
+    def _lock_and_remove_private_work(self) -> None:
+        """A stopped run's tasks may write for as long as its lock lasts, so the removal takes a lock of its own."""
+        if self.private_work():
+            with suppress(BusyError), self.locked() as output:  # a run that came between removes the work itself
+                output.remove_private_work()
+
+    def private_work(self) -> list[Folder]:
+        """The folders of `PRIVATE_STAGES` that exist."""
+        work = self.root / "work"
+        return [work / stage for stage in sorted(work.sizes()) if stage in PRIVATE_STAGES]
+
+    def remove_private_work(self) -> None:
+        """The caller holds the lock."""
+        for folder in self.private_work():
+            (self.root / "work").remove(folder.name)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -16,6 +16,5 @@ class FitFacts(TypedDict):
 class TextFacts(TypedDict, total=False):
     dim: int
     mean_cosine: float | None  # between a text's vectors in this version and in the one that it follows
-    step: float  # the mean share of its change from that version that a common token made
+    search_change: float  # the share by which this version's queries change the score of a trial search in that one
     fit: FitFacts
-    teacher: str  # the fingerprint of the encoder, if its fit is used

@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import llme_dask
 from llme_dask import LlmeError
+from llme_dask.kernels.influence import unresolved_conflicts
 from llme_dask.release import checks
 from llme_dask.release.outcome import record_failure, recording_run
 from llme_dask.store import Folder, Output
@@ -51,6 +53,38 @@ def test_a_source_that_shares_too_few_words(merge, out, tmp_path):
         merge(sources)
     assert status(out) == (1, None, "held back")
     assert merge([sources[0], write_source(tmp_path / "glossary.txt", apart[:40], second[:40])]).is_latest
+
+
+@pytest.mark.parametrize("method", ["anchored", "gcca"])
+def test_a_scrambled_source_that_no_other_outvotes(merge, out, tmp_path, method):
+    first, (words, vectors), third = make_tables()
+    scrambled = words, np.random.default_rng(0).permutation(vectors)
+    sources = write_sources(tmp_path, [first, scrambled, third])
+    with pytest.raises(HeldBackError, match="source0 and source1 do not agree on which words are similar"):
+        merge(sources[:2], method=method, neighbours=6)
+    assert status(out) == (1, None, "held back")
+    assert merge(sources, method=method, neighbours=6).is_latest
+
+
+@pytest.mark.parametrize(
+    ("pairs", "conflicts"),
+    [
+        ({}, []),
+        ({(0, 1): 0.09}, []),
+        ({(0, 1): 0.0002}, [(0, 1)]),
+        ({(0, 1): 0, (0, 2): 0, (1, 2): 0}, [(0, 1), (0, 2), (1, 2)]),
+        ({(0, 1): 0.6, (0, 2): 0, (1, 2): 0, (2, 3): 0, (0, 3): 0}, []),  # two are outvoted
+        ({(0, 1): 0.6, (1, 2): 0.6, (0, 2): 0.01}, []),  # a chain of agreement
+        ({(0, 1): 1, (0, 2): 0, (1, 2): 0}, [(0, 2), (1, 2)]),  # a copy is no support
+        ({(0, 1): 0.6, (2, 3): 0.6, (1, 2): 0}, [(1, 2)]),  # two camps
+        ({(0, 1): 0.6, (2, 3): 0}, [(2, 3)]),  # the others were not compared with these
+    ],
+)
+def test_which_conflicts_no_other_source_resolves(pairs, conflicts):
+    agreements = np.full((4, 4), np.nan)
+    for (first, second), value in pairs.items():
+        agreements[first, second] = agreements[second, first] = value
+    assert unresolved_conflicts(agreements) == conflicts
 
 
 @pytest.mark.parametrize(

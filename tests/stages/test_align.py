@@ -12,6 +12,7 @@ from scipy.linalg import orthogonal_procrustes
 import llme_dask
 from llme_dask import LlmeError
 from llme_dask.kernels.procrustes import best_rotation, cross_product
+from llme_dask.release import checks
 from llme_dask.stages.publish import align
 from llme_dask.stages.publish import version as publish
 from llme_dask.store.output import HeldBackError
@@ -129,7 +130,8 @@ def test_a_retired_word_is_nobodys_neighbour(merge, three):
         assert {other for other, _ in new.most_similar(word, 1000)} == set(expected)
 
 
-def test_an_arrival_keeps_a_dimension_that_was_left_out(merge, three):
+def test_an_arrival_keeps_a_dimension_that_was_left_out(merge, three, monkeypatch):
+    monkeypatch.setattr(checks, "MOST_SEARCH_CHANGE", 1)  # half of these dimensions are noise, which any arrival stirs
     old, new = merge(three[:2], dim=None), merge(three, dim=None)
     assert (old.dim, new.dim, merge(three, dim=None, align=False).dim) == (21, 21, 36)
 

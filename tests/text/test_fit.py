@@ -90,10 +90,19 @@ def test_a_second_run_encodes_only_new_texts_and_keeps_stored_vectors(world, res
     (folder / "more.csv").write_text("ticket\n" + "\n".join([*more, *more, f"{SECRET} w1"]))
     caplog.set_level(logging.INFO, "llme")
     second = run(texts=[folder / "texts.csv", folder / "more.csv"])
-    assert stage_of(second, "teach")["encoded"] == 150
+    assert stage_of(second, "embed")["encoded"] == 150
     assert np.vecdot(first.encode(more), second.encode(more)).min() > 0.97
     stored = b"".join(path.read_bytes() for path in (folder / "out").rglob("*") if path.is_file())
     assert SECRET.encode() not in stored and more[0].encode() not in stored and SECRET not in caplog.text
+
+
+def test_taking_the_texts_away_takes_their_fit_away(world, results, tmp_path):
+    folder, run = world
+    run(tmp_path, texts=folder / "texts.csv")
+    texts = random_texts(100, np.arange(400), 7)
+    found = run(tmp_path).encode(texts)
+    expected = results[0].encode(texts)
+    np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-3)
 
 
 def test_a_few_texts_on_one_subject_harm_no_others(world, results):
@@ -134,7 +143,7 @@ def test_the_fit_is_planned_as_it_runs(world, results):
     folder, _ = world
     flags = ["--encoder", folder / "mini", "--texts", folder / "texts.csv", "--json"]
     planned = CliRunner().invoke(main, list(map(str, ["plan", folder / "source.txt", *flags]))).stdout
-    for stage in ("texts", "teach", "tokens", "fit", "text"):
+    for stage in ("texts", "embed", "teach", "tokens", "fit", "text"):
         assert f'"{stage}"' in planned and stage_of(results[1], stage)
 
 

@@ -26,7 +26,8 @@ def export_text_model(source: Source, dest: str, *, dim: int | None = None, int8
     result = open_result(source)
     whole = source.model_copy(update={"first": None})
     is_whole = whole.model_dump(exclude_defaults=True).keys() <= {"path", "name", "language"}
-    is_fitted = result is not None and "teacher" in result.manifest.get("text", {})
+    fit = None if result is None else result.manifest.get("text", {}).get("fit")
+    is_fitted = fit is not None and fit["used"]
     if result is not None and is_whole and (is_fitted or dim is None):
         encoder = result.text_encoder
         if dim is not None and dim > encoder.dim:

@@ -1,6 +1,6 @@
 """Encode: a sentence encoder's output for each of a vocabulary's first words, as one more source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypedDict
 
@@ -24,6 +24,7 @@ _TORCH_MEMORY = 450 * MIB
 MOST_TEXTS = 8192  # a task's share: seconds to minutes of work, which is all that a kill loses
 TEXTS = "text"  # the name under which `encode_texts` reads them
 _TOKENS_A_WORD = 4
+Encode = Callable[[Model, list[str]], np.ndarray]
 
 
 class Vocabulary(Protocol):
@@ -81,11 +82,11 @@ def encode_words(executor: StageExecutor, model: Model, vocabulary: Vocabulary, 
     return Encoded(model.name, stage.key, stage.files, count, model.dim, parts_of(stage.files, stage.result))
 
 
-def encode_texts(stage: Stage[Encoding], model: Model, listing: Folder, count: int) -> Encoding:
+def encode_texts(stage: Stage[Encoding], model: Model, listing: Folder, count: int, how: Encode = encode) -> Encoding:
     """Encode the texts that `listing` holds. What an earlier run in this folder encoded the same way is copied."""
     parts = RowParts(stage.files, count, min(MOST_TEXTS, part_rows(count)))
     stage.one(_hash_texts, listing, name="hashes")
-    done = stage.map(_encode, parts.ranges, model, listing, _earlier(stage.executor, model.recipe.key))
+    done = stage.map(_encode, parts.ranges, model, listing, _earlier(stage.executor, model.recipe.key), how)
     return Encoding(recipe=model.recipe.key, texts=count, part_rows=parts.size, encoded=sum(d["encoded"] for d in done))
 
 
@@ -123,7 +124,9 @@ def _hash_texts(part: Part, listing: Folder) -> None:
     part.save_blocks("hashes", (len(texts),), np.uint64, blocks)
 
 
-def _encode(part: Part, span: slice, model: Model, listing: Folder, earlier: Sequence[RowParts]) -> dict[str, int]:
+def _encode(
+    part: Part, span: slice, model: Model, listing: Folder, earlier: Sequence[RowParts], how: Encode
+) -> dict[str, int]:
     texts = mapped_words(listing, TEXTS)[span]
     hashes = pa.array(part.work.files.array("hashes")[span])
     vectors = np.empty((len(texts), model.dim), np.float32)
@@ -134,6 +137,6 @@ def _encode(part: Part, span: slice, model: Model, listing: Folder, earlier: Seq
             here = np.flatnonzero((there >= 0) & is_new)
             vectors[here] = parts.take(there[here])
             is_new[here] = False
-    vectors[is_new] = encode(model, texts.filter(is_new).to_pylist())
+    vectors[is_new] = how(model, texts.filter(is_new).to_pylist())
     part.save(part.name, vectors)
     return {"encoded": int(is_new.sum())}

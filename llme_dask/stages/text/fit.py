@@ -34,7 +34,6 @@ class Fitted:
     key: str
     files: Folder
     facts: FitFacts
-    teacher: str
 
     def model(self) -> TextModel:
         return TextModel(*map(self.files.array, ARRAYS))
@@ -67,7 +66,7 @@ def fit_tokens(executor: StageExecutor, sample: Sample, taught: Taught, tokens: 
                 _join, dict(zip(earlier, panels, strict=True)), sample, taught, tokens, name="join"
             )
             stage.discard("round-")
-    return Fitted(stage.key, stage.files, stage.result, taught.recipe)
+    return Fitted(stage.key, stage.files, stage.result)
 
 
 def _solve_panel(

@@ -10,8 +10,8 @@ from llme_dask.engine.kinds import stage_kind
 from llme_dask.result.reader import Result
 from llme_dask.result.text import TextEncoder
 from llme_dask.result.text_model import ARRAYS, guesser_of, text_model_of
+from llme_dask.stages.text.align import COMPARED_TOKENS, SEARCHED_TEXTS, measure_drift, rotated_model
 from llme_dask.stages.text.fit import Fitted
-from llme_dask.stages.text.tie import TIED_TOKENS, drift, tied_model
 from llme_dask.stages.text.tokens import MOST_TOKENS
 from llme_dask.store import Folder, Part
 from llme_dask.store.manifest import Manifest, read_manifest
@@ -23,16 +23,18 @@ _WORDS = 200_000
 
 
 def _cost(sizes: Sizes, dim: int, texts: Sequence[str] = ()) -> Cost:
-    """For two versions, since all but the first are tied."""
+    """For two versions, since all but the first are rotated onto another."""
     known = min(sizes.words, _WORDS)
-    tokens = min(sizes.words, TIED_TOKENS)
+    tokens = min(sizes.words, COMPARED_TOKENS)
     memory = 30 * MIB + 2 * (40 * sizes.words + 250 * known) + 4.0 * dim * 6 * tokens + 60 * dim**2
-    memory += 10 * dim * min(sizes.words, MOST_TOKENS) * bool(texts)
+    memory += 4 * SEARCHED_TEXTS * (SEARCHED_TEXTS + 6 * dim)
+    if texts:
+        memory += 10 * dim * min(sizes.words, MOST_TOKENS)
     seconds = 4e-6 * known + 2e-7 * dim * tokens
     return Cost(memory, 1, 2.0 * dim * tokens, seconds, seconds)
 
 
-@stage_kind("text", version=2, cost=_cost)
+@stage_kind("text", version=3, cost=_cost)
 def store_text_model(
     executor: StageExecutor,
     folder: Folder,
@@ -41,7 +43,10 @@ def store_text_model(
     like: Result | None,
     fitted: Fitted | None,
 ) -> tuple[Files, TextFacts]:
-    """Write the model into `folder`, which holds the rows that `draft` lists."""
+    """Write the model into `folder`, which holds the rows that `draft` lists, rotated onto that of `previous`.
+
+    A further language instead takes the whitening and projection of the first, `like`, so that their texts compare.
+    """
     manifests = (draft, previous and read_manifest(previous), like and like.manifest)
     inputs = [[each and content_of(each["files"]) for each in manifests], fitted and fitted.key]
     place = folder.url.removeprefix(executor.output.root.url)
@@ -62,7 +67,6 @@ def _make_model(
         facts["fit"] = fitted.facts
         if fitted.facts["used"]:
             model = fitted.model()
-            facts["teacher"] = fitted.teacher
     encoder = TextEncoder(guesser_of(result, result.common_rows[:_WORDS]), model)
     model = encoder.model
     if like and (first := text_model_of(Result(like[0], manifest=like[1]))):
@@ -71,19 +75,19 @@ def _make_model(
         old = _earlier_encoder(earlier, result)
         if any(old.tokens()) and any(encoder.tokens()):
             if not like:
-                # A fit to a new teacher is what the user asked for, so none of it is held back.
-                is_new = facts.get("teacher") not in (None, earlier.manifest.get("text", {}).get("teacher"))
-                model, facts["step"] = tied_model(encoder, old, hold_back=not is_new)
-            facts["mean_cosine"] = drift(TextEncoder(encoder.guesser, model), old)
+                model = rotated_model(encoder, old)
+            drift = measure_drift(TextEncoder(encoder.guesser, model), old)
+            facts["mean_cosine"] = drift.mean_cosine
+            facts["search_change"] = drift.search_change
     for name, array in zip(ARRAYS, model, strict=True):
         part.save_durably(name, array)
     return facts
 
 
 def _earlier_encoder(earlier: Result, result: Result) -> TextEncoder:
-    """It knows the words that were common then, and those that are now."""
+    """The earlier version's encoder, with only the words that were common then or are common now."""
     wanted = np.zeros(len(earlier) + 1, bool)  # the last is for the row -1, of a word that it lacks
     wanted[earlier.common_rows[:_WORDS]] = True
     if len(earlier) > _WORDS:
-        wanted[earlier.rows_of(result.words_at(result.common_rows[:TIED_TOKENS]))] = True
+        wanted[earlier.rows_of(result.words_at(result.common_rows[:COMPARED_TOKENS]))] = True
     return TextEncoder(guesser_of(earlier, earlier.common_rows[wanted[earlier.common_rows]]), text_model_of(earlier))

@@ -99,9 +99,7 @@ def sample_texts(
     """The texts with the lowest hashes are taken, so that a file that grows keeps most of its sample."""
     most = settings.max_texts
     rows = content_of(draft["files"])
-    with executor.stage(
-        sorted(fingerprints), settings.texts_column, most, rows, returns=Sampling, temporary=True
-    ) as stage:
+    with executor.stage(sorted(fingerprints), settings.texts_column, most, rows, returns=Sampling) as stage:
         if not stage.done:
             ordered = dict(sorted(zip(fingerprints, settings.texts, strict=True))).values()
             files = {f"file-{number}": location for number, location in enumerate(ordered)}

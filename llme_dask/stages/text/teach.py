@@ -1,28 +1,45 @@
-"""Teach: the encoder's vector for each sampled text. Only the texts' hashes are kept with them."""
+"""Embed and teach: the encoder's vector for each sampled text, which is what the text model is fitted to.
+
+Encoding is slow, so `embed` keeps the vectors for later runs, each encrypted with its own text.
+`teach` decrypts them for this run alone.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from llme_dask.encoders.encoding import encode
 from llme_dask.encoders.model import Model
-from llme_dask.engine.costs import Cost
+from llme_dask.engine.costs import MIB, Cost, task_count
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.engine.kinds import stage_kind
 from llme_dask.kernels.rows import centred_rows, unit_rows
-from llme_dask.stages.load.encode import Encoding, encode_texts, encoding_cost, parts_of
+from llme_dask.kernels.sealing import seal, unseal
+from llme_dask.partitions.union import mapped_words
+from llme_dask.stages.load.encode import MOST_TEXTS, TEXTS, Encoding, encode_texts, encoding_cost, parts_of
 from llme_dask.stages.text.sample import RANDOM_TEXTS, Sample
-from llme_dask.store import RowParts
+from llme_dask.store import Part, RowParts
 
 _TOKENS_A_TEXT = 12
 
 
 @dataclass(frozen=True)
-class Taught:
+class Sealed:
+    """The encoder's vectors for a sample, which only the sample's texts can decrypt."""
+
     key: str
     parts: RowParts
     dim: int
-    recipe: str
+
+
+@dataclass(frozen=True)
+class Taught:
+    """The encoder's vectors for a sample."""
+
+    key: str
+    parts: RowParts
+    dim: int
 
     def mean(self, rows: np.ndarray) -> np.ndarray:
         return unit_rows(self.parts.take(rows)).mean(axis=0)
@@ -32,14 +49,40 @@ class Taught:
         return centred_rows(unit_rows(self.parts.take(rows)), mean)
 
 
-def _cost(models: Sequence[Model], max_texts: int) -> Cost:
+def _embed_cost(models: Sequence[Model], max_texts: int) -> Cost:
     return encoding_cost(models[:1], max_texts + RANDOM_TEXTS, _TOKENS_A_TEXT)
 
 
-@stage_kind("teach", version=1, cost=_cost)
-def teach(executor: StageExecutor, model: Model, sample: Sample) -> Taught:
-    """What an earlier run in this folder encoded the same way is copied."""
+@stage_kind("embed", version=1, cost=_embed_cost)
+def embed_texts(executor: StageExecutor, model: Model, sample: Sample) -> Sealed:
+    """Encode the texts that no earlier run in this folder has encoded the same way, and copy the others."""
     with executor.stage(model.recipe.key, sample.key, returns=Encoding) as stage:
         if not stage.done:
-            stage.result = encode_texts(stage, model, sample.files, sample.count)
-    return Taught(stage.key, parts_of(stage.files, stage.result), model.dim, model.recipe.key)
+            stage.result = encode_texts(stage, model, sample.files, sample.count, _encode_and_seal)
+    return Sealed(stage.key, parts_of(stage.files, stage.result), model.dim)
+
+
+def _encode_and_seal(model: Model, texts: list[str]) -> np.ndarray:
+    return seal(np.ascontiguousarray(encode(model, texts), np.float32), texts)
+
+
+def _teach_cost(models: Sequence[Model], max_texts: int) -> Cost:
+    texts = max_texts + RANDOM_TEXTS
+    dim = models[0].dim
+    memory = 30 * MIB + 16 * dim * min(texts, MOST_TEXTS)
+    return Cost(memory, task_count(texts, MOST_TEXTS), 4.0 * dim * texts, 2e-8 * dim * texts)
+
+
+@stage_kind("teach", version=2, cost=_teach_cost)
+def teach(executor: StageExecutor, sealed: Sealed, sample: Sample) -> Taught:
+    """Decrypt the vectors. They are deleted with the texts when the run ends; see `store.output.PRIVATE_STAGES`."""
+    with executor.stage(sealed.key) as stage:
+        if not stage.done:
+            stage.map(_unseal_part, sealed.parts.ranges, sealed, sample)
+    parts = RowParts(stage.files, sealed.parts.count, sealed.parts.size)
+    return Taught(stage.key, parts, sealed.dim)
+
+
+def _unseal_part(part: Part, span: slice, sealed: Sealed, sample: Sample) -> None:
+    texts = mapped_words(sample.files, TEXTS)[span].to_pylist()
+    part.save(part.name, unseal(sealed.parts.read(span), texts))
