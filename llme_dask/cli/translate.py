@@ -1,8 +1,15 @@
 """llme translate"""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from llme_dask.errors import LlmeError, log
+
+if TYPE_CHECKING:
+    from llme_dask.result.reader import Result
+
+_SHOWN = 3
 
 
 @click.command("translate")
@@ -20,32 +27,55 @@ def command(
 
     The vector of an unknown word is guessed from the words that it resembles, with a warning.
     """
-    from llme_dask.config.source import as_source
-    from llme_dask.formats.tables.word_lists import read_word_list
-    from llme_dask.result.reader import load
     from llme_dask.result.summary import printable
     from llme_dask.result.translation import Translator
 
     if (word is None) == (words is None):
         raise click.UsageError("give a word, or a file of them as --words FILE")
+    given, wanted = _open_languages(folder, source, target)
+    lines = _read_lines(words, encoding) if words else [str(word)]
+    asked = [line.strip() for line in lines if line.strip()]
+    found = [candidates.best(n) for candidates in Translator(given, wanted).candidates(asked, n)]
+    if not words and not any(found):
+        raise LlmeError(f"{word!r} has no vector in {given.language}, and no word resembles it")
+    _warn_of_unknown(asked, given)
+    for each, candidates in zip(asked, found, strict=True):
+        first_cell = f"{printable(each)}\t" if words else ""
+        for other, score in candidates:
+            click.echo(f"{first_cell}{printable(other)}\t{score:.3f}")
+        if not candidates:
+            click.echo(f"{first_cell}\t")
+
+
+def _open_languages(folder: str, source: str | None, target: str | None) -> tuple["Result", "Result"]:
+    from llme_dask.result.reader import load
+
     first = load(folder)
-    others = [code for code in first.languages if code != (source or first.language or "").lower()]
     if len(first.languages) < 2:
         raise LlmeError(f"{folder} has only one language; docs/languages.md says how to add another")
     given = load(first.folder.url, language=source, case_fallback=True)
+    others = [code for code in first.languages if code != given.language]
     if not target and len(others) > 1:
         raise LlmeError(f"give --to, with one of {', '.join(others)}")
     wanted = first.in_language(target or others[0])
     if wanted.language == given.language:
         raise LlmeError(f"--from and --to are both {given.language}; `llme similar` lists a word's neighbours")
-    lines = read_word_list(words, as_source({"path": words, "encoding": encoding}).encoding) if words else [str(word)]
-    asked = [line.strip() for line in lines if line.strip()]
-    found = [candidates.best(n) for candidates in Translator(given, wanted).candidates(asked, n)]
-    if not words and not any(found):
-        raise LlmeError(f"{word!r} has no vector in {given.language}, and no word resembles it")
-    if unknown := [each for each in asked if each not in given]:
-        shown = ", ".join(map(repr, unknown[:3])) + (f" and {len(unknown) - 3:,} more" if unknown[3:] else "")
-        log.warning(f"{given.language} lacks {shown}; any candidates are guessed from near spellings")
-    for each, candidates in zip(asked, found, strict=True):
-        lead = f"{printable(each)}\t" if words else ""
-        click.echo("\n".join(f"{lead}{printable(other)}\t{score:.3f}" for other, score in candidates) or f"{lead}\t")
+    return given, wanted
+
+
+def _read_lines(location: str, encoding: str) -> list[str]:
+    from llme_dask.config.source import as_source
+    from llme_dask.formats.tables.word_lists import read_word_list
+
+    checked = as_source({"path": location, "encoding": encoding})
+    return read_word_list(location, checked.encoding)
+
+
+def _warn_of_unknown(asked: list[str], given: "Result") -> None:
+    unknown = [word for word in asked if word not in given]
+    if not unknown:
+        return
+    shown = ", ".join(map(repr, unknown[:_SHOWN]))
+    if len(unknown) > _SHOWN:
+        shown += f" and {len(unknown) - _SHOWN:,} more"
+    log.warning(f"{given.language} lacks {shown}; any candidates are guessed from near spellings")

@@ -16,8 +16,8 @@ Language = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,3
 class Dictionary(Options):
     """A table of words and their translations."""
 
-    source: Language = Field(description="The language of the first column.")
-    target: Language = Field(description="The language of the second column.")
+    source: Language = Field(description="The language of the words.")
+    target: Language = Field(description="The language of their translations.")
     path: Annotated[str, AfterValidator(absolute)] = Field(description="A file or a URL.")
 
     @model_validator(mode="before")
@@ -25,7 +25,9 @@ class Dictionary(Options):
     def _from_list(cls, given: Any) -> Any:
         if isinstance(given, str) or (isinstance(given, Sequence) and len(given) != 3):
             raise ValueError("a dictionary is a list of two languages and a file, such as ['en', 'de', 'en-de.tsv']")
-        return dict(zip(cls.model_fields, given, strict=True)) if isinstance(given, Sequence) else given
+        if isinstance(given, Sequence):
+            return dict(zip(cls.model_fields, given, strict=True))
+        return given
 
     @field_validator("path", mode="before")
     @classmethod
@@ -51,6 +53,6 @@ Dictionaries = Annotated[
 
 
 class LanguageSettings(Options):
-    """What ties languages together."""
+    """What the languages are mapped into one space by."""
 
     dictionary: Dictionaries = Field([], description="Two languages, and a table of words and their translations.")

@@ -13,9 +13,10 @@ from llme_dask.result.reader import Neighbours, Result
 _CANDIDATES = 30
 _COMMON_WORDS = 10_000
 _HUB_NEIGHBOURS = 10
-_SPELLING = 0.15
-_CHANCE_LIKENESS = 0.4
-_RARITY = {True: 0.05, False: 0.02}  # by whether both languages' ranks are their sources' own, and not estimated
+_SPELLING_GAIN = 0.15
+_CHANCE_LIKENESS = 0.4  # unrelated words are spelt about this much alike
+_RARITY_LOSS = 0.05
+_RARITY_LOSS_ESTIMATED = 0.02  # where a language's ranks are estimated, and not its sources' own
 _COMMONEST = 100  # ranks below this hardly differ
 _BLOCK = 1024
 
@@ -29,7 +30,7 @@ class Candidates(NamedTuple):
 
     def best(self, n: int, *, hinted: bool = True) -> Neighbours:
         """The `n` best with their scores, in one spelling each."""
-        scores = self.csls + hinted * self.hints
+        scores = self.csls + self.hints if hinted else self.csls
         spellings = dict[str, tuple[str, float]]()
         for place in np.argsort(-scores, kind="stable"):
             spellings.setdefault(self.words[place].lower(), (self.words[place], float(scores[place])))
@@ -37,11 +38,14 @@ class Candidates(NamedTuple):
 
 
 class Translator:
+    """Finds the words of `target` that may translate words of `source`. Both are languages of one version."""
+
     def __init__(self, source: Result, target: Result) -> None:
         self._source = source
         self._target = target
         self._common = source.take(source.common_rows[:_COMMON_WORDS])
-        self._rarity = _RARITY[all(any(each.manifest["overlap"]["frequency_order"]) for each in (source, target))]
+        are_ranked = all(any(each.manifest["overlap"]["frequency_order"]) for each in (source, target))
+        self._rarity_loss = _RARITY_LOSS if are_ranked else _RARITY_LOSS_ESTIMATED
 
     def candidates(self, words: Sequence[str], n: int = 1) -> Iterator[Candidates]:
         """Enough of each word's candidates to choose `n` from. An unknown word's vector is guessed."""
@@ -55,6 +59,7 @@ class Translator:
                 yield Candidates(others, csls, self._hints(word, others))
 
     def _hubness(self, candidates: list[str]) -> dict[str, float]:
+        """Each candidate's mean cosine to its nearest among the source language's common words."""
         k = min(_HUB_NEIGHBOURS, len(self._common))
         means = []
         for span in row_ranges(len(candidates), _BLOCK):
@@ -67,5 +72,7 @@ class Translator:
         (row,) = self._source.rows_of([word])
         rows = self._target.rows_of(others)
         rank = self._source.ranks[row] if row >= 0 else len(self._source)
-        rarer = np.log((self._target.ranks[rows] + _COMMONEST) / (rank + _COMMONEST))
-        return _SPELLING * np.maximum(likeness - _CHANCE_LIKENESS, 0) - self._rarity * np.maximum(rarer, 0)
+        log_rank_ratio = np.log((self._target.ranks[rows] + _COMMONEST) / (rank + _COMMONEST))
+        gain = _SPELLING_GAIN * np.maximum(likeness - _CHANCE_LIKENESS, 0)
+        loss = self._rarity_loss * np.maximum(log_rank_ratio, 0)
+        return gain - loss

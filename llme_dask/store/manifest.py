@@ -162,10 +162,8 @@ def by_language(manifest: Manifest) -> dict[str | None, Manifest]:
 
 def language_folders(version: Folder, manifest: Manifest) -> dict[str | None, Folder]:
     """Each language is a result of its own, and the first one's is the version itself."""
-    return {
-        code: language_folder(version, code) if own is not manifest else version
-        for code, own in by_language(manifest).items()
-    }
+    further = {code: language_folder(version, code) for code in manifest.get("languages", {})}
+    return {manifest.get("language"): version, **further}
 
 
 def language_folder(version: Folder, code: str | None) -> Folder:
@@ -175,7 +173,9 @@ def language_folder(version: Folder, code: str | None) -> Folder:
 def version_of(result: Folder) -> Folder:
     """The version that a further language's folder lies in. Any other result is its own version."""
     root, _, code = result.url.rstrip("/").rpartition(f"/{LANGUAGES}/")
-    return Folder(root) if code == result.name and Folder(root).has(MANIFEST) else result
+    if code == result.name and Folder(root).has(MANIFEST):
+        return Folder(root)
+    return result
 
 
 def read_manifest(version: Folder) -> Manifest:
@@ -183,7 +183,8 @@ def read_manifest(version: Folder) -> Manifest:
     stored = _stored(version)
     if not isinstance(stored, dict):
         raise LlmeError(f"{version.url} has no readable {MANIFEST}; run the merge again to rebuild it")
-    if isinstance(number := stored.get("format_version"), int) and number > FORMAT_VERSION:
+    number = stored.get("format_version")
+    if isinstance(number, int) and number > FORMAT_VERSION:
         raise LlmeError(f"{version.url} has format version {number}; upgrade llme to read it")
     if fault := _fault(stored, Manifest, "it"):
         raise LlmeError(f"the {MANIFEST} of {version.url} is damaged, as {fault}; run the merge again to rebuild it")
@@ -195,9 +196,10 @@ def whole_manifest(version: Folder) -> Manifest | None:
     stored = _stored(version)
     if _fault(stored, Manifest, "it") or not are_sound(version, stored["files"]):
         return None
-    return (
-        stored if all(whole_manifest(language_folder(version, code)) for code in stored.get("languages", ())) else None
-    )
+    for code in stored.get("languages", ()):
+        if not whole_manifest(language_folder(version, code)):
+            return None
+    return stored
 
 
 def _stored(version: Folder) -> Any:
@@ -216,11 +218,13 @@ def _fault(value: Any, kind: Any, name: str) -> str | None:
     origin = dict if is_typeddict(kind) else get_origin(kind) or kind
     if origin in (dict, list, str, int) and not isinstance(value, origin):
         return f"{name} has a wrong value"
-    inner = []
     if is_typeddict(kind):
         if missing := kind.__required_keys__ - value.keys():
             return f"{name} lacks `{min(missing)}`"
-        inner = [(value[key], hint, f"`{key}`") for key, hint in _hints(kind).items() if key in value]
+        faults = (_fault(value[key], hint, f"`{key}`") for key, hint in _hints(kind).items() if key in value)
     elif origin in (list, dict):
-        inner = [(item, kind.__args__[-1], name) for item in (value if origin is list else value.values())]
-    return next(filter(None, (_fault(*each) for each in inner)), None)
+        items = value if origin is list else value.values()
+        faults = (_fault(item, kind.__args__[-1], name) for item in items)
+    else:
+        return None
+    return next(filter(None, faults), None)
