@@ -1,34 +1,39 @@
 """Word translation: how often a word's first candidate is one that a dictionary gives it."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self, TypeGuard
 
 import numpy as np
+import pyarrow as pa
 
 from llme_dask.config.languages import Dictionary
 from llme_dask.errors import LlmeError
 from llme_dask.evaluation.task import Outcome
-from llme_dask.formats.tables.links import read_links
+from llme_dask.formats.tables.dictionaries import Term, read_dictionary
+from llme_dask.formats.tables.dictionary_lookup import rows_of_terms
 from llme_dask.result.reader import Result
-from llme_dask.result.translation import Translator
+from llme_dask.result.translation import Candidates, Translator
+
+_CLEARLY_MORE = 1.2
 
 
 @dataclass(frozen=True)
 class Translations:
     source: str
     target: str
-    meanings: dict[str, set[str]]  # in lower case, since case is ignored in judging
+    path: str
+    meanings: dict[Term, set[Term]]
 
     @classmethod
     def read(cls, dictionary: Dictionary) -> Self:
         meanings = defaultdict(set)
-        for word, meaning, weight in read_links(dictionary.path):
-            if weight > 0:
-                meanings[word].add(meaning.lower())
+        for word, meaning in read_dictionary(dictionary):
+            meanings[word].add(meaning)
         if not meanings:
             raise LlmeError(f"{dictionary.path} has no pair of a word and its translation")
-        return cls(dictionary.source, dictionary.target, dict(meanings))
+        return cls(dictionary.source, dictionary.target, dictionary.path, dict(meanings))
 
     def suits(self, result: Result | None) -> TypeGuard[Result]:
         return result is not None and {self.source, self.target} <= set(result.languages)
@@ -40,23 +45,39 @@ class Translations:
         """
         source = result.in_language(self.source)
         target = result.in_language(self.target)
-        offered = set(map(str.lower, target.words))
-        asked = self._spellings(source)
-        covered = [word for word in asked if self.meanings[word] & offered]
-        found = dict(
-            zip(covered, Translator(source, target).candidates([asked[word] for word in covered]), strict=True)
-        )
+        covered = self._covered(source, target)
+        if len(self._covered(target, source)) > _CLEARLY_MORE * len(covered):
+            raise LlmeError(
+                f"{self.path} seems to have {self.target} first and {self.source} second; give it as --dictionary "
+                f"{self.target} {self.source}, or name the languages of its columns in a header"
+            )
+        asked = [spelling for spelling, _ in covered.values()]
+        found = dict(zip(covered, Translator(source, target).candidates(asked), strict=True))
+        outcomes = []
+        for hinted in (True, False):
+            right = np.array(
+                [word in covered and _is_right(found[word], covered[word][1], hinted) for word in self.meanings]
+            )
+            outcomes.append(Outcome(float(right.mean()), len(covered) / len(right), right))
+        return outcomes
 
-        def is_right(word: str, hinted: bool) -> bool:
-            best = found[word].best(1, hinted=hinted) if word in found else []
-            return any(other.lower() in self.meanings[word] for other, _ in best)
+    def _covered(self, source: Result, target: Result) -> dict[Term, tuple[str, set[str]]]:
+        """Each covered word's stored spelling, and those of its translations in lower case."""
+        words = _stored_spellings(self.meanings.keys(), source)
+        translations = _stored_spellings(set().union(*self.meanings.values()), target)
+        covered = {}
+        for word, spelling in words.items():
+            right = {translations[meaning].lower() for meaning in self.meanings[word] if meaning in translations}
+            if right:
+                covered[word] = (spelling, right)
+        return covered
 
-        answers = [np.array([is_right(word, hinted) for word in self.meanings]) for hinted in (True, False)]
-        return [Outcome(float(each.mean()), len(covered) / len(each), each) for each in answers]
 
-    def _spellings(self, source: Result) -> dict[str, str]:
-        """The stored spelling of each known word. A dictionary all in lower case means the commonest, as in a run."""
-        is_cased = any(word != word.lower() for word in self.meanings)
-        commonest = {word.lower(): word for word in map(source.words.__getitem__, source.common_rows[::-1].tolist())}
-        found = {word: word if is_cased and word in source else commonest.get(word.lower()) for word in self.meanings}
-        return {word: spelling for word, spelling in found.items() if spelling}
+def _is_right(candidates: Candidates, right: set[str], hinted: bool) -> bool:
+    return any(word.lower() in right for word, _ in candidates.best(1, hinted=hinted))
+
+
+def _stored_spellings(terms: Collection[Term], result: Result) -> dict[Term, str]:
+    words = [result.words[row] for row in result.common_rows.tolist()]
+    found = rows_of_terms(terms, [pa.array(words, pa.string())], str(result.language))
+    return {term: words[rows[0]] for term, rows in found.items()}

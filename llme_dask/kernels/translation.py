@@ -8,8 +8,8 @@ from llme_dask.kernels.rows import unit_rows
 from llme_dask.kernels.search import exact_neighbours
 
 _RIDGE = 0.05
-_SHARPNESS = 20  # multiplies cosines in the softmax
-_STIFFNESS = 100  # holds the map to its start
+_SOFTMAX_SCALE = 20  # multiplies the cosines
+_PENALTY = 100  # on the squared change of the map
 _STEPS = 15
 
 
@@ -21,6 +21,16 @@ def starting_map(words: np.ndarray, translations: np.ndarray) -> np.ndarray:
     values, axes = linalg.eigh(_ridged_gram(translations))
     whitened = words.T @ translations @ (axes / np.sqrt(values)) @ axes.T
     return linalg.solve(_ridged_gram(words), whitened, assume_a="pos").astype(np.float32)
+
+
+def rough_precision(words: np.ndarray, translations: np.ndarray) -> float:
+    """The share of every fifth pair that a map from the other pairs gets right, choosing only among `words`."""
+    words = words - words.mean(axis=0)
+    is_tested = np.arange(len(words)) % 5 == 0
+    images = unit_rows(words @ starting_map(words[~is_tested], translations[~is_tested]))
+    cosines = translations[is_tested] @ images.T
+    own = cosines[np.arange(len(cosines)), np.flatnonzero(is_tested)]
+    return float(np.mean(own >= cosines.max(axis=1) - 1e-6))
 
 
 def _ridged_gram(rows: np.ndarray) -> np.ndarray:
@@ -49,15 +59,16 @@ def contrasted_map(start: np.ndarray, pool: np.ndarray, translations: np.ndarray
         lengths = np.sqrt(np.maximum(np.vecdot(images, images), 1e-12))[:, None]
         images /= lengths
         cosines = np.stack([np.vecdot(translations, images[column]) for column in rows.T], axis=1)
-        log_shares = special.log_softmax(np.where(choices < 0, -np.inf, _SHARPNESS * cosines), axis=1)
-        slopes = _SHARPNESS * np.exp(log_shares)
-        slopes[:, 0] -= _SHARPNESS
-        gradients = sparse.csr_array((slopes.ravel(), rows.ravel(), starts), (len(rows), len(pool))).T @ translations
+        log_probabilities = special.log_softmax(np.where(choices < 0, -np.inf, _SOFTMAX_SCALE * cosines), axis=1)
+        slopes = _SOFTMAX_SCALE * np.exp(log_probabilities)
+        slopes[:, 0] -= _SOFTMAX_SCALE
+        slopes_by_word = sparse.csr_array((slopes.ravel(), rows.ravel(), starts), (len(rows), len(pool)))
+        gradients = slopes_by_word.T @ translations
         images *= np.vecdot(gradients, images)[:, None]  # a move along an image changes no cosine
         gradients -= images
         gradients /= lengths
-        loss = _STIFFNESS * float((change**2).sum()) - float(log_shares[:, 0].sum())
-        return loss, (pool.T @ gradients + 2 * _STIFFNESS * change).ravel().astype(np.float64)
+        loss = _PENALTY * float((change**2).sum()) - float(log_probabilities[:, 0].sum())
+        return loss, (pool.T @ gradients + 2 * _PENALTY * change).ravel().astype(np.float64)
 
     limits = {"maxiter": _STEPS, "maxfun": _STEPS}
     found = optimize.minimize(loss_and_gradient, np.zeros(start.size), jac=True, method="L-BFGS-B", options=limits)
@@ -71,7 +82,9 @@ def centring_map(centre: np.ndarray, linear_map: np.ndarray) -> np.ndarray:
 
 def unit_images(vectors: np.ndarray, affine_map: np.ndarray) -> np.ndarray:
     """Map rows and scale them to unit length. Zero rows stay zero."""
-    return unit_rows(mapped(vectors, affine_map) * vectors.any(axis=1, keepdims=True))
+    images = mapped(vectors, affine_map)
+    images[~vectors.any(axis=1)] = 0
+    return unit_rows(images)
 
 
 def nearest_among(queries: np.ndarray, vectors: np.ndarray, k: int) -> np.ndarray:

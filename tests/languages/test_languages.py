@@ -125,13 +125,14 @@ def test_a_language_that_cannot_be_mapped_is_not_published(three, run, tmp_path)
     english, german = three.sources[0], three.sources[3]
     false_friends = write_ranked(tmp_path / "false.txt", words_of("de", 200), vectors_of(3, meanings=MEANINGS[::-1]))
     in_no_order = write_source(tmp_path / "reversed.txt", words_of("de", 200)[::-1], vectors_of(3)[::-1])
-    swapped = ["de", "en", three.dictionaries[1][2]]
+    few = dictionary(tmp_path, "en", "de", slice(20, 60))
+    rare = dictionary(tmp_path, "en", "de", slice(200, COUNT), name="rare")
     for other, given, cause in [
         (german, [], r"only 20 words are spelt alike.*--dictionary en de FILE"),
         (german | {"path": false_friends}, [], r"200 words are spelt alike, but only \d of 40 held-out"),
-        (german | {"path": false_friends}, three.dictionaries[1], r"100 of the 300 listed pairs are used, but only"),
+        (german | {"path": false_friends}, rare, r"300 of the 300 listed pairs are used, but only"),
         (german | {"path": in_no_order}, [], "none of its sources lists common words first"),
-        (german, swapped, "only 0 of the 300 listed pairs.*these two languages"),
+        (german, few, "only 40 of the 40 listed pairs are used, and at least 50 are needed"),
     ]:
         with pytest.raises(LlmeError, match=f"de could not be mapped onto en: {cause}"):
             run([english, other], tmp_path / "out", dictionary=given)
@@ -185,6 +186,10 @@ def test_evaluate_gives_precision_and_coverage(three, tmp_path):
     for cell in table["out"].values():
         assert (cell["items"], cell["coverage"]) == (100, 0.9) and cell["score"] == pytest.approx(70, abs=1)
     assert "precision at 1" in llme(*arguments).stdout
+    assert "seems to have de first and en second" in refusal(*arguments[:4], "en", "de", arguments[-1])
+    annotated = "".join(f"to {b} [coll.],{a} {{n}}\n" for a, b in pairs).lower()
+    (tmp_path / "test.txt").write_text(f"English,Deutsch\n{annotated}")
+    assert scores(*arguments) == table
     assert "has the languages fr and en" in refusal(*arguments[:4], "fr", *arguments[5:])
 
 

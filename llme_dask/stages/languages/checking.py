@@ -3,10 +3,9 @@
 from scipy.special import betaincinv
 
 from llme_dask.errors import LlmeError
-from llme_dask.stages.languages.pairs import Space
+from llme_dask.stages.languages.pairs import FEWEST_PAIRS, Space
 from llme_dask.store.manifest import MapFacts
 
-FEWEST_PAIRS = 50
 _LEAST_PRECISION = 0.1
 # Words that are spelt alike are mostly names and numbers, which are easier than others, so they must score higher.
 _LEAST_PRECISION_SPELT_ALIKE = 0.3

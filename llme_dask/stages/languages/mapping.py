@@ -20,8 +20,16 @@ from llme_dask.kernels.rows import centred_rows, row_ranges
 from llme_dask.kernels.search import best_by
 from llme_dask.kernels.translation import centring_map, contrasted_map, nearest_among, starting_map, unit_images
 from llme_dask.partitions.mapped import Mapped
-from llme_dask.stages.languages.checking import FEWEST_PAIRS, require_good_map, require_ranks
-from llme_dask.stages.languages.pairs import MAX_LISTED, DictionaryTo, Space, commonest, listed_pairs, same_spellings
+from llme_dask.stages.languages.checking import require_good_map, require_ranks
+from llme_dask.stages.languages.pairs import (
+    FEWEST_PAIRS,
+    PAIRS_AT_ONCE,
+    DictionaryTo,
+    Space,
+    commonest,
+    read_pairs,
+    same_spellings,
+)
 from llme_dask.stages.publish.matching import union_words
 from llme_dask.store import Folder, Part
 from llme_dask.store.manifest import MapFacts
@@ -56,7 +64,7 @@ def _cost(sizes: Sizes, dim: int) -> Cost:
     own_dim = sizes.dims[0]
     fitted_words = min(sizes.words, _MOST_RIVALS + MOST_PAIRS)
     fitting_memory = 4.0 * fitted_words * (2 * own_dim + 3 * dim) + 250 * own_dim * dim
-    reading_memory = 400 * min(MAX_LISTED, 10 * sizes.words)
+    reading_memory = 1000 * min(PAIRS_AT_ONCE, 10 * sizes.words)
     memory = 60 * MIB + max(fitting_memory, reading_memory)
     search_seconds = 5e-8 * min(sizes.words, MOST_PAIRS / 2) * sizes.words * dim / 1000
     fit_seconds = 2e-9 * fitted_words * own_dim * dim
@@ -64,7 +72,7 @@ def _cost(sizes: Sizes, dim: int) -> Cost:
     return Cost(memory, tasks, 8.0 * own_dim * dim, search_seconds + 2 * fit_seconds, fit_seconds)
 
 
-@stage_kind("map", version=1, cost=_cost)
+@stage_kind("map", version=2, cost=_cost)
 def map_language(
     executor: StageExecutor, new: Space, first: Space, dictionaries: Sequence[DictionaryTo], seed: int
 ) -> tuple[Mapped, MapFacts]:
@@ -105,10 +113,10 @@ def _choose_pairs(part: Part, new: Space, first: Space, dictionaries: Sequence[D
     """Store the anchors, the pairs, the held-out words and the starting map."""
     warnings: list[str] = []
     if dictionaries:
-        read = [listed_pairs(dictionary, new) for dictionary in dictionaries]
+        readings = [read_pairs(dictionary, new, warnings.append) for dictionary in dictionaries]
         spaces = [dictionary.known for dictionary in dictionaries]
-        chosen = commonest(zip(spaces, [pairs for pairs, _ in read], strict=True), new, MOST_PAIRS)
-        listed = sum(count for _, count in read)
+        chosen = commonest([(reading.known, reading.pairs) for reading in readings], new, MOST_PAIRS)
+        listed = sum(reading.listed for reading in readings)
         unpaired = np.arange(0)
     else:
         spaces = [first]

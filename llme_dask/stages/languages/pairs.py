@@ -1,24 +1,34 @@
-"""Finds the rows of the word pairs that tie a language to others: a dictionary's, or those that are spelt alike."""
+"""Finds the rows of the word pairs that a language's map is fitted to: a dictionary's, or those spelt alike."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from llme_dask.config.languages import Dictionary
 from llme_dask.errors import LlmeError, TransientError
-from llme_dask.formats.tables.links import links_fingerprint, read_links
+from llme_dask.formats.rows import shown
+from llme_dask.formats.tables.dictionaries import Term, TermPair, read_dictionary
+from llme_dask.formats.tables.dictionary_lookup import rows_of_terms
+from llme_dask.formats.tables.links import links_fingerprint
+from llme_dask.formats.tables.reader import Warn
+from llme_dask.kernels.translation import rough_precision
 from llme_dask.partitions.union import Union, word_ranges
 from llme_dask.partitions.vectors import Vectors
 from llme_dask.store import key_of
 
-MAX_LISTED = 500_000  # pairs in one dictionary
+FEWEST_PAIRS = 50
+PAIRS_AT_ONCE = 200_000
 _SEARCHED_WORDS = 100_000  # of the first language, for spellings that the other has too
-Pair = tuple[int, int]  # a row of the language that is tied already, and a row of the new one
+_TRIED_PAIRS = 2000  # in each order of a dictionary's columns
+_UNPROVEN_PRECISION = 0.05  # what a pair is worth merely for being found
+_CLEARLY_BETTER = 1.2
+_PLENTY = 5000  # pairs, beside which those that are not found do not matter
+_EXAMPLES = 5
+Pair = tuple[int, int]  # a row of the language that is in the shared space already, and a row of the new one
 
 
 class Space(NamedTuple):
@@ -34,7 +44,13 @@ class Space(NamedTuple):
 
     @property
     def is_ranked(self) -> bool:
+        """Whether its common words come first."""
         return any(self.union.overlap["frequency_order"])
+
+    def rows_of(self, terms: set[Term]) -> dict[Term, list[int]]:
+        """If the order does not tell which spelling of a word is the commonest, the first two are taken."""
+        blocks = (self.union.words(span) for span in word_ranges(self.union.count).values())
+        return rows_of_terms(terms, blocks, self.language, spellings=1 if self.is_ranked else 2)
 
 
 class DictionaryTo(NamedTuple):
@@ -50,63 +66,106 @@ class DictionaryTo(NamedTuple):
         return key_of(self.known.key, self.fingerprint, self.given.source)
 
 
-def listed_pairs(bridge: DictionaryTo, new: Space) -> tuple[list[Pair], int]:
-    """The dictionary's pairs that both languages have, and how many it lists. Opposites are not translations."""
-    listed = [
-        pair[:2] for pair in islice(read_links(bridge.given.path, bridge.encoding), MAX_LISTED + 1) if pair[2] > 0
-    ]
-    if len(listed) > MAX_LISTED:
-        raise LlmeError(f"{bridge.given.path} has more than {MAX_LISTED:,} pairs; keep those of the commonest words")
-    if links_fingerprint(bridge.given.path, bridge.encoding) != bridge.fingerprint:
-        raise TransientError(f"{bridge.given.path} changed while it was being read; run again")
-    pairs = listed if bridge.given.source == bridge.known.language else [(second, first) for first, second in listed]
-    old, own = (_rows_of({pair[side] for pair in pairs}, space) for side, space in enumerate([bridge.known, new]))
-    return [(row, other) for word, meaning in pairs for row in old[word] for other in own[meaning]], len(pairs)
+@dataclass
+class Reading:
+    """What is found of a dictionary when its columns are taken in one order."""
+
+    known: Space
+    new: Space
+    known_first: bool
+    pairs: list[Pair] = field(default_factory=list)
+    listed: int = 0
+    missing: int = 0  # listed pairs with a word that its language lacks
+    examples: list[str] = field(default_factory=list)  # of such words
+
+    def add(self, listed: Sequence[TermPair]) -> None:
+        if not self.known_first:
+            listed = [(second, first) for first, second in listed]
+        known_rows = self.known.rows_of({term for term, _ in listed})
+        new_rows = self.new.rows_of({term for _, term in listed})
+        self.listed += len(listed)
+        for known_term, new_term in listed:
+            if known_term not in known_rows:
+                self._add_missing(known_term, self.known)
+            elif new_term not in new_rows:
+                self._add_missing(new_term, self.new)
+            else:
+                self.pairs += product(known_rows[known_term], new_rows[new_term])
+
+    def _add_missing(self, term: Term, space: Space) -> None:
+        self.missing += 1
+        if len(self.examples) < _EXAMPLES:
+            example = f"{shown(term.written)} in {space.language}"
+            if example not in self.examples:
+                self.examples.append(example)
+
+    def merit(self) -> float:
+        """About how many of the pairs are real translations.
+
+        Large tables quote many of each other's words, so pairs are found in the wrong order too, but they fit no map.
+        """
+        _, known_rows, new_rows = commonest([(self.known, self.pairs)], self.new, _TRIED_PAIRS).T
+        precision = 0.0
+        if len(known_rows) >= FEWEST_PAIRS:
+            precision = rough_precision(self.new.vectors.take(new_rows), self.known.vectors.take(known_rows))
+        return (self.listed - self.missing) * (precision + _UNPROVEN_PRECISION)
 
 
-def _rows_of(words: set[str], space: Space) -> dict[str, list[int]]:
-    """The rows that each word of a dictionary's column stands for.
-
-    A column all in lower case says nothing about case, and a table's `haus` is only a rare slip for `Haus`. So it
-    means the commonest spelling, or the first two if the table's order does not tell.
-    """
-    is_cased = any(word != word.lower() for word in words)
-    spellings = defaultdict[str, dict[str, int]](dict)
-    plain = dict(zip(words, _plain(pa.array(words, pa.string())).to_pylist(), strict=True))
-    wanted = pa.array(set(plain.values()), pa.string())
-    for span in word_ranges(space.union.count).values():
-        offered = space.union.words(span).cast(pa.string())
-        keys = _plain(offered)
-        places = np.flatnonzero(pc.is_in(keys, wanted).to_numpy())
-        for place, key, word in zip(
-            places, keys.take(places).to_pylist(), offered.take(places).to_pylist(), strict=True
-        ):
-            spellings[key][word] = span.start + int(place)
-    return {
-        word: [found[word]] if is_cased and word in found else list(found.values())[: 1 if space.is_ranked else 2]
-        for word, found in zip(plain, map(spellings.__getitem__, plain.values()), strict=True)
-    }
+def read_pairs(dictionary: DictionaryTo, new: Space, warn: Warn) -> Reading:
+    """The dictionary's pairs that both languages have, in whichever order of its columns gives real translations."""
+    given = dictionary.given
+    known_first = given.source == dictionary.known.language
+    reading = Reading(dictionary.known, new, known_first)
+    swapped = Reading(dictionary.known, new, not known_first)
+    listed = read_dictionary(given, dictionary.encoding, warn)
+    while batch := list(islice(listed, PAIRS_AT_ONCE)):
+        reading.add(batch)
+        swapped.add(batch)
+    if links_fingerprint(given.path, dictionary.encoding) != dictionary.fingerprint:
+        raise TransientError(f"{given.path} changed while it was being read; run again")
+    if swapped.merit() > _CLEARLY_BETTER * reading.merit():
+        reading = swapped
+        warn(f"{given.path} has {given.target} first and {given.source} second, and is read in that order")
+    _check_missing(reading, given.path, warn)
+    return reading
 
 
-def _plain(words: pa.Array) -> pa.Array:
-    return pc.utf8_lower(pc.replace_substring(words, "_", " "))
+def _check_missing(reading: Reading, path: str, warn: Warn) -> None:
+    """Most pairs are missing when a file is misread, but also when a dictionary is far larger than the sources."""
+    found = reading.listed - reading.missing
+    if found >= reading.missing:
+        return
+    message = (
+        f"{path}: {reading.missing:,} of its {reading.listed:,} pairs have a word that the sources lack, "
+        f"such as {', '.join(reading.examples)}"
+    )
+    if found < min(_PLENTY, reading.known.union.count / 2, reading.new.union.count / 2):
+        raise LlmeError(
+            f"{message}; check that the dictionary is for these languages and spells words as the sources do, "
+            "or remove those pairs"
+        )
+    warn(message)
 
 
 def same_spellings(first: Space, new: Space) -> list[Pair]:
     """The first language's common words that the new one has too."""
-    leading = first.union.words(slice(0, _SEARCHED_WORDS)).combine_chunks()
-    pairs = list[Pair]()
+    common_words = first.union.words(slice(0, _SEARCHED_WORDS)).combine_chunks()
+    pairs: list[Pair] = []
     for span in word_ranges(new.union.count).values():
-        rows = pc.index_in(new.union.words(span), leading).fill_null(-1).to_numpy()
+        rows = pc.index_in(new.union.words(span), common_words).fill_null(-1).to_numpy()
         places = np.flatnonzero(rows >= 0)
         pairs += zip(rows[places].tolist(), (span.start + places).tolist(), strict=True)
     return pairs
 
 
 def commonest(found: Iterable[tuple[Space, Sequence[Pair]]], new: Space, count: int) -> np.ndarray:
-    """Up to `count` distinct rows of (number in `found`, tied row, new row), ordered by their rarer word."""
+    """Up to `count` distinct rows of (number in `found`, known row, new row), ordered by their rarer word."""
     rarity: dict[tuple[int, int, int], int] = {}
-    for number, (tied, pairs) in enumerate(found):
-        for row, other in pairs:
-            rarity.setdefault((number, row, other), max(row * tied.is_ranked, other * new.is_ranked))
+    for number, (known, pairs) in enumerate(found):
+        known_is_ranked = known.is_ranked
+        new_is_ranked = new.is_ranked
+        for known_row, new_row in pairs:
+            known_rank = known_row if known_is_ranked else 0
+            new_rank = new_row if new_is_ranked else 0
+            rarity[number, known_row, new_row] = max(known_rank, new_rank)
     return np.array(sorted(rarity, key=rarity.__getitem__)[:count], np.int64).reshape(-1, 3)
