@@ -6,6 +6,7 @@ import numpy as np
 
 from llme_dask.config.settings import Settings
 from llme_dask.kernels.influence import LEAST_AGREEMENT, unresolved_conflicts
+from llme_dask.release.languages import language_faults
 from llme_dask.result.summary import alignment_fault
 from llme_dask.stages.load.union import FEW_SHARED, two_sides
 from llme_dask.store.manifest import Changes, Manifest, by_language
@@ -25,6 +26,7 @@ def faults(manifest: Manifest, before: Manifest | None, keep_rows: bool = False)
     for code, own in now.items():
         for fault in _own_faults(own, earlier.get(code, before)):
             yield f"in {code}, {fault}" if len(now) > 1 else fault
+    yield from language_faults(manifest, before)
     if keep_rows:
         # A version that names no language stands for the other's first language.
         kept = {*now, None} if "language" in manifest else {next(iter(earlier), None)}
