@@ -162,8 +162,10 @@ def by_language(manifest: Manifest) -> dict[str | None, Manifest]:
 
 def language_folders(version: Folder, manifest: Manifest) -> dict[str | None, Folder]:
     """Each language is a result of its own, and the first one's is the version itself."""
-    further = {code: language_folder(version, code) for code in manifest.get("languages", {})}
-    return {manifest.get("language"): version, **further}
+    folders = {manifest.get("language"): version}
+    for code in manifest.get("languages", {}):
+        folders[code] = language_folder(version, code)
+    return folders
 
 
 def language_folder(version: Folder, code: str | None) -> Folder:

@@ -56,6 +56,7 @@ def written(header, *rows):
         ("", "the {en},der {de}", "a {en},die {de}", "to {en} sth.,sich {de}", "{en},l'{de}"),
         ("", "{en}\t{de}, das", "{en}\t{de} f.", "{en}\t{de} m"),
         ("", "to {en} {de}", "{en} {de} {{n}}", "{en} der {de}", "{en} {de}"),
+        ("#separator:tab", "<b>{en}</b>\t{de}&nbsp;"),
         ("", "{en} = {de}"),
         ("", "{en} - {de}"),
         ("", "{en}: {de}"),

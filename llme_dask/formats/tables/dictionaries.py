@@ -1,5 +1,6 @@
 """Reads a dictionary as pairs of a word and its translation, without the notes and the stray pairs around them."""
 
+import html
 import math
 import re
 from collections import Counter
@@ -131,7 +132,7 @@ def _without_notes(cell: str) -> str:
         cell, removed = _NOTE.subn("", cell)
         if not removed:
             break
-    return cell.strip()
+    return html.unescape(cell).strip()  # lists that come from web pages keep `&nbsp;` and the like
 
 
 def _alternatives(cell: str) -> list[str]:
