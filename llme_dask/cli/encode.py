@@ -18,14 +18,17 @@ _SECONDS_BETWEEN_LINES = 10
 @click.command("encode")
 @click.argument("folder", metavar="DIR")
 @click.argument("file")
-@click.option("-o", "--out", required=True, metavar="FILE", help="A .npy matrix, or .parquet with the table too.")
-@click.option("--column", metavar="NAME", help="The column of a table that holds the texts.  [default: text]")
+@click.option(
+    "-o", "--out", required=True, metavar="FILE", help="A .npy matrix, or .parquet to keep the other columns."
+)
+@click.option("--column", metavar="NAME", help="The column of texts; a nested one is written as a.b.  [default: text]")
 @click.option("--encoding", default="utf-8", show_default=True, help="The text encoding of FILE.")
 @click.option("--language", metavar="CODE", help="The language of the texts, if the result has several.")
 def command(folder: str, file: str, out: str, column: str | None, encoding: str, language: str | None) -> None:
     """Turn texts into vectors of unit length.
 
-    FILE is a CSV, TSV or Parquet table, or has one text on each line. The output has a row for each text, in order.
+    FILE is CSV, TSV, Parquet or JSON Lines, or has one text on each line. A text that is HTML counts as its visible
+    text. The output has a row for each text, in order.
     """
     from llme_dask.formats import refuse_overwriting
     from llme_dask.formats.tables.texts import read_text_rows
@@ -43,6 +46,7 @@ def command(folder: str, file: str, out: str, column: str | None, encoding: str,
 
 def _with_progress(batches: Iterable["EncodedBatch"], name: str) -> Iterator["EncodedBatch"]:
     """Count the texts: on one live line at a terminal, and now and then elsewhere."""
+    import numpy as np
     from rich.console import Console
 
     console = Console(stderr=True)
@@ -52,9 +56,10 @@ def _with_progress(batches: Iterable["EncodedBatch"], name: str) -> Iterator["En
     with console.status("Preparing the words") as status:
         for texts, vectors in batches:
             yield texts, vectors
-            done = done + len(vectors)
-            empty = empty + int((~vectors.any(axis=1)).sum())
-            status.update(line := f"Encoded {done:,} texts")
+            done += len(vectors)
+            empty += int(np.count_nonzero(~vectors.any(axis=1)))
+            line = f"Encoded {done:,} texts"
+            status.update(line)
             if not console.is_terminal and time.monotonic() > logged + _SECONDS_BETWEEN_LINES:
                 log.info(line)
                 logged = time.monotonic()

@@ -13,8 +13,11 @@ from llme_dask.evaluation.similarity import RatedPairs
 from llme_dask.evaluation.text_tasks import LabelledCounts, LabelledTexts, RatedSentences, Retrieval
 from llme_dask.formats.cells import BETWEEN_SPACES, finite_number, is_whole, may_group_thousands
 from llme_dask.formats.containers.lines import read_lines
+from llme_dask.formats.containers.opening import suffix_and_codec
 from llme_dask.formats.rows import composed
-from llme_dask.formats.tables.reader import Shape, headed, open_table
+from llme_dask.formats.tables.html_text import visible_text
+from llme_dask.formats.tables.reader import Shape, headed
+from llme_dask.formats.tables.texts import open_any_table
 
 Spell = Callable[[str], str]
 _COUNTED_WORD = re.compile(r".*:\d+(\.\d+)?")
@@ -68,11 +71,11 @@ def read_pairs(path: Path, spell: Spell) -> RatedPairs:
 
 def read_sentence_pairs(path: Path, spell: Spell) -> RatedSentences:
     pairs, ratings = _rated(path, _SENTENCE_PAIRS)
-    return RatedSentences([sentence for pair in pairs for sentence in pair], ratings)
+    return RatedSentences([visible_text(sentence) for pair in pairs for sentence in pair], ratings)
 
 
 def _rated(path: Path, shape: Shape) -> tuple[list[list[str]], list[float]]:
-    table = open_table(path, shape)
+    table = open_any_table(str(path), shape)
     rows = list(table.data())
     if wide := [row for row in rows if len(row.cells) > 3]:
         # Between commas, `7,5` could be one number.
@@ -89,7 +92,8 @@ def _rated(path: Path, shape: Shape) -> tuple[list[list[str]], list[float]]:
 
 
 def read_analogies(path: Path, spell: Spell) -> Analogies:
-    return Analogies([tuple(map(spell, map(composed, cells))) for _, cells in open_table(path, _ANALOGIES).data()])
+    rows = open_any_table(str(path), _ANALOGIES).data()
+    return Analogies([tuple(spell(composed(word)) for word in row.cells) for row in rows])
 
 
 def read_texts(path: Path, spell: Spell, encoding: str = "utf-8") -> LabelledTexts | LabelledCounts:
@@ -115,27 +119,28 @@ def read_texts(path: Path, spell: Spell, encoding: str = "utf-8") -> LabelledTex
         raise LlmeError(f"{path}: every text has the label {labels[0]!r}, so there is nothing to tell apart")
     plain = [row for row in rows if not all(map(_COUNTED_WORD.fullmatch, BETWEEN_SPACES.findall(row.text)))]
     if 2 * len(plain) >= len(rows):
-        return LabelledTexts(texts, labels, folds)
+        return LabelledTexts([visible_text(text) for text in texts], labels, folds)
     if plain:
         raise LlmeError(f"{path}, line {plain[0].line}: most texts are word:count fields, but this one is not")
     return LabelledCounts([_counts(text, spell) for text in texts], labels, folds)
 
 
 def read_retrieval(path: Path, spell: Spell) -> Retrieval:
-    """Read one file of queries beside their documents, or a folder in which labels tie queries to documents."""
+    """Read one file of queries beside their documents, or a folder in which labels match queries to documents."""
     if path.is_dir():
         documents, queries = _labelled_folder(path, ("documents", "train"), ("queries", "test"), _SEARCHED_TEXTS)
-        texts = [row.text for row in documents + queries]
+        texts = [visible_text(row.text) for row in documents + queries]
         return Retrieval(texts, [row.label for row in documents], [(row.label,) for row in queries])
     label_of: dict[str, str] = {}
     wanted: dict[str, list[str]] = defaultdict(list)
-    for _, (query, document) in open_table(path, _QUERIES).data():
+    for _, (query, document) in open_any_table(str(path), _QUERIES).data():
         label = label_of.setdefault(document, str(len(label_of)))
         if query:
             wanted[query].append(label)
     if not wanted or len(label_of) < 2:
         raise LlmeError(f"{path} needs a query, and at least two documents to choose from")
-    return Retrieval([*label_of, *wanted], list(label_of.values()), [tuple(labels) for labels in wanted.values()])
+    texts = [visible_text(text) for text in [*label_of, *wanted]]
+    return Retrieval(texts, list(label_of.values()), [tuple(labels) for labels in wanted.values()])
 
 
 class _LabelledRow(NamedTuple):
@@ -157,16 +162,23 @@ def _labelled_folder(
 
 
 def _file_called(folder: Path, names: Sequence[str]) -> Path:
-    found = [path for path in folder.iterdir() if path.stem.lower() in names]
+    found = [path for path in folder.iterdir() if _name_without_suffixes(path) in names]
     if len(found) != 1:
         called = " or ".join(names)
         raise LlmeError(f"{folder} needs exactly one file called {called}, such as {names[0]}.csv; it has {len(found)}")
     return found[0]
 
 
+def _name_without_suffixes(path: Path) -> str:
+    """`train` for `Train.csv` and for `train.jsonl.gz`."""
+    _, codec = suffix_and_codec(path.name)
+    unpacked = Path(path.stem) if codec else path
+    return unpacked.stem.lower()
+
+
 def _labelled(path: Path, shape: Shape, encoding: str) -> list[_LabelledRow]:
     """Read (label, text) rows. The labels come second if that column is both shorter and less varied."""
-    rows = list(open_table(path, shape, read_lines(path, encoding)).data())
+    rows = list(open_any_table(str(path), shape, encoding).data())
     labels, texts = zip(*(row.cells for row in rows), strict=True)
     if len(set(texts)) < len(set(labels)) and sum(map(len, texts)) < sum(map(len, labels)):
         labels, texts = texts, labels

@@ -11,6 +11,8 @@ import pytest
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.formats import read_batches
+from llme_dask.formats.tables.links import read_links
+from llme_dask.formats.tables.texts import read_texts
 
 INPUTS = Path(__file__).parent / "inputs"
 WORDS = ["fern", "Moss", "café", "7"]
@@ -39,6 +41,14 @@ def refusal(path, **options):
         read(path, **options)
     assert str(error.value).startswith(f"{path}: ")
     return str(error.value).removeprefix(f"{path}: ")
+
+
+def links_of(path, *options):
+    return list(read_links(str(path), *options))
+
+
+def texts_of(path, *options):
+    return [text for batch in read_texts(str(path), *options) for text in batch]
 
 
 def saved(folder, name, content):

@@ -11,20 +11,11 @@ from llme_dask.errors import LlmeError
 from llme_dask.evaluation.similarity import RatedPairs
 from llme_dask.evaluation.task_files import read_pairs
 from llme_dask.formats.tables.links import read_links
-from llme_dask.formats.tables.texts import read_texts
-from tests.formats.reading import INPUTS, read, saved
+from tests.formats.reading import INPUTS, links_of, read, saved, texts_of
 
 CASES = json.loads((INPUTS / "tables" / "expected.json").read_text("utf-8"))
 NAMES = "left right from to source target word word1 word2 synonym antonym weight score text id sign a b".split()  # noqa: SIM905
 OPPOSITES = [("hot", "cold", -1), ("big", "small", -1)]
-
-
-def links_of(path, *options):
-    return list(read_links(str(path), *options))
-
-
-def texts_of(path, *options):
-    return [text for batch in read_texts(str(path), *options) for text in batch]
 
 
 def as_csv(rows, **options):
@@ -164,7 +155,8 @@ def test_one_row_gives_one_text(name, content, texts, tmp_path):
     ("name", "content", "cause"),
     [
         ("t.csv", "id,channel,ticket\n1,email,help\n2,text,thanks\n", "--column. Its columns are: 'id', 'channel'"),
-        ("t.csv", "2,text,thanks\n3,phone,slow\n", "no header with a column 'text'"),
+        ("t.csv", "2,text,thanks\n3,phone,slow\n", "line 1: .* may have no header.*--column"),
+        ("t.csv", "text,id,text\nhello,1,bye\n", "line 1: two columns are called 'text'"),
         ("t.csv", "hello\ntext\nbye\n", "no header with a column 'text'"),
         ("t.csv", "text,id\nbroken\nline,1\n", "line 2: the row has 1 cells and the header 2"),
         ("t.tsv", 'text\n"Best phone\nonly 6"\n', "line 2: a quote joins several lines"),

@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
+import pyarrow as pa
 from fsspec.compression import compr
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from llme_dask.errors import LlmeError
-from llme_dask.formats.containers.transport import file_name, is_web, locate
+from llme_dask.formats.containers.transport import errors_prefixed_by, file_name, is_web, locate
 from llme_dask.formats.rows import BLOCK_BYTES
 
 _HEAD_BYTES = 1 << 16
@@ -67,13 +68,22 @@ def is_tar(location: str) -> bool:
 
 def suffix_and_codec(name: str) -> tuple[str, str | None]:
     """The suffix under any compression, in lower case, and that compression."""
-    codec = infer_compression(name)
+    codec = _codec_of(name)
     return Path(Path(name).stem if codec else name).suffix.lower(), codec
+
+
+def content_suffix(location: str) -> str:
+    """The suffix that says what a file holds. For an archive, it is that of the one file inside."""
+    suffix, codec = suffix_and_codec(file_name(location))
+    if codec != "zip" and not is_tar(location):
+        return suffix
+    with errors_prefixed_by(location), open_file(location) as file:
+        return file.suffix
 
 
 def is_packed(location: str) -> bool:
     """Whether the name is that of an archive or a compressed file."""
-    return is_tar(location) or bool(infer_compression(file_name(location)))
+    return is_tar(location) or bool(_codec_of(file_name(location)))
 
 
 @contextmanager
@@ -87,10 +97,13 @@ def open_file(location: str, member: str | None = None) -> Iterator[Opened]:
             file = _zip_member(stack.enter_context(file.seekable()), member, stack)
         elif member:
             raise LlmeError("--member is for zip and tar archives, and this is not one")
-        if (codec := infer_compression(file.name)) not in (None, "zip"):
+        codec = _codec_of(file.name)
+        if codec not in (None, "zip"):
             name = Path(file.name).stem
             if codec == "gzip" and is_web(location) and not file.head.startswith(b"\x1f\x8b"):
                 file = replace(file, name=name)  # It was served with Content-Encoding, which the client undoes.
+            elif codec == "zstd":
+                file = _streamed(stack.enter_context(pa.CompressedInputStream(file.stream, "zstd")), name)
             else:
                 file = _streamed(stack.enter_context(compr[codec](file.stream, mode="rb")), name)
         yield file
@@ -102,6 +115,11 @@ def open_plain(location: str) -> Iterator[IO[bytes]]:
     files, path = locate(location)
     with files.open(path, "rb", cache_type="none") as stream:
         yield stream
+
+
+def _codec_of(name: str) -> str | None:
+    # fsspec knows Zstandard only if another package is installed, but pyarrow has it built in.
+    return "zstd" if name.lower().endswith(".zst") else infer_compression(name)
 
 
 def _stored(location: str, stack: ExitStack) -> Opened:
@@ -150,7 +168,7 @@ def _choose_member(names: list[str], wanted: str | None) -> str:
     if len(matches) == 1:
         return matches[0]
     if not members:
-        raise LlmeError("the archive holds no vector file")
+        raise LlmeError("the archive holds no file of data")
     listing = ", ".join(map(repr, members[:20])) + (", ..." if len(members) > 20 else "")
     fault = f"has no single member {wanted!r}" if wanted else f"has {len(members)} members"
     raise LlmeError(f"the archive {fault}; choose one of {listing} with --member")

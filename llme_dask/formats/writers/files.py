@@ -53,9 +53,8 @@ def check_writable(dest: str, *, float16: bool = False, spaces: str = "underscor
     """Raise `LlmeError` for what can be known before any row is read."""
     with errors_prefixed_by(dest):
         suffix, codec = suffix_and_codec(dest)
-        if suffix not in (*_FORMATS, ".parquet") or (
-            codec and (codec == "zip" or suffix not in (".vec", ".txt", ".bin"))
-        ):
+        can_compress = codec in compr and codec != "zip" and suffix in (".vec", ".txt", ".bin")
+        if suffix not in (*_FORMATS, ".parquet") or (codec and not can_compress):
             raise LlmeError(
                 "the name must end in .parquet, .npy, .safetensors or .tsv, "
                 "or in .vec, .txt or .bin, which .gz, .bz2 or .xz may follow"
