@@ -16,7 +16,7 @@ from measuring import GIB, llme, print_markdown, print_stages
 
 import llme_dask
 from llme_dask.config.source import as_source
-from llme_dask.merge.planning import measure_sizes
+from llme_dask.merge.sizing import file_sizes
 
 
 def correlation(first, second):
@@ -40,7 +40,7 @@ def main():
     if options.out.exists():
         parser.error(f"{options.out} exists, so its work would be reused")
     sources = list(map(as_source, options.sources))
-    count, largest = max(zip(measure_sizes(sources, [], 0).counts, (source.name for source in sources), strict=True))
+    count, largest = max(zip(file_sizes(sources).counts, (source.name for source in sources), strict=True))
     command = ["run", *options.sources, *extra]
     cut = ["-s", largest, f"first={round(count / 1.01)}"]
     changes = {

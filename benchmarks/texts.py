@@ -24,9 +24,10 @@ from scipy.stats import spearmanr
 
 import llme_dask
 from llme_dask.config.job import make_job
+from llme_dask.encoders.model import find_model
 from llme_dask.engine.context import open_job
 from llme_dask.kernels.rows import unit_rows
-from llme_dask.release.texts import fit_text_model
+from llme_dask.release.texts import fit_text_model, lesson_of
 from llme_dask.result.model2vec import write_model2vec
 from llme_dask.result.text import TextEncoder
 from llme_dask.store import Folder
@@ -94,7 +95,9 @@ def write_sentences(framenet, path):
 
 def fitted(result, texts, work, encoder=ENCODER):
     with open_job(make_job([result.folder.url], work, encoder=encoder, texts=texts)) as context:
-        fit = fit_text_model(context, result.folder, result.manifest)
+        settings = context.job.settings
+        lesson = lesson_of(settings, [find_model(settings.encoder[0])])
+        fit = context.run(fit_text_model(result.folder, result.manifest, lesson))
         print(fit.facts, file=sys.stderr)
         return TextEncoder(result.guesser, fit.model())
 

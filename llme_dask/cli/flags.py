@@ -40,6 +40,8 @@ def _flag(name: str, field: FieldInfo, aliases: list[str]) -> Decorator:
     if get_origin(field.annotation) is list:
         shape: Any = {"nargs": 3, "metavar": "FROM TO FILE"} if field.annotation == list[Dictionary] else {}
         return click.option(f"--{flag}", name, multiple=True, callback=_located, help=f"{text} Repeatable.", **shape)
+    if name == "landmarks":
+        return click.option(f"--{flag}", name, metavar="N|all", help=f"{text}  [default: {field.default}]")
     kinds = (field.annotation, *get_args(field.annotation))
     listed: Any = field.json_schema_extra or {}
     choices = next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), listed.get("enum"))

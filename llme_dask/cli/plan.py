@@ -2,7 +2,6 @@
 
 import json
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -27,37 +26,23 @@ def command(sources: tuple[Source, ...], out: str | None, as_json: bool, **optio
     """Estimate a run's memory, disk and time."""
     job = make_job(sources, out or read_config(options["config"]).get("out") or ".", **options)
 
-    from llme_dask.encoders.model import find_model
     from llme_dask.engine.cluster import connect
-    from llme_dask.merge.dimensions import fit_dim
-    from llme_dask.merge.methods import method_of
-    from llme_dask.merge.pipeline import is_unchanged, job_stages
-    from llme_dask.merge.planning import capacity_of, make_plan, measure_sizes
+    from llme_dask.engine.plan import capacity_of
+    from llme_dask.merge.pipeline import plan_job
     from llme_dask.result.summary import print_table, size_text
 
-    if is_unchanged(job):
+    with connect(job.resources) if job.resources.scheduler else nullcontext() as client:
+        capacity = capacity_of(job.resources, client)
+    planned = plan_job(job, capacity)
+    if planned is None:
         nothing = json.dumps({"all": dict.fromkeys(_COLUMNS, 0)}, indent=2)
         click.echo(nothing if as_json else "Nothing has changed since an earlier run, so no stage would run.")
         return
-    with connect(job.resources) if job.resources.scheduler else nullcontext() as client:
-        capacity = capacity_of(job.resources, client)
-    rows: dict[str, tuple[int, float, float, float]] = {}
-    dim = words = 0
-    for code, (own, merging, later) in job_stages(job).items():
-        models = [find_model(encoder) for encoder in own.settings.encoder]
-        sizes = measure_sizes(own.sources, models, own.settings.encoder_words)
-        values = method_of(own.settings).values(fit_dim(own.settings, sizes.dims, sizes.words), sizes.dims)
-        plans = [make_plan(merging if rows else [*merging, *later], capacity, sizes, models=models, **values)]
-        if rows:  # a further language, which goes on in the first one's dimension
-            plans.append(make_plan(later, capacity, replace(sizes, dims=(values["dim"],)), dim=dim))
-        suffix = f" {code}" * bool(rows)
-        dim = dim or values["dim"]
-        words = words + sizes.words
-        rows |= {
-            stage + suffix: (plan.at_once(cost), plan.memory(cost), cost.disk, plan.seconds(cost))
-            for plan in plans
-            for stage, cost in plan.costs.items()
-        }
+    plan, words = planned
+    rows = {
+        stage: (capacity.at_once(cost), capacity.peak_memory(cost), cost.disk, capacity.seconds(cost))
+        for stage, cost in plan.costs.items()
+    }
     at_once, memory, disk, seconds = zip(*rows.values(), strict=True)
     rows["all"] = (max(at_once), max(memory), sum(disk), sum(seconds))
     if as_json:

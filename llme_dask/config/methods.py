@@ -1,6 +1,6 @@
-"""The table of methods: each one's name, and where its entry is.
+"""The table of methods: each one's name, and where its function is.
 
-Entries are imported only when a job runs, so that `llme --help` and the reader never pay for Dask.
+Methods are imported only when a job runs, so that `llme --help` and the reader never pay for Dask.
 """
 
 from typing import Annotated, Any
@@ -8,14 +8,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 METHODS = {
-    "anchored": "llme_dask.merge.methods:ANCHORED",
-    "lle": "llme_dask.merge.methods:LLE",
-    "conc": "llme_dask.merge.methods:CONC",
-    "svd": "llme_dask.merge.methods:SVD",
-    "avg": "llme_dask.merge.methods:AVG",
-    "gcca": "llme_dask.merge.methods:GCCA",
-    "1ton": "llme_dask.merge.methods:ONE_TO_N",
-    "1ton+": "llme_dask.merge.methods:ONE_TO_N_PLUS",
+    "anchored": "llme_dask.methods.anchored:anchored",
+    "lle": "llme_dask.methods.lle:lle",
+    "conc": "llme_dask.methods.baselines:conc",
+    "svd": "llme_dask.methods.baselines:svd",
+    "avg": "llme_dask.methods.baselines:avg",
+    "gcca": "llme_dask.methods.baselines:gcca",
+    "1ton": "llme_dask.methods.baselines:one_to_n",
+    "1ton+": "llme_dask.methods.baselines:one_to_n_plus",
 }
 
 

@@ -1,6 +1,6 @@
 """The options that shape the merged vectors."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -11,10 +11,21 @@ from llme_dask.config.options import Options
 from llme_dask.config.texts import TextSettings
 
 MAX_NEIGHBOURS = 5000
-_LLE_NEIGHBOURS = 100  # the best of the sweep in docs/quality.md
-PRESETS = {
-    "paper": {"method": "lle", "weight_solver": "adagrad", "neighbours": 1200, "centre": False, "rescale_rows": False}
+# The solver's error bound is far above the true error for the anchored problem, and near it for the paper's.
+ANCHORED_TOLERANCE = 0.25
+LLE_TOLERANCE = 0.02
+_METHOD_DEFAULTS: dict[str, dict[str, Any]] = {"lle": {"neighbours": 100, "tolerance": LLE_TOLERANCE}}
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {
+        "method": "lle",
+        "weight_solver": "adagrad",
+        "neighbours": 1200,
+        "centre": False,
+        "rescale_rows": False,
+        "landmarks": "all",
+    }
 }
+Landmarks = Annotated[int, Field(ge=2)] | Literal["all"]
 
 
 class SearchSettings(Options):
@@ -34,8 +45,11 @@ class Settings(LanguageSettings, TextSettings, LinkSettings, SearchSettings):
     method: MethodName = Field("anchored", description="How to merge: the default, the paper's lle, or a baseline.")
     weight_solver: Literal["exact", "adagrad"] = Field("exact", description="How to find reconstruction weights.")
     rescale_rows: bool = Field(True, description="For lle: scale each row of W' to sum to one, as the paper does not.")
-    tolerance: float | None = Field(
-        None, gt=0, description="The error bound at which the eigensolver stops: by default 0.25, or 0.02 for lle."
+    landmarks: Landmarks = Field(15_000, description="For lle: solve for this many of the commonest words, or for all.")
+    tolerance: float = Field(
+        ANCHORED_TOLERANCE,
+        gt=0,
+        description=f"The error bound at which the eigensolver stops; lle takes {LLE_TOLERANCE}.",
     )
     max_rounds: int = Field(30, ge=1, description="The most rounds that the eigensolver takes.")
     svd_power: float = Field(0.0, ge=0, le=2, description="For svd: scale columns by this power of singular values.")
@@ -47,6 +61,6 @@ class Settings(LanguageSettings, TextSettings, LinkSettings, SearchSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def _apply_preset_and_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
         values = PRESETS.get(str(values.get("preset")), {}) | values
-        return {"neighbours": _LLE_NEIGHBOURS} | values if values.get("method") == "lle" else values
+        return _METHOD_DEFAULTS.get(str(values.get("method")), {}) | values

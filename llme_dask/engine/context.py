@@ -1,4 +1,4 @@
-"""A run in progress: the locked output folder, the cluster, and the way that steps are called."""
+"""A run in progress: the locked output folder, the cluster, and the running of its stages."""
 
 import contextvars
 from collections.abc import Callable, Iterable, Iterator
@@ -9,8 +9,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from llme_dask.config.job import Job
+from llme_dask.engine.calls import Call, calls_behind, replacing_pending
+from llme_dask.engine.costs import Sizes
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import StageKind
+from llme_dask.engine.plan import Plan, SizesByLanguage, capacity_of, make_plan
 from llme_dask.engine.preflight import check_workers
 from llme_dask.engine.progress import Progress
 from llme_dask.engine.workers import Cluster
@@ -33,16 +35,47 @@ class JobContext:
     executor: StageExecutor
     step: Step = call_directly
 
-    def run_stage(self, kind: StageKind[Value], /, *arguments: Any, **options: Any) -> Value:
-        executor = replace(self.executor, name=kind.name, version=kind.version)
-        return self.step(executor.title, lambda: kind.function(executor, *arguments, **options))
+    def run(self, results: Value) -> Value:
+        """Run the calls behind these pending results, each as soon as its inputs exist. Returns the real results."""
+        self.concurrently(self._run_call, [call for call in calls_behind(results) if not call.outcome.done()])
+        return _awaited(results)
 
-    def for_source(self, source: str | None) -> "JobContext":
-        """The same run, with this source's name on its stages."""
-        return replace(self, executor=replace(self.executor, source=source))
+    def _run_call(self, call: Call) -> None:
+        try:
+            arguments = _awaited(call.arguments)
+            keywords = _awaited(call.keywords)
+            if call.stage:
+                executor = replace(
+                    self.executor,
+                    name=call.stage.name,
+                    version=call.stage.version,
+                    source=call.source or call.language,
+                    language=call.language,
+                )
+                result = self.step(executor.title, lambda: call.function(executor, *arguments, **keywords))
+            else:
+                result = call.function(*arguments, **keywords)
+        except BaseException as error:
+            call.outcome.set_exception(error)  # or the calls that wait for this one would never end
+            raise
+        call.outcome.set_result(result)
+
+    def plan(self, results: Any, sizes: SizesByLanguage) -> Plan:
+        """Plan the stages behind these pending results for this cluster, and hold their tasks to that plan."""
+        resources = self.job.resources
+        client = self.executor.cluster.client if resources.scheduler else None
+        plan = make_plan(results, capacity_of(resources, client), sizes)
+        self.executor.at_once.update(plan.limits())
+        self.executor.panel_widths.update({stage: cost.panel_width for stage, cost in plan.costs.items()})
+        return plan
+
+    def run_in_memory(self, results: Value, sizes: Sizes) -> Value:
+        """Plan and run the stages of one language, or refuse them if they cannot fit in memory."""
+        self.plan(results, {None: sizes}).require_fit()
+        return self.run(results)
 
     def concurrently(self, work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
-        """Drive several chains of stages at once, since some stages are a single task."""
+        """Do the work for each item in a thread of its own. The first failure stops the others."""
         items = list(items)
         with ThreadPoolExecutor(len(items) or 1) as pool:
             try:
@@ -57,7 +90,11 @@ class JobContext:
 
     def for_job(self, job: Job) -> "JobContext":
         """The same folder and cluster, for other sources or settings."""
-        return replace(self, job=job, executor=replace(self.executor, records=[], at_once={}))
+        return replace(self, job=job, executor=replace(self.executor, records=[], at_once={}, panel_widths={}))
+
+
+def _awaited(value: Value) -> Value:
+    return replacing_pending(value, lambda call: call.outcome.result())
 
 
 @contextmanager

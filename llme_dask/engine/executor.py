@@ -43,9 +43,12 @@ class StageExecutor:
     name: str = ""
     version: int = 0
     source: str | None = None
+    language: str | None = None  # unless it is the job's first
     records: list[JsonDict] = field(default_factory=list)
-    # How many tasks of a stage fit in one worker's memory at once, by the stage's name; no limit if not listed.
+    # What the plan chose, by `planned_name`: how many of a stage's tasks fit in one worker's memory, with no limit if
+    # the stage is not listed, and how many columns one of its tasks takes.
     at_once: dict[str, int] = field(default_factory=dict)
+    panel_widths: dict[str, int] = field(default_factory=dict)
     _temporary: list[Work] = field(default_factory=list)
     _deleter: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "llme-delete"))
     _deletions: list[Future[None]] = field(default_factory=list)
@@ -56,6 +59,10 @@ class StageExecutor:
     @property
     def title(self) -> str:
         return f"{self.name} {self.source}" if self.source else self.name
+
+    @property
+    def panel_width(self) -> int:
+        return self.panel_widths[planned_name(self.name, self.language)]
 
     @contextmanager
     def stage(
@@ -101,6 +108,8 @@ class StageExecutor:
             self._finished[work.key] = json.loads(json.dumps(receipt))
         stage.record = {"stage": self.name, "source": self.source, "key": work.key, "reused": stage.done}
         stage.record |= {**stage.costs, **stage.result}
+        if self.language:
+            stage.record["language"] = self.language
         self.records.append(stage.record)
         self.progress.finish(self.title, stage.record)
 
@@ -173,7 +182,7 @@ class Stage(Generic[StageResult]):
         """Run named calls, each a function and its arguments. Returns their results in the same order."""
         executor = self.executor
         progress = executor.progress
-        at_once = executor.at_once.get(executor.name)
+        at_once = executor.at_once.get(planned_name(executor.name, executor.language))
         kind = (executor.name, executor.version)
         tasks = [PartTask(call[0], self.work, name, call[1:], at_once, kind) for name, call in calls.items()]
         results: JsonDict = {}
@@ -188,7 +197,8 @@ class Stage(Generic[StageResult]):
     def _count(self, receipt: JsonDict) -> JsonDict:
         self.written |= receipt["files"]
         self.costs["tasks"] += 1
-        self.costs["tasks_reused"] += receipt["reused"]
+        if receipt["reused"]:
+            self.costs["tasks_reused"] += 1
         self.costs["task_seconds"] += receipt["seconds"]
         self.costs["fetched_bytes"] += receipt.get("fetched", 0)
         self.costs["peak_memory"] = max(self.costs["peak_memory"], receipt["memory"])
@@ -222,6 +232,11 @@ class Stage(Generic[StageResult]):
         if self.discarded:
             self.work.discard(self.discarded)
             self.discarded = []
+
+
+def planned_name(stage: str, language: str | None) -> str:
+    """A stage's name in the plan."""
+    return f"{stage} {language}" if language else stage
 
 
 def part_rows(count: int, values_per_row: int = 1) -> int:

@@ -33,7 +33,9 @@ class Progress:
     def update(self, title: str, done: int, total: int, detail: str = "") -> None:
         """`done` of `total` tasks are finished in the stage's present step, which `detail` names."""
         now = time.monotonic()
-        self._state = f"{title}: {done} of {total} tasks" + (f", {detail}" if detail else "")
+        self._state = f"{title}: {done} of {total} tasks"
+        if detail:
+            self._state += f", {detail}"
         if done == 0 and detail:
             log.info(f"{title}: {detail}")
         elif 0 < done < total and now - self._last_line > _SECONDS_BETWEEN_LINES:
@@ -54,9 +56,19 @@ class Progress:
 
 
 def outcome(record: dict[str, Any]) -> str:
-    shapes = {"words": "{:,} words", "kept": "{:,} kept", "recall": "recall {:.3f}", "error": "error bound {:.2g}"}
-    facts = [shape.format(record[name]) for name, shape in shapes.items() if record.get(name)]
-    return ", ".join(["reused" if record["reused"] else f"{record['seconds']:.1f} s", *facts])
+    """A finished stage's time and main facts, in words."""
+    facts = ["reused from an earlier run" if record["reused"] else f"{record['seconds']:.1f} s"]
+    if record.get("words"):
+        facts.append(f"{record['words']:,} words")
+    if record.get("kept") and record["stage"] == "align":
+        facts.append(f"{record['kept']:,} words are also in the last version")
+    elif record.get("kept"):
+        facts.append(f"the results for {record['kept']:,} words came from an earlier run")
+    if record.get("recall"):
+        facts.append(f"found {record['recall']:.1%} of the true neighbours")
+    if record.get("error"):
+        facts.append(f"estimated error at most {record['error']:.2g}")
+    return ", ".join(facts)
 
 
 class _Bars(Progress):

@@ -16,7 +16,6 @@ from distributed import get_worker
 from distributed.protocol.pickle import dumps
 from threadpoolctl import threadpool_limits
 
-from llme_dask.engine.kinds import VERSIONS
 from llme_dask.errors import LlmeError, TransientError, is_network_fault, is_transient
 from llme_dask.store import Part, Work
 from llme_dask.store.cache import TaskReads, cache_in
@@ -25,6 +24,7 @@ from llme_dask.store.folder import before_reading, storage_fault
 JsonDict = dict[str, Any]
 # Raise this when tasks or receipts change. Each stage has its own version for its files.
 WORK_FORMAT = 5
+STAGE_VERSIONS: dict[str, int] = {}  # of the stages that this process has imported
 RETRY_PAUSES_SECONDS = (1, 4)
 _SECONDS_BETWEEN_CHECKS = 2
 _importing = threading.Lock()  # threads that import large packages side by side can deadlock
@@ -58,7 +58,8 @@ def _run_pickled(build: str, payload: bytes) -> JsonDict:
     with _importing:
         task = pickle.loads(payload)
     name, wanted = task.stage
-    if (own := VERSIONS.get(name, wanted)) != wanted:
+    own = STAGE_VERSIONS.get(name, wanted)
+    if own != wanted:
         raise TransientError(f"a worker has version {own} of the {name} stage, and this machine has {wanted}")
     return run_task(task)
 

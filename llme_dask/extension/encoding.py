@@ -9,7 +9,7 @@ from llme_dask import formats
 from llme_dask.config.source import Source
 from llme_dask.encoders.model import find_model
 from llme_dask.engine.context import JobContext
-from llme_dask.merge.planning import hold_encoders
+from llme_dask.engine.costs import Sizes
 from llme_dask.stages.load.encode import Encoded, encode_words
 from llme_dask.store import key_of
 
@@ -18,6 +18,10 @@ from llme_dask.store import key_of
 class _Listed:
     key: str
     listed: pa.ChunkedArray
+
+    @property
+    def count(self) -> int:
+        return len(self.listed)
 
     def words(self, span: slice) -> pa.ChunkedArray:
         return self.listed[span]
@@ -30,6 +34,6 @@ def encode_wanted(context: JobContext, target: Source, wanted: Set[str]) -> list
     leading = target.model_copy(update={"first": min(settings.encoder_words, target.first or settings.encoder_words)})
     known = [word for batch in formats.read_batches(leading, lambda _: None, compose=True) for word in batch.words]
     words = list(dict.fromkeys([*known, *sorted(word.strip() for word in wanted)]))
-    hold_encoders(context, models, len(words))
     listed = _Listed(key_of(words), pa.chunked_array([words], pa.large_string()))
-    return [context.for_source(model.name).run_stage(encode_words, model, listed, len(words)) for model in models]
+    encoded = [encode_words(model, listed, most_words=None) for model in models]
+    return context.run_in_memory(encoded, Sizes(words=len(words)))

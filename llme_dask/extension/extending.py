@@ -29,8 +29,8 @@ from llme_dask.extension.settings import MapperSettings
 from llme_dask.extension.target import TargetNotes
 from llme_dask.formats.rows import composed, shown
 from llme_dask.formats.tables.word_lists import read_word_list
-from llme_dask.merge.inputs import load_all
-from llme_dask.merge.planning import hold_to_memory, limit_loading, sizes_apart
+from llme_dask.merge.loading import load_sources_alone
+from llme_dask.merge.sizing import sizes_apart
 from llme_dask.partitions.loaded import Loaded
 from llme_dask.stages.load.prepare import prepare_source
 from llme_dask.stages.load.union import unite
@@ -130,16 +130,10 @@ class _Extender:
     ) -> None:
         self._context = context
         self._settings = settings
-        loaded = list(encoded)
-        sources = context.job.sources
-        limit_loading(context)
-        if sources:
-            loaded = load_all(context, context.concurrently(formats.fingerprint, sources)) + loaded
-        hold_to_memory(context, [unite, prepare_source], sizes_apart(loaded))
-        self._union = context.run_stage(unite, loaded)
-        self._sources = context.concurrently(
-            lambda source: context.for_source(source.name).run_stage(prepare_source, source, centre=False), loaded
-        )
+        loaded = [*load_sources_alone(context), *encoded]
+        self._sizes = sizes_apart(loaded)
+        prepared = [prepare_source(source, centre=False) for source in loaded]
+        self._union, self._sources = context.run_in_memory((unite(loaded), prepared), self._sizes)
         self._offered: list[str] = self._union.words().to_pylist()
         self.notes = TargetNotes(self._offered, spool, settings.seed)
 
@@ -150,12 +144,10 @@ class _Extender:
             if unknown:
                 unknown.difference_update(map(composed, batch.words))
             yield batch
-        sources = [source.loaded for source in self._sources]
-        known = {"union": self._union, "sources": sources, "target": self.notes, "settings": self._settings}
-        hold_to_memory(self._context, [stages.predict], sizes_apart(sources), **known)
-        fitted = self._context.run_stage(stages.fit, self.notes, self._union, self._sources, self._settings)
         ids = self._new_ids(wanted, unknown)
-        parts = self._context.run_stage(stages.predict, fitted, self._union, self._sources, ids)
+        fitted = stages.fit(self.notes, self._union, self._sources, self._settings)
+        parts = stages.predict(fitted, self._union, self._sources, self.notes, self._settings, ids)
+        fitted, parts = self._context.run_in_memory((fitted, parts), self._sizes)
         mapper = deepcopy(fitted.mapper())  # The work folder may be about to go.
         supplied = np.zeros(len(mapper.sources), int)
         for name, span in parts.ranges.items():

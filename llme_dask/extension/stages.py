@@ -7,18 +7,17 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from llme_dask.engine.costs import MIB, Cost
+from llme_dask.engine.calls import pipeline_stage
+from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor, part_rows
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.errors import LlmeError
 from llme_dask.extension.combining import combine
 from llme_dask.extension.fitting import Pairs, SourceFit, fit_network, fit_source, split_words
 from llme_dask.extension.mapper import BLOCK_ROWS, Mapper
 from llme_dask.extension.settings import FEWEST_SHARED, MapperSettings
 from llme_dask.extension.target import TargetNotes
-from llme_dask.partitions.loaded import Loaded
-from llme_dask.partitions.prepared import Prepared
-from llme_dask.partitions.union import Union
+from llme_dask.stages.load.prepare import Prepared
+from llme_dask.stages.load.union import Union
 from llme_dask.store import Folder, Part, RowParts, key_of
 
 _FEWEST_PART_ROWS = 4096
@@ -35,7 +34,7 @@ class Fitted:
         return Mapper.from_arrays({name: self.files.array(name) for name in self.names})
 
 
-@stage_kind("mapper", version=1, cost=lambda: Cost(MIB, 1, 0, 0))  # it runs on the client
+@pipeline_stage("mapper", version=1, cost=lambda sizes: Cost(MIB, 1, 0, 0))  # it runs on the client
 def fit(
     executor: StageExecutor, target: TargetNotes, union: Union, sources: Sequence[Prepared], settings: MapperSettings
 ) -> Fitted:
@@ -83,10 +82,10 @@ def _fit_one(executor: StageExecutor, name: str, pairs: Pairs, settings: MapperS
     return fit_source(pairs, settings, fit_network(pairs, settings, show)[0])
 
 
-def _predict_cost(union: Union, sources: Sequence[Loaded], target: TargetNotes, settings: MapperSettings) -> Cost:
+def _predict_cost(sizes: Sizes, union: Union, target: TargetNotes, settings: MapperSettings) -> Cost:
     """A task maps each source's anchors and their errors, and packs the anchors in cells."""
     shared = np.minimum((union.lookup()[target.is_shared] >= 0).sum(axis=0), settings.max_shared)
-    dims = np.array([source.dim for source in sources])
+    dims = np.array(sizes.dims)
     rows = _rows_per_part(union.count, target.dim)
     anchors = 0 if settings.mapper in ("ridge", "network") else float(shared @ (7 * dims + 4 * target.dim))
     block = 16 * BLOCK_ROWS * (dims.max() + target.dim + settings.hidden_units)
@@ -97,12 +96,18 @@ def _rows_per_part(count: int, dim: int) -> int:
     return max(_FEWEST_PART_ROWS, part_rows(count, dim // 4 + 1))
 
 
-@stage_kind("predict", version=1, cost=_predict_cost)
+@pipeline_stage("predict", version=1, cost=_predict_cost)
 def predict(
-    executor: StageExecutor, fitted: Fitted, union: Union, sources: Sequence[Prepared], ids: np.ndarray
+    executor: StageExecutor,
+    fitted: Fitted,
+    union: Union,
+    sources: Sequence[Prepared],
+    target: TargetNotes,
+    settings: MapperSettings,
+    ids: np.ndarray,
 ) -> RowParts:
     """Write the vectors of the union's rows `ids`, and beside each part the sources' shares in them."""
-    dim = fitted.mapper().dim
+    dim = target.dim
     chosen = key_of(np.packbits(np.isin(np.arange(union.count), ids)).tobytes().hex())
     with executor.stage(fitted.key, chosen) as stage:
         parts = RowParts(stage.files, len(ids), _rows_per_part(len(ids), dim))

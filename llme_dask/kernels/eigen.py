@@ -29,16 +29,16 @@ class Filter(NamedTuple):
     degree: int
 
 
-def largest_eigenvalue(operator: Operator, stiffness: np.ndarray, seed: int) -> float:
-    """Bound the eigenvalues of `H / stiffness` from above, by Lanczos steps. With less, a filter would diverge."""
-    weights = operator.importance.astype(np.float64) * stiffness
+def largest_eigenvalue(operator: Operator, preconditioner: np.ndarray, seed: int) -> float:
+    """Bound the eigenvalues of `H / preconditioner` from above, by Lanczos steps. With less, a filter would diverge."""
+    weights = operator.importance.astype(np.float64) * preconditioner
     vector = np.random.default_rng(seed).standard_normal(len(weights)) / np.sqrt(weights)
     vector /= np.sqrt(weights @ vector**2)
     before = np.zeros_like(vector)
     diagonal = []
     beside = [0.0]
     for _ in range(min(_LANCZOS_STEPS, len(weights))):
-        image = operator.apply_unanchored(vector.astype(np.float32)) / stiffness
+        image = operator.apply_unanchored(vector.astype(np.float32)) / preconditioner
         diagonal.append(weights @ (image * vector))
         rest = image - diagonal[-1] * vector - beside[-1] * before
         beside.append(float(np.sqrt(weights @ rest**2)))
@@ -53,7 +53,7 @@ def largest_eigenvalue(operator: Operator, stiffness: np.ndarray, seed: int) -> 
 def choose_filter(ritz: Ritz, last: int, top: float, error: float, tolerance: float) -> Filter:
     """The lowest degree that should bring the `last` wanted eigenvector's `error` within the tolerance."""
     top = max(top, 1.05 * float(ritz.values[-1]))
-    (wanted, edge) = ritz.values[[last, -1]].tolist()
+    wanted, edge = ritz.values[[last, -1]].tolist()
     # Ritz values are too high for as long as the error is, and a filter parts only what lies near to its cut.
     cut = min(max(edge - error * (edge - wanted), 1e-6 * top), 0.9 * top)
     gain = 1.5 * error / tolerance
@@ -65,20 +65,25 @@ def choose_filter(ritz: Ritz, last: int, top: float, error: float, tolerance: fl
 
 
 def filter_panel(
-    operator: Operator, panel: np.ndarray, image: np.ndarray, values: np.ndarray, stiffness: np.ndarray, chosen: Filter
+    operator: Operator,
+    panel: np.ndarray,
+    image: np.ndarray,
+    values: np.ndarray,
+    preconditioner: np.ndarray,
+    chosen: Filter,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Filter Ritz vectors, given their `image` under H and their `values`. Both are overwritten; returns the new pair.
 
-    The polynomial is one of `value + (H - value) / stiffness`, which leaves an eigenvector as H does.
+    The polynomial is one of `value + (H - value) / preconditioner`, which leaves an eigenvector as H does.
     """
     centre = (chosen.top + chosen.cut) / 2
     radius = (chosen.top - chosen.cut) / 2
     ones = np.ones(len(panel), np.float32)
-    hubs = np.flatnonzero(stiffness > 1)
+    hubs = np.flatnonzero(preconditioner > 1)
     slopes = ((values - centre) / radius).astype(np.float32)
 
     def precondition(result: np.ndarray, if_converged: np.ndarray) -> None:
-        result[hubs] = if_converged + (result[hubs] - if_converged) / stiffness[hubs, None]
+        result[hubs] = if_converged + (result[hubs] - if_converged) / preconditioner[hubs, None]
 
     blend_rows(image, ones * np.float32(1 / radius), panel, ones * np.float32(-centre / radius))
     precondition(image, slopes * panel[hubs])

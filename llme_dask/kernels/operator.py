@@ -20,29 +20,29 @@ from llme_dask.kernels.sparse_product import (
 )
 
 _BLOCK = 512
-_MOST_LOAD = 0.3  # of a word that is not preconditioned; a few in a hundred have more
+_HUB_SQUARES = 0.3  # a word is a hub if the squares of the weights on it sum to more; a few in a hundred are
 
 
 class Anchor(NamedTuple):
-    """One source's pull on the words that it has."""
+    """One source's term: it holds the words that it has near a linear image of their vectors."""
 
     shards: Callable[[], Iterable[tuple[slice, np.ndarray]]]  # each one's source rows, and their vectors
     rows: np.ndarray  # (n_source_words,) their union rows
-    pull: np.ndarray  # (n_source_words,) the diagonal of D
+    weights: np.ndarray  # (n_source_words,) the diagonal of D
     whitener: np.ndarray  # (dim + 1, dim)
 
     def fit(self, panel: np.ndarray) -> np.ndarray:
         """The (dim + 1, width) ridge map from this source to the panel."""
         moments = np.zeros((len(self.whitener), panel.shape[1]))
         for span, vectors in self._blocks():
-            moments += vectors.T @ take_rows(panel, self.rows[span], self.pull[span])
+            moments += vectors.T @ take_rows(panel, self.rows[span], self.weights[span])
         return self.whitener @ (self.whitener.T @ moments)
 
     def add_image(self, total: np.ndarray, linear_map: np.ndarray) -> None:
         """Add D times the source's image under a (dim + 1, width) map to `total`."""
         linear_map = linear_map.astype(np.float32)
         for span, vectors in self._blocks():
-            add_rows(total, self.rows[span], self.pull[span], vectors @ linear_map)
+            add_rows(total, self.rows[span], self.weights[span], vectors @ linear_map)
 
     def _blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Float32 rows with a final 1, in one buffer that stays in the cache."""
@@ -68,11 +68,11 @@ class Operator:
         """Set `total` to `scale * (H - shift) panel + keep * total`, in place."""
         mu = self.balance
         weights = self.importance
-        blend_rows(
-            total, weights * np.float32(keep * (1 + mu) / scale), panel, weights * np.float32(mu - shift * (1 + mu))
-        )
+        kept = weights * np.float32(keep * (1 + mu) / scale)
+        diagonal = weights * np.float32(mu - shift * (1 + mu))
+        blend_rows(total, kept, panel, diagonal)
         self._add_local_term(panel, total)
-        for anchor in self.anchors if mu else ():
+        for anchor in self.anchors:
             anchor.add_image(total, -mu * anchor.fit(panel))
         total *= (np.float32(scale / (1 + mu)) / weights)[:, None]
 
@@ -82,28 +82,28 @@ class Operator:
         self._add_local_term(vector[:, None], total[:, None])
         return (total / self.importance + self.balance * vector) / (1 + self.balance)
 
-    def stiffness(self) -> np.ndarray:
-        """(n_words,) a diagonal preconditioner. It is above 1 only for the words that others lean on most.
+    def hub_preconditioner(self) -> np.ndarray:
+        """(n_words,) a diagonal that is above 1 only for hubs, the words that very many others are rebuilt from.
 
-        Such hubs alone give the paper's operator its largest eigenvalues. The anchored one is too near to I to gain.
+        They alone give the paper's operator its largest eigenvalues.
         """
-        load = np.zeros(len(self.importance), np.float32)
-        for _, part in () if self.balance else self.partitions():
-            part.add_column_sums(load, part.values**2)
-        return np.maximum(1, (1 + 2 * load) / (1 + 2 * _MOST_LOAD))
+        squares = np.zeros(len(self.importance), np.float32)
+        for _, partition in self.partitions():
+            partition.add_column_sums(squares, partition.values**2)
+        return np.maximum(1, (1 + 2 * squares) / (1 + 2 * _HUB_SQUARES))
 
-    def correct(self, panel: np.ndarray, total: np.ndarray, agreements: np.ndarray, load: np.ndarray) -> None:
+    def jacobi_step(self, panel: np.ndarray, total: np.ndarray, agreements: np.ndarray, incoming: np.ndarray) -> None:
         """Move eigenvectors of the anchors' term toward those of H, by one Jacobi step. `total` is overwritten.
 
         With the local term `L`, and `agreements` (width,) as their eigenvalues, a column `y` becomes
-        `y - L y / (1 + load + μ agreement)`. `load` (n_words,) is how heavily other words lean on each word, which
-        stiffens `L` there; without it the step would overshoot.
+        `y - L y / (1 + incoming + μ agreement)`. `incoming` (n_words,) sums the weights that other words put on each,
+        which raise the diagonal of `L`; without it the step would overshoot.
         """
         total[:] = 0
         self._add_local_term(panel, total)
         anchoring = (self.balance * agreements).astype(np.float32)
         for span in row_ranges(len(panel), _BLOCK):
-            panel[span] -= total[span] / (self.importance[span, None] * (1 + load[span, None] + anchoring))
+            panel[span] -= total[span] / (self.importance[span, None] * (1 + incoming[span, None] + anchoring))
 
     def deflate(self, panel: np.ndarray) -> None:
         """Project out the constant vector, if it is an eigenvector. It says nothing."""

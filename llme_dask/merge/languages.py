@@ -2,39 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from llme_dask.config.job import Job
 from llme_dask.config.knowledge import LinkSettings
+from llme_dask.config.languages import Dictionary
 from llme_dask.config.settings import Settings
 from llme_dask.config.source import Source
 from llme_dask.config.texts import TextSettings
-from llme_dask.engine.context import JobContext
-from llme_dask.engine.costs import Sizes
+from llme_dask.engine.calls import for_language
 from llme_dask.errors import LlmeError
-from llme_dask.merge.inputs import Inputs
-from llme_dask.merge.merging import Merged
-from llme_dask.merge.planning import hold_to_memory
 from llme_dask.stages.languages.mapping import map_language
 from llme_dask.stages.languages.pairs import DictionaryTo, Space
 from llme_dask.store import Folder, Output
 from llme_dask.store.manifest import MapFacts, read_manifest
 
 _FIRST_LANGUAGE_ONLY = {"dim", "dictionary", *TextSettings.model_fields, *LinkSettings.model_fields}
-
-
-class Language(NamedTuple):
-    """One language's merge. Once a further language has its `map_facts`, its vectors are in the space of the first."""
-
-    code: str | None
-    context: JobContext
-    inputs: Inputs
-    merged: Merged
-    map_facts: MapFacts | None = None
-
-    @property
-    def space(self) -> Space:
-        return Space(str(self.code), self.merged.union, self.merged.vectors)
 
 
 def language_jobs(job: Job, align: bool | None) -> dict[str | None, Job]:
@@ -99,30 +81,31 @@ def _further_settings(settings: Settings, source_count: int) -> Settings:
     return Settings.checked(settings.model_dump(exclude_unset=True, exclude=_FIRST_LANGUAGE_ONLY))
 
 
-def map_languages(first: Language, further: Sequence[Language]) -> list[Language]:
-    """Map each further language into the first one's space. Those that a dictionary can already reach go first."""
-    mapped = {first.code: first}
-    waiting = {language.code: language for language in further}
-    seed = first.context.job.settings.seed
-    while waiting:
-        reachable = [code for code in waiting if _dictionaries_from(code, mapped, first)]
-        new = waiting.pop(reachable[0] if reachable else next(iter(waiting)))
-        dictionaries = _dictionaries_from(new.code, mapped, first)
-        sizes = Sizes((), (new.merged.vectors.dim,), new.merged.union.count, ())
-        hold_to_memory(new.context, [map_language], sizes, dim=first.merged.vectors.dim)
-        vectors, facts = new.context.run_stage(map_language, new.space, first.space, dictionaries, seed)
-        mapped[new.code] = new._replace(merged=new.merged._replace(vectors=vectors), map_facts=facts)
-    return [mapped[language.code] for language in further]
+def map_languages(
+    spaces: Sequence[Space], dictionaries: Sequence[tuple[Dictionary, str]], encoding: str, seed: int
+) -> dict[str, tuple[Space, MapFacts]]:
+    """Map each further language into the first one's space. Those that a dictionary can already reach go first.
 
+    `dictionaries` come with their fingerprints, and `encoding` is theirs.
+    """
+    first, *further = spaces
+    known = {first.language: first}
+    waiting = {space.language: space for space in further}
+    mapped = {}
 
-def _dictionaries_from(code: str | None, mapped: Mapping[str | None, Language], first: Language) -> list[DictionaryTo]:
-    """The dictionaries between this language and those that are in the shared space already."""
-    job = first.context.job
-    encoding = job.settings.encoding_of_links(job.sources)
-    found = []
-    for dictionary, fingerprint in first.inputs.dictionaries:
-        if code in (dictionary.source, dictionary.target):
+    def leading_to_known(code: str) -> list[DictionaryTo]:
+        found = []
+        for dictionary, fingerprint in dictionaries:
             other = dictionary.target if code == dictionary.source else dictionary.source
-            if other in mapped:
-                found.append(DictionaryTo(mapped[other].space, dictionary, encoding, fingerprint))
-    return found
+            if code in (dictionary.source, dictionary.target) and other in known:
+                found.append(DictionaryTo(known[other], dictionary, encoding, fingerprint))
+        return found
+
+    while waiting:
+        code = next(filter(leading_to_known, waiting), next(iter(waiting)))
+        new = waiting.pop(code)
+        with for_language(code):
+            result = map_language(new, first, leading_to_known(code), seed=seed)
+        known[code] = new._replace(vectors=result.vectors)
+        mapped[code] = (known[code], result.facts)
+    return mapped

@@ -14,7 +14,7 @@ PUBLISHED_PART_ROWS = 65536
 
 @dataclass(frozen=True)
 class Vectors:
-    """In the layout's order up to placement, and in the union's after it."""
+    """A row for each word, in the union's order."""
 
     key: str
     parts: RowParts  # float32, or 16 bits

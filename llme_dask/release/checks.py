@@ -8,7 +8,7 @@ from llme_dask.config.settings import Settings
 from llme_dask.kernels.influence import LEAST_AGREEMENT, unresolved_conflicts
 from llme_dask.release.languages import language_faults
 from llme_dask.result.summary import alignment_fault
-from llme_dask.stages.load.union import FEW_SHARED, two_sides
+from llme_dask.stages.load.overlap import FEW_SHARED, two_sides
 from llme_dask.store.manifest import Changes, Manifest, by_language
 
 _DEFAULT_ROUNDS = Settings.model_fields["max_rounds"].default
@@ -48,7 +48,7 @@ def _own_faults(manifest: Manifest, before: Manifest | None) -> Iterator[str]:
 
 
 def _solver_faults(manifest: Manifest) -> Iterator[str]:
-    rounds = manifest["settings"]["max_rounds"]
+    rounds = manifest["settings"].get("max_rounds", 0)
     if rounds < _DEFAULT_ROUNDS:  # the user has chosen a rough result
         return
     for stage in manifest["stages"]:

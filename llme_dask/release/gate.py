@@ -3,13 +3,13 @@
 import math
 import shlex
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from llme_dask.config.release import Release
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.context import JobContext
 from llme_dask.engine.costs import MIB, Cost
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import StageKind, stage_kind
 from llme_dask.errors import LlmeError, log
 from llme_dask.release.checks import faults
 from llme_dask.release.previous import last_sound
@@ -36,9 +36,11 @@ def check_release(release: Release) -> None:
             raise LlmeError(f"the tasks in {release.gate_benchmarks} are empty")
 
 
-def gate_stages(release: Release) -> list[StageKind[Any]]:
-    """The stages that `release_version` runs."""
-    return [gate] if release.gate_benchmarks else []
+def falls_in_score(version: Folder, previous: Folder | None, release: Release) -> list[str]:
+    """Call the gate, if the job has one."""
+    if not release.gate_benchmarks:
+        return []
+    return gate(version, previous, release.gate_benchmarks, release.gate_margin)
 
 
 def release_version(context: JobContext, version: Folder) -> None:
@@ -55,7 +57,7 @@ def release_version(context: JobContext, version: Folder) -> None:
     if rejected := rejected_as(output, manifest):
         reasons.append(f"you went back from version {rejected}, which had the same sources and settings")
     if release.gate_benchmarks:
-        reasons += context.run_stage(gate, version, last_sound(output), release.gate_benchmarks, release.gate_margin)
+        reasons += context.run(falls_in_score(version, last_sound(output), release))
     if reasons:
         raise _hold_back(output, version, "; ".join(reasons))
     if changes and (fault := alignment_fault(changes, manifest["dim"])):
@@ -73,7 +75,7 @@ def _hold_back(output: Output, version: Folder, reason: str) -> HeldBackError:
     return HeldBackError(f"version {version.name} is held back: {reason}. To publish it anyway: {way_out}", version)
 
 
-@stage_kind("gate", version=1, cost=lambda: Cost(MIB, 1, 0, 0))  # it runs on the client
+@pipeline_stage("gate", version=1, cost=lambda sizes: Cost(MIB, 1, 0, 0))  # it runs on the client
 def gate(executor: StageExecutor, version: Folder, previous: Folder | None, tasks: str, margin: float) -> list[str]:
     """Score `version` into its manifest, and say where it falls by more than `margin` below `previous`."""
     # Both are scored now, since the tasks may have changed, and analogies need the same candidates.

@@ -15,7 +15,7 @@ def existing_version(output: Output, fingerprint: str, settings: Settings, align
     for version in [*([latest] if latest else []), *(version_folders(output) if align is False else [])]:
         if _stored_fingerprint(version) == fingerprint and (manifest := whole_manifest(version)):
             # A `dim` that the sources cannot give is lowered only if the user left it out.
-            other_dim = settings.dim_is_given and manifest["settings"]["dim"] != settings.dim
+            other_dim = settings.dim_is_given and manifest["settings"].get("dim", settings.dim) != settings.dim
             changes = manifest.get("changes")
             other_tie = changes and (align is False or (not align and changes["retired"]))
             if not other_dim and not other_tie:

@@ -1,48 +1,74 @@
-"""Writes a whole result into a folder, tied to an earlier one: its rows, its text model and, last, its manifest."""
+"""Writes a whole result into a folder, following an earlier one: its rows, its text model and, last, its manifest."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from llme_dask.config.job import Job
-from llme_dask.engine.context import JobContext
-from llme_dask.engine.kinds import StageKind
-from llme_dask.partitions.union import Union
+from llme_dask.engine.calls import deferred
 from llme_dask.partitions.vectors import Vectors
-from llme_dask.release.texts import add_text_model, text_stages
+from llme_dask.release.texts import Lesson, fit_text_model
 from llme_dask.result.reader import Result
-from llme_dask.stages.publish.align import align
-from llme_dask.stages.publish.version import ROW_GROUP, publish
+from llme_dask.stages.load.union import Union
+from llme_dask.stages.publish.align import Alignment, align
+from llme_dask.stages.publish.version import ROW_GROUP, Written, publish
+from llme_dask.stages.text.model import store_text_model
 from llme_dask.store import FORMAT_VERSION, Folder, Output
 from llme_dask.store.manifest import MANIFEST, Manifest, Overlap, Provenance, StageRecord, read_manifest
+from llme_dask.store.text_facts import TextFacts
+from llme_dask.store.work import Files
 
 
-def writing_stages(job: Job, previous: Folder | None) -> list[StageKind[Any]]:
-    """The stages that `write_result` runs, in order."""
-    return [*([align] if previous else []), publish, *text_stages(job)]
+class Draft(NamedTuple):
+    """One language's result, with all its files but the manifest."""
+
+    folder: Folder
+    manifest: Manifest
 
 
 def write_result(
-    context: JobContext,
     folder: Folder,
     union: Union,
     vectors: Vectors,
     provenance: Provenance,
-    previous: Folder | None = None,
-    keep_rows: bool = False,
-    first: Result | None = None,
-) -> Manifest:
-    """Write all but the manifest of a result that is rotated onto `previous`, and has its rows too if `keep_rows`.
+    *,
+    names: Sequence[str],
+    lesson: Lesson | None,
+    previous: Folder | None,
+    keep_rows: bool,
+    first: Draft | None,
+) -> Draft:
+    """Call the stages that write a result which is rotated onto `previous`, and has its rows too if `keep_rows`.
 
-    A further language is instead turned as the `first` one was, and takes its text model's map from it.
+    `names` are the sources'. A further language is turned as the `first` one was, and shares its text model's map.
     """
-    rotation = None if first is None or first.rotation is None else np.array(first.rotation)
-    alignment = context.run_stage(align, union, vectors, previous, keep_rows, rotation) if previous else None
-    names = [source["name"] for source in provenance["sources"]]
-    rows = context.run_stage(publish, folder, union, vectors, names, alignment, rotation)
-    draft: Manifest = {
+    first_result = _opened(first) if first else None
+    rotation = _rotation_of(first_result)
+    alignment = align(union, vectors, previous, rotation, keep_rows=keep_rows) if previous else None
+    rows = publish(folder, union, vectors, alignment, rotation, names=names)
+    manifest = _manifest_of_rows(provenance, union, vectors, rows, alignment)
+    fitted = fit_text_model(folder, manifest, lesson) if lesson else None
+    text_model = store_text_model(folder, manifest, previous, first_result, fitted)
+    return Draft(folder, _with_text_model(manifest, text_model))
+
+
+@deferred
+def _opened(draft: Draft) -> Result:
+    return Result(draft.folder, manifest=draft.manifest)
+
+
+@deferred
+def _rotation_of(result: Result | None) -> np.ndarray | None:
+    return None if result is None or result.rotation is None else np.array(result.rotation)
+
+
+@deferred
+def _manifest_of_rows(
+    provenance: Provenance, union: Union, vectors: Vectors, rows: Written, alignment: Alignment | None
+) -> Manifest:
+    manifest: Manifest = {
         "format_version": FORMAT_VERSION,
         "llme_version": version("llme-dask"),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -56,14 +82,30 @@ def write_result(
         "files": rows.files,
     }
     if alignment:
-        draft["changes"] = alignment.changes
-    manifest = add_text_model(context, folder, draft, previous, first)
-    manifest["stages"] = cast(list[StageRecord], context.executor.records)
+        manifest["changes"] = alignment.changes
     return manifest
 
 
-def finish_result(output: Output, folder: Folder, manifest: Manifest) -> Manifest:
+@deferred
+def _with_text_model(manifest: Manifest, text_model: tuple[Files, TextFacts]) -> Manifest:
+    files, facts = text_model
+    return manifest | {"files": manifest["files"] | files, "text": facts}
+
+
+def finish_version(output: Output, drafts: Sequence[Draft], records: Sequence[dict[str, Any]]) -> Folder:
+    """Write the manifests, with the stages' `records`. The first language's comes last, as it lists the others."""
+    first, *further = drafts
+    for draft in further:
+        code = draft.manifest["language"]
+        first.manifest.setdefault("languages", {})[code] = _finish_result(output, draft, records, code)
+    _finish_result(output, first, records, None)
+    return first.folder
+
+
+def _finish_result(output: Output, draft: Draft, records: Sequence[dict[str, Any]], language: str | None) -> Manifest:
     """Write the manifest, which makes the result whole, and return it as it is stored."""
+    folder, manifest = draft
+    manifest["stages"] = [cast(StageRecord, record) for record in records if record.get("language") == language]
     # A version that was made before keeps its own record.
     earlier = folder.read_json(MANIFEST)
     if not isinstance(earlier, dict) or any(earlier.get(key) != manifest.get(key) for key in ("files", "languages")):

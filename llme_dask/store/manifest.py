@@ -40,12 +40,12 @@ class LinksEntry(TypedDict):
 
 
 class RecordedSettings(TypedDict):
-    """The other fields of `Settings` stand beside these keys."""
+    """The other settings that the version's method and inputs used stand beside these keys."""
 
     method: str
-    dim: int
-    max_rounds: int
-    tolerance: float | None
+    dim: NotRequired[int]
+    max_rounds: NotRequired[int]
+    tolerance: NotRequired[float | None]
 
 
 class StageRecord(TypedDict):
@@ -132,6 +132,7 @@ class Provenance(TypedDict):
     settings: RecordedSettings
     sources: list[SourceEntry]
     links: NotRequired[list[LinksEntry]]
+    texts: NotRequired[list[str]]  # the fingerprints of the files that the text model was fitted on
     ordered_columns: NotRequired[bool]
     language: NotRequired[str]
     dictionaries: NotRequired[list[DictionaryEntry]]  # of the first language

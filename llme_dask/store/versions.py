@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 from llme_dask.config.locations import Location, absolute
 from llme_dask.errors import LlmeError
 from llme_dask.store.folder import Folder, is_partial
+from llme_dask.store.identity import Identity, identity_of, same_identity
 from llme_dask.store.manifest import LANGUAGES, MANIFEST, Manifest, by_language, read_manifest, whole_manifest
 from llme_dask.store.output import HELD_BACK, Output
 
 _PINNED = "pinned.txt"  # in a version that `clean` must spare
-_REJECTED = "rejected.json"  # by id, what each version that the user went back from was made of
+_REJECTED = "rejected.json"  # by id, the identity of each version that the user went back from
 _KEY = re.compile(r"[0-9a-f]{20}")
 _VERSION_FILE = re.compile(rf"{MANIFEST}|{HELD_BACK}|{LANGUAGES}|(rotation|ranks|retired)\.npy|text.*\..+|part-\d+\..+")
 
@@ -24,13 +25,6 @@ class Version(NamedTuple):
     reason: str | None  # why it was held back
     pinned: bool
     rejected: bool
-
-
-class _Inputs(TypedDict):
-    """What the user gave. Unlike a version's fingerprint, it outlasts an upgrade of llme."""
-
-    files: list[str]
-    settings: dict[str, object]
 
 
 class Leftover(NamedTuple):
@@ -94,11 +88,11 @@ def use_version(output: Output, wanted: str) -> Folder:
             raise LlmeError(f"version {version.name} is damaged, so the latest stays as it is")
         before = _rejected(held)
         history = held.history()
-        rejected = {name: inputs for name, inputs in before.items() if not _same(inputs, _inputs_of(manifest))}
+        rejected = {name: each for name, each in before.items() if not same_identity(each, _identity(manifest))}
         if version.name in history and version.name not in before:
             for name in history[: history.index(version.name)]:
                 with suppress(LlmeError):  # it was cleaned away, or is damaged
-                    rejected[name] = _inputs_of(read_manifest(held.version(name)))
+                    rejected[name] = _identity(read_manifest(held.version(name)))
         held.root.write_json(_REJECTED, rejected, durable=True)
         held.point_to(version)
     return version
@@ -112,26 +106,16 @@ def went_back_from(output: Output) -> str | None:
 
 def rejected_as(output: Output, manifest: Manifest) -> str | None:
     """The id of a version with the same inputs that the user went back from, if there is one."""
-    return next((name for name, inputs in _rejected(output).items() if _same(inputs, _inputs_of(manifest))), None)
+    identity = _identity(manifest)
+    return next((name for name, rejected in _rejected(output).items() if same_identity(rejected, identity)), None)
 
 
-def _rejected(output: Output) -> dict[str, _Inputs]:
+def _rejected(output: Output) -> dict[str, Identity]:
     return output.root.read_json(_REJECTED) or {}
 
 
-def _inputs_of(manifest: Manifest) -> _Inputs:
-    """What follows the dash in a fingerprint changes with the reader's version, so it is left out."""
-    entries = (source for own in by_language(manifest).values() for source in own["sources"])
-    sources = [f"{source['fingerprint'].partition('-')[0]} x {source['weight']:g}" for source in entries]
-    tables = [*manifest.get("links", []), *manifest.get("dictionaries", [])]
-    links = [each["fingerprint"].partition("-")[0] for each in tables]
-    return {"files": sorted(sources + links), "settings": dict(manifest["settings"])}
-
-
-def _same(first: _Inputs, second: _Inputs) -> bool:
-    """A setting that only one release has makes no difference."""
-    shared = first["settings"].keys() & second["settings"].keys()
-    return first["files"] == second["files"] and all(first["settings"][n] == second["settings"][n] for n in shared)
+def _identity(manifest: Manifest) -> Identity:
+    return identity_of(list(by_language(manifest).values()))
 
 
 def pin_version(output: Output, wanted: str, pinned: bool) -> Folder:

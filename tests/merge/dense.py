@@ -46,6 +46,24 @@ class Dense:
         # Islands of words have the eigenvalue 0 too, so the constant vector is made the lowest, which is dropped.
         return unit(np.linalg.eigh(local.T @ local - rescale / len(w))[1][:, 1 : dim + 1])
 
+    def lle_on_landmarks(self, dim, k, is_landmark, rescale=True):
+        """The paper's method on the landmarks. Each word is then its row of W' plus a map of what that misses."""
+        ones = np.ones(len(self.sources))
+        w, c = (each[is_landmark][:, is_landmark] for each in self.raw_weights(k, ones, is_landmark))
+        local = np.eye(len(w)) - c * w / (c * w if rescale else w).sum(axis=1, keepdims=True)
+        solved = np.zeros((len(self.words), dim))
+        solved[is_landmark] = unit(np.linalg.eigh(local.T @ local - rescale / len(w))[1][:, 1 : dim + 1])
+        w, c = self.raw_weights(50, ones, is_landmark)
+        rows = (c * w) @ solved
+        for number, (has, source) in enumerate(zip(self.has, self.sources, strict=True)):
+            gram = source[is_landmark].T @ source[is_landmark]
+            gram += 0.1 * np.trace(gram) / len(gram) * np.eye(len(gram))
+            linear_map = np.linalg.solve(gram, source.T @ solved)
+            for word in np.flatnonzero(has):
+                near = self.nearest(number, word, has & is_landmark, 50)
+                rows[word] += (source[word] - w[word, near] @ source[near]) @ linear_map
+        return rows
+
     def agreement(self, first, second):
         both = self.has[first] & self.has[second]
         rows = [unit(self.sources[each][both] - self.sources[each][both].mean(axis=0)) for each in (first, second)]
@@ -57,11 +75,11 @@ class Dense:
         m = votes @ self.has
         total = 0
         for vote, has, rows in zip(votes, self.has, self.sources, strict=True):
-            pull = m**3 * has * vote / m
-            centred = rows - pull @ rows / pull.sum()
-            gram = centred.T * pull @ centred
+            diagonal = m**3 * has * vote / m
+            centred = rows - diagonal @ rows / diagonal.sum()
+            gram = centred.T * diagonal @ centred
             gram += ridge * np.trace(gram) / len(gram) * np.eye(len(gram))
-            side = centred * (pull / m**1.5)[:, None]
+            side = centred * (diagonal / m**1.5)[:, None]
             total += side @ np.linalg.solve(gram, side.T)
         return m, m**3, total
 

@@ -9,8 +9,8 @@ import pytest
 import llme_dask
 from llme_dask.config.source import as_source
 from llme_dask.engine.costs import WORKER_MEMORY
+from llme_dask.engine.plan import Plan
 from llme_dask.engine.progress import Progress
-from llme_dask.merge import planning
 from llme_dask.merge.searching import write_neighbours
 from tests.knowledge.miniature import write_lesson
 from tests.support import make_tables, write_sources
@@ -33,6 +33,10 @@ def baselines(sources, out, **resources):
         llme_dask.run(sources, out, method=method, **OPTIONS | resources)
 
 
+def landmarks(sources, out, **resources):
+    llme_dask.run(sources, out, method="lle", landmarks=2000, **OPTIONS | resources)
+
+
 def search(sources, out, **resources):
     write_neighbours(as_source(sources[0]), f"{out}.parquet", str(out), Progress(), neighbours=10, **resources)
 
@@ -42,10 +46,18 @@ def extend(sources, out, **resources):
 
 
 @pytest.mark.parametrize(
-    ("job", "last"), [(merge, "align"), (texts, "fit"), (baselines, "svd"), (search, "neighbours"), (extend, "predict")]
+    ("job", "last"),
+    [
+        (merge, "align"),
+        (texts, "fit"),
+        (baselines, "svd"),
+        (landmarks, "placing-weights"),
+        (search, "neighbours"),
+        (extend, "predict"),
+    ],
 )
 def test_no_stage_passes_its_planned_memory(tmp_path, scheduler, monkeypatch, job, last):
-    tables, planned, limits = make_tables(40_000, (600, 40), share=0.8), {}, planning.Plan.limits
+    tables, planned, limits = make_tables(40_000, (600, 40), share=0.8), {}, Plan.limits
     # The first run also compiles, which a worker does once and the plan leaves room for.
     narrow = write_sources(tmp_path / "narrow", [(words, np.array(rows[:, :40])) for words, rows in tables], ".parquet")
     job(narrow, tmp_path / "warm", scheduler=scheduler)
@@ -54,7 +66,7 @@ def test_no_stage_passes_its_planned_memory(tmp_path, scheduler, monkeypatch, jo
         planned.update({stage: cost.task_memory for stage, cost in plan.costs.items()})
         return limits(plan)
 
-    monkeypatch.setattr(planning.Plan, "limits", noting_limits)
+    monkeypatch.setattr(Plan, "limits", noting_limits)
     job(write_sources(tmp_path, tables, ".parquet"), tmp_path / "out", workers=1)
     receipts = tmp_path.glob("out/work/*/*/done.json")
     peaks = [(path.parts[-3], json.loads(path.read_text())["costs"]["peak_memory"]) for path in receipts]

@@ -1,5 +1,7 @@
 """Whole runs against the dense solutions. Cosines are compared, since a rotation changes nothing."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -38,8 +40,24 @@ def test_gcca(merge):
 
 @pytest.mark.parametrize(("centre", "rescale"), [(True, True), (False, True), (True, False), (False, False)])
 def test_lle(merge, centre, rescale):
-    dense, result = Dense(TABLES, WEIGHTS, centre=centre), merge(method="lle", centre=centre, rescale_rows=rescale)
+    dense, result = (
+        Dense(TABLES, WEIGHTS, centre=centre),
+        merge(method="lle", landmarks="all", centre=centre, rescale_rows=rescale),
+    )
     assert_same_space(result, dense.words, dense.lle(DIM, K, rescale), 1e-2)
+
+
+@pytest.mark.parametrize(("landmarks", "rescale"), [(150, True), (150, False), (1000, True)])
+def test_lle_on_landmarks(merge, landmarks, rescale):
+    dense, result = Dense(TABLES, WEIGHTS, centre=True), merge(method="lle", landmarks=landmarks, rescale_rows=rescale)
+    (key,) = (stage["key"] for stage in result.manifest["stages"] if stage["stage"] == "layout")
+    count = min(landmarks, len(result))
+    rows = np.load(Path(result.folder.url).parents[1] / "work" / "layout" / key / "published.npy")[:count]
+    is_landmark = np.isin(dense.words, np.array(result.words)[rows])
+    # No source is in frequency order, so the words that the most sources have are taken for the commonest.
+    n_sources = dense.has.sum(axis=0)
+    assert n_sources[is_landmark].min() >= n_sources[~is_landmark].max(initial=0)
+    assert_same_space(result, dense.words, dense.lle_on_landmarks(DIM, K, is_landmark, rescale), 1e-2)
 
 
 def test_conc_avg_and_svd(merge):
@@ -67,7 +85,7 @@ def test_the_papers_preset_runs_with_more_neighbours_than_words(merge):
     result = merge(preset="paper", neighbours=None, tolerance=None)
     settings = result.manifest["settings"]
     assert (settings["neighbours"], settings["weight_solver"], settings["centre"]) == (1200, "adagrad", False)
-    assert not settings["rescale_rows"]
+    assert (settings["rescale_rows"], settings["landmarks"]) == (False, "all")
     np.testing.assert_allclose(np.linalg.norm(result[result.words], axis=1), 1, atol=1e-5)
 
 
@@ -81,7 +99,13 @@ def test_the_default_tolerance_gives_the_dense_answer(tmp_path, scheduler, metho
         (words[has].tolist(), np.sin(sheet[has] @ rng.normal(0, 4, (3, 30)) + rng.random(30) * 6)) for has in kept
     ]
     result = llme_dask.run(
-        write_sources(tmp_path, tables), tmp_path / "out", method=method, dim=12, neighbours=20, scheduler=scheduler
+        write_sources(tmp_path, tables),
+        tmp_path / "out",
+        method=method,
+        landmarks="all",
+        dim=12,
+        neighbours=20,
+        scheduler=scheduler,
     )
     dense = Dense(tables, (1, 1), centre=True)
     expected = unit(getattr(dense, method)(12, 20))
@@ -95,7 +119,13 @@ def test_lle_converges_where_a_few_words_are_everyones_neighbours(tmp_path, sche
     near = 2 * centres[rng.integers(20, size=780)] + centres[rng.integers(20, size=780)]
     tables = [(words, np.vstack([centres, near + rng.normal(0, 0.25, near.shape)])) for _ in range(2)]
     result = llme_dask.run(
-        write_sources(tmp_path, tables), tmp_path / "out", method="lle", dim=22, neighbours=6, scheduler=scheduler
+        write_sources(tmp_path, tables),
+        tmp_path / "out",
+        method="lle",
+        landmarks="all",
+        dim=22,
+        neighbours=6,
+        scheduler=scheduler,
     )
     dense = Dense(tables, (1, 1), centre=True)
     w, c = dense.raw_weights(6, np.ones(2), dense.has.any(axis=0))

@@ -39,7 +39,7 @@ def test_noise_and_a_rotated_copy_get_no_say(merge, method):
 
 
 def test_the_votes_stay_in_their_own_record_when_another_stage_ends_meanwhile(merge, monkeypatch):
-    agreed, indexed, run_stage = threading.Event(), threading.Event(), JobContext.run_stage
+    agreed, indexed, run_call = threading.Event(), threading.Event(), JobContext._run_call
 
     def finish(self, title, record):
         if title == "agreement":
@@ -48,12 +48,12 @@ def test_the_votes_stay_in_their_own_record_when_another_stage_ends_meanwhile(me
         elif record["stage"] == "index":
             indexed.set()
 
-    def index_late(context, kind, *arguments, **options):
-        assert kind.name != "index" or agreed.wait(60)
-        return run_stage(context, kind, *arguments, **options)
+    def index_late(context, call):
+        assert not (call.stage and call.stage.name == "index") or agreed.wait(60)
+        run_call(context, call)
 
     monkeypatch.setattr(Progress, "finish", finish)
-    monkeypatch.setattr(JobContext, "run_stage", index_late)
+    monkeypatch.setattr(JobContext, "_run_call", index_late)
     stages = merge(make_tables(300)).manifest["stages"]
     assert [stage["stage"] for stage in stages if "source_weights" in stage] == ["agreement"]
 
@@ -61,7 +61,7 @@ def test_the_votes_stay_in_their_own_record_when_another_stage_ends_meanwhile(me
 def test_a_small_source_joins_a_large_one_without_blurring_it(merge):
     (words, general), (_, domain) = make_tables(3000, (12, 14), share=1)
     result = merge([(words[200:], general[200:]), (words[:320], domain[:320])], dim=10)
-    assert (stage_of(result, "place")["host"], stage_of(result, "place")["placed"]) == (0, 200)
+    assert (stage_of(result, "place")["base_source"], stage_of(result, "place")["placed"]) == (0, 200)
     near = [other for word in words[:200] for other, _ in result.most_similar(word)]
     # Nine words in ten are the large source's own, so an island would show at once.
     assert np.isin(near, words[320:]).mean() > 0.8

@@ -6,7 +6,7 @@ from tests.support import wait_until, write_sources
 
 def test_the_next_search_removes_the_scratch_of_a_killed_one(tmp_path, scheduler):
     source, folder = write_sources(tmp_path / "sources")[0], tmp_path / "results"
-    stall = "import time, llme_dask.merge.searching as s; s.load_all = lambda *_: time.sleep(600)"
+    stall = "import time, llme_dask.merge.searching as s; s.load_sources_alone = lambda *_: time.sleep(600)"
     search = ["neighbours", source, "-k5", f"--scheduler={scheduler}", "-o"]
     with Processes() as processes:
         processes.llme(*search, folder / "a.parquet", setup=stall)

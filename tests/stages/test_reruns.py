@@ -90,12 +90,12 @@ def test_a_rerun_is_right_without_sound_earlier_work(merge, tmp_path, harm):
 
 
 def test_a_sample_of_the_placed_words_stands_for_them_all_in_the_solver(merge, tmp_path, monkeypatch):
-    monkeypatch.setattr("llme_dask.stages.index.layout.FEWEST_COUNTED", 40)
+    monkeypatch.setattr("llme_dask.stages.index.grouping.FEWEST_SAMPLED", 40)
     tables = make_tables(1500, share=0.4)
     dense, paths = Dense(tables, (1, 1, 1), centre=True), write_sources(tmp_path, tables)
     expected = unit(dense.anchored(8, 12))
     sampled, whole = (llme_dask.run(paths, tmp_path / "out", dim=8, neighbours=12, tolerance=t) for t in (None, 1e-3))
-    assert records(sampled, "layout")[None]["counted"] < 0.7 * records(whole, "layout")[None]["counted"]
+    assert records(sampled, "layout")[None]["sampled_end"] < 0.7 * records(whole, "layout")[None]["sampled_end"]
     assert np.corrcoef(cosines(sampled, dense.words).ravel(), (expected @ expected.T).ravel())[0, 1] > 0.999
     # Rows of 16 bits may swap two tied neighbours of a word or two.
     assert np.quantile(np.abs(cosines(whole, dense.words) - expected @ expected.T), 0.99) < 2e-3

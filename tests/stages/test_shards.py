@@ -1,4 +1,4 @@
-"""Stages give the same answers when their shards and halos are tiny. They run in this process, to be made so."""
+"""Stages give the same answers when their shards and blocks are tiny. They run in this process, to be made so."""
 
 from types import SimpleNamespace
 
@@ -12,14 +12,14 @@ from tests.support import cosines, make_tables, write_sources
 
 TINY = {
     "stages.index.shard.SHARD_VALUES": 4000,
-    "partitions.searches.SHARD_VALUES": 6000,
-    "partitions.searches.CELL_SHARD_BYTES": 15_000,
+    "stages.index.searches.SHARD_VALUES": 6000,
+    "stages.index.searches.CELL_SHARD_BYTES": 15_000,
     "stages.solve.place._ERROR_PART_ROWS": 500,
     "stages.solve.place.PUBLISHED_PART_ROWS": 900,
     "partitions.loaded.SHARD_ROWS": 800,
-    "stages.weights.matrix.HALO_BYTES": 30_000,
-    "stages.solve.eigenvectors.HELD_BYTES": 0,
-    "partitions.union._WORDS_PER_PART": 700,
+    "stages.weights.reconstruction.GATHERED_BYTES": 30_000,
+    "stages.solve.problems.HELD_BYTES": 0,
+    "partitions.words._WORDS_PER_PART": 700,
 }
 
 

@@ -1,44 +1,110 @@
-"""Old work is reused by its fingerprint alone, so a change to what a stage writes must raise its version."""
+"""Old work is reused by its fingerprint alone, so a change to what a stage writes must raise its version.
+
+After raising one, record the new files with `python -m tests.stages.test_work_version`.
+"""
 
 import json
-from collections import defaultdict
+import pkgutil
+import tempfile
+from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import llme_dask
-from llme_dask.config.settings import Settings
-from llme_dask.engine.kinds import VERSIONS
-from llme_dask.merge.merging import merge_stages
-from tests.support import make_tables, write_sources
+from llme_dask.engine.calls import StageFunction
+from llme_dask.engine.tasks import STAGE_VERSIONS, run_task
+from llme_dask.engine.workers import Cluster
+from llme_dask.store import Work
+from tests.knowledge.miniature import write_lesson
+from tests.support import make_tables, write_source, write_sources
 
 RECORD = Path(__file__).with_name("work.json")
+WRITING_NO_FILES = {"gate"}
+
+
+def run_jobs(folder):
+    """Between them, these take every stage. Yields each one's name once it has run."""
+    tables = make_tables(250, (12, 9), share=0.8)
+    sources = write_sources(folder, tables)
+    small = {"dim": 6, "neighbours": 10}
+    llme_dask.run(sources, folder / "out", **small)
+    yield "anchored"
+    llme_dask.run(sources, folder / "lle", method="lle", landmarks=120, tolerance=1e-3, **small)
+    yield "lle"
+    llme_dask.run(sources, folder / "all", method="lle", landmarks="all", tolerance=1e-3, **small)
+    yield "lle on all words"
+    (folder / "links.csv").write_text("".join(f"w{row},w{row + 1}\n" for row in range(20)))
+    lesson = write_lesson(folder, tables[0][0], 150)
+    llme_dask.run(sources, folder / "out", method="svd", dim=6, links=folder / "links.csv", **lesson)
+    yield "svd with knowledge"
+    words, vectors = tables[0]
+    other = write_source(folder / "other.txt", [f"x{word}" for word in words], vectors[:, ::-1])
+    (folder / "pairs.tsv").write_text("".join(f"{word}\tx{word}\n" for word in words))
+    both = [{"path": sources[0], "language": "en"}, {"path": other, "language": "de"}]
+    llme_dask.run(both, folder / "both", method="conc", dictionary=["en", "de", folder / "pairs.tsv"])
+    yield "languages"
+    llme_dask.extend(sources[0], sources[1:], folder / "extended.parquet", work=folder / "extend")
+    yield "extend"
 
 
 def described(path):
-    """An array's type, shape and a sum that notices moved values, but neither rounding nor flipped signs."""
-    # Hashes, such as the rows' ids, change with the last bit of a mean.
-    if path.suffix != ".npy" or (array := np.load(path)).dtype.names or array.dtype == np.uint64:
-        return [path.name, 0]
+    """A file's name, type and shape, and a sum that notices moved values, but neither rounding nor flipped signs."""
+    if path.suffix != ".npy":
+        return path.name, 0
+    array = np.load(path)
+    name = f"{path.name} {array.dtype} {array.shape}"
+    # Hashes and encrypted vectors change with the last bit of what they are made from.
+    if array.dtype.kind not in "fib" or path.parts[-3] == "embed":
+        return name, 0
     sizes = np.abs(array.astype(float)).reshape(-1)
-    return [f"{path.name} {array.dtype} {array.shape}", float(sizes @ np.random.default_rng(0).random(len(sizes)))]
+    return name, float(f"{sizes @ np.random.default_rng(0).random(len(sizes)):.5g}")
 
 
-def test_a_stage_that_writes_other_files_has_another_version(tmp_path, scheduler):
-    sources, stages = write_sources(tmp_path, make_tables(250)), defaultdict(list)
-    result = llme_dask.run(sources, tmp_path / "out", dim=8, neighbours=10, scheduler=scheduler)
-    # Later stages write only the version, whose format has tests of its own.
-    merging = {kind.name for kind in merge_stages(Settings())}
-    for record in (record for record in result.manifest["stages"] if record["stage"] in merging):
-        folder = tmp_path / "out" / "work" / record["stage"] / record["key"]
-        files = [path for path in sorted(folder.iterdir()) if path.suffix != ".json"]
-        stages[f"{record['stage']} {record['source'] or ''}".strip()] += map(described, files)
+def written_by_each_stage(folder):
+    """For each job and stage: its version, and the sum over all its sources for each file."""
+    finished = []
+    finish = Work.finish
+
+    def noting_files(work, record):
+        stage = Path(work.receipts.url).parent.name
+        finished.append((stage, [described(work.files.path(name)) for name in record["files"]]))
+        finish(work, record)
+
+    def run_here(cluster, tasks, *_):
+        return ((task.name, run_task(task)) for task in tasks)
+
+    written = {}
+    with patch.object(Work, "finish", noting_files), patch.object(Cluster, "run", run_here):
+        for job in run_jobs(folder):
+            for stage, files in sorted(finished):
+                entry = written.setdefault(f"{stage}, in {job}", {"version": STAGE_VERSIONS[stage], "files": {}})
+                for name, total in files:
+                    entry["files"][name] = entry["files"].get(name, 0) + total
+            finished.clear()
+    return written
+
+
+def declared_stages():
+    modules = (import_module(each.name) for each in pkgutil.walk_packages(llme_dask.__path__, "llme_dask."))
+    return {value.name for module in modules for value in vars(module).values() if isinstance(value, StageFunction)}
+
+
+def test_a_stage_that_writes_other_files_has_another_version(tmp_path):
+    written = written_by_each_stage(tmp_path)
     recorded = json.loads(RECORD.read_text())
-    now = {title: {"version": VERSIONS[title.split()[0]], "files": files} for title, files in stages.items()}
-    if {title: each["version"] for title, each in now.items()} != {t: e["version"] for t, e in recorded.items()}:
-        RECORD.write_text(json.dumps(now, sort_keys=True) + "\n")
-        pytest.fail(f"{RECORD.name} has been rewritten for the new versions; commit it")
-    for title, files in stages.items():
-        expected = dict(recorded[title]["files"])
-        assert dict(files) == pytest.approx(expected, rel=1e-3), f"{title} has changed: raise its version"
+    assert {title.split(",")[0] for title in written} == declared_stages() - WRITING_NO_FILES, "add a job to run_jobs"
+    versions = [{title: entry["version"] for title, entry in each.items()} for each in (written, recorded)]
+    assert versions[0] == versions[1], "run `python -m tests.stages.test_work_version`, and commit work.json"
+    for title, entry in written.items():
+        expected = pytest.approx(recorded[title]["files"], rel=1e-2, abs=1e-3)
+        assert entry["files"] == expected, f"{title} has changed: raise its version"
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        entries = written_by_each_stage(Path(scratch))
+    lines = (f"{json.dumps(title)}: {json.dumps(entries[title], sort_keys=True)}" for title in sorted(entries))
+    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -7,9 +7,9 @@ from typing import TypedDict
 
 import numpy as np
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import Earlier, Stage, StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.kernels.cells import (
     cell_count,
     cell_sums,
@@ -21,8 +21,8 @@ from llme_dask.kernels.cells import (
 )
 from llme_dask.kernels.identity import places_in
 from llme_dask.kernels.rows import row_ranges
-from llme_dask.partitions.annoy_index import METRIC, build_annoy
-from llme_dask.partitions.prepared import Prepared
+from llme_dask.stages.index.annoy_index import METRIC, build_annoy
+from llme_dask.stages.load.prepare import Prepared
 from llme_dask.store import Part, RowParts
 
 _WORDS_PER_SEED = 8
@@ -58,25 +58,26 @@ def _refining_count(words: int) -> int:
 
 
 def _cost(sizes: Sizes) -> Cost:
-    counts = np.array(sizes.counts)
-    dims = np.array(sizes.dims)
-    cells = np.array([cell_count(count) for count in sizes.counts])
-    per_cell = 1.6e-11 * (dims + 50) * cells
-    sampled = np.array(list(map(training_count, sizes.counts, cells)))
-    training = 4 * per_cell * sampled + 8e-7 * dims * cells
-    seconds = (counts + list(map(_refining_count, sizes.counts))) @ per_cell + training.sum()
-    memory = 80 * MIB + 9 * (sampled * dims).max() + 80 * (cells * dims).max()
-    return Cost(float(memory), sizes.shards, 8 * sizes.rows, seconds, training.max())
+    (count,) = sizes.counts
+    (dim,) = sizes.dims
+    cells = cell_count(count)
+    sampled = training_count(count, cells)
+    per_word = 1.6e-11 * (dim + 50) * cells
+    training = 4 * per_word * sampled + 8e-7 * dim * cells
+    seconds = (count + _refining_count(count)) * per_word + training
+    memory = 80 * MIB + 9 * sampled * dim + 80 * cells * dim
+    return Cost(memory, sizes.shards, 8 * count, seconds, longest=training)
 
 
-@stage_kind("index", version=2, cost=_cost, gives="indexes", each_source=True)
-def index_source(executor: StageExecutor, prepared: Prepared, seed: int) -> Index:
+@pipeline_stage("index", version=2, cost=_cost, each_source=True)
+def index_source(executor: StageExecutor, prepared: Prepared, *, seed: int) -> Index:
     """Learn a source's cells from a sample, then give each word its two, a shard per task."""
     loaded = prepared.loaded
     with executor.stage(prepared.key, seed, returns=IndexResult) as stage:
         parts = RowParts.cut_as(stage.files, loaded.shards)
         if not stage.done:
-            stage.result = stage.one(_find_centres, prepared, seed, stage.earlier(seed, loaded.dim), name="centres")
+            earlier = stage.earlier(seed, loaded.dim)
+            stage.result = stage.one(_find_centres, prepared, seed, earlier, name="centres")
             if not stage.result["changed"]:
                 stage.result["centres"] = _refine_centres(stage, prepared, seed)
             stage.map(_assign_cells, parts.ranges, prepared, stage.result["centres"])
@@ -86,22 +87,25 @@ def index_source(executor: StageExecutor, prepared: Prepared, seed: int) -> Inde
 
 def _find_centres(part: Part, prepared: Prepared, seed: int, earlier: Earlier | None) -> IndexResult:
     """Keep the earlier centres, and the cells of the rows that stand, unless too many rows have changed."""
-    part.save("ids", ids := prepared.ids())
+    ids = prepared.ids()
+    part.save("ids", ids)
     known = np.full((len(ids), 2), -1, np.int32)
     changed = 0
     if earlier:
-        before = places_in(old := earlier.files.array("ids"), ids)
+        old = earlier.files.array("ids")
+        before = places_in(old, ids)
         changed = earlier.result["changed"] + max(1, len(ids) + len(old) - 2 * int((before >= 0).sum()))
     if earlier and changed <= _MOST_CHANGED * len(ids):
         cells = np.concatenate([earlier.files.array(f"part-{n:05}") for n in range(earlier.result["parts"])])
         known[before >= 0] = cells[before[before >= 0]]
-        part.save("centres", centres := earlier.files.array(earlier.result["centres"]))
+        centres = earlier.files.array(earlier.result["centres"])
         part.save("sample.ids", earlier.files.array("sample.ids"))
         with part.writing("sample.ann") as path:
             shutil.copyfile(earlier.files.path("sample.ann"), path)
     else:
-        part.save("centres", centres := _fit_centres(part, prepared, ids, seed))
+        centres = _fit_centres(part, prepared, ids, seed)
         changed = 0
+    part.save("centres", centres)
     part.save("step-known", known)
     dim = prepared.loaded.dim
     parts = len(prepared.loaded.shards)

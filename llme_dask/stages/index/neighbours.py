@@ -1,22 +1,27 @@
-"""Neighbours: each word's nearest words in one source, as that source's rows in the layout's order."""
+"""Neighbours, the paper's first step: each word's nearest words in one source, among those that the layout allows."""
 
 from dataclasses import dataclass
-from typing import Any, TypedDict, cast
+from typing import Any, NamedTuple, Self, TypedDict, cast
 
 import numpy as np
 
 from llme_dask.config.settings import SearchSettings
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, REFERENCE_RATE, Cost, Sizes, task_count
 from llme_dask.engine.executor import Stage, StageExecutor, part_rows
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.kernels.recall import RECALL_SAMPLE, recall_sample, tune
 from llme_dask.kernels.rows import blocks_of
 from llme_dask.kernels.search import MANY_NEIGHBOURS
-from llme_dask.kernels.variant import Variant
-from llme_dask.partitions.kept import KeptNeighbours, match_rows
-from llme_dask.partitions.layout import Layout
-from llme_dask.partitions.prepared import Prepared
-from llme_dask.partitions.searches import CELL_SHARD_BYTES, AnnoySearch, ExactSearch, RefinedSearch, ScanSearch, Search
+from llme_dask.stages.index.kept import KeptNeighbours, match_rows
+from llme_dask.stages.index.layout import LaidOut, Layout, LayoutSizes
+from llme_dask.stages.index.searches import (
+    CELL_SHARD_BYTES,
+    AnnoySearch,
+    ExactSearch,
+    RefinedSearch,
+    ScanSearch,
+    Search,
+)
 from llme_dask.store import Folder, Part, RowParts
 
 # A small source has mostly common words, whose missed neighbours cost the most, so it is searched with more care.
@@ -25,6 +30,20 @@ _SMALL_SOURCE_RECALL = 0.99
 _QUICK_PRODUCTS = 2e10  # multiplications, which take about half a second
 _FEW_CANDIDATES = 2000
 QUERY_VALUES = 5 << 20  # of one task
+_VERSION = 3
+
+
+class SearchOptions(NamedTuple):
+    """How many neighbours to find, and how."""
+
+    k: int
+    kind: str  # as `--search` names it
+    recall: float
+    seed: int
+
+    @classmethod
+    def of(cls, settings: SearchSettings, k: int) -> Self:
+        return cls(k, settings.search, settings.recall, settings.seed)
 
 
 class _Tuned(TypedDict):
@@ -41,102 +60,141 @@ class NeighboursResult(_Tuned):
 
 @dataclass(frozen=True)
 class Neighbours:
-    source: Prepared
+    source: LaidOut
     key: str
     k: int
-    parts: RowParts  # (n_source_words, k), nearest first, among the layout's candidates
+    parts: RowParts  # (n_searched_rows, k): rows of the source, nearest first
     recall: float
 
 
-def is_exact(settings: SearchSettings, words: int, candidates: int, dim: int) -> bool:
+class NeighbourSizes(NamedTuple):
+    """What a source's neighbours are expected to be like, for the costs of later stages."""
+
+    k: int
+    rows: int
+    dim: int
+
+
+def is_exact(search: SearchOptions, queries: int, candidates: int, dim: int) -> bool:
     """Whether a source is searched exactly, as asked for or because that is quicker."""
-    is_small = words <= SMALL_SOURCE and words * candidates * dim <= _QUICK_PRODUCTS
-    is_small |= candidates <= max(_FEW_CANDIDATES, 8 * settings.neighbours)
-    if (k := settings.neighbours) >= MANY_NEIGHBOURS:
-        is_small |= words <= SMALL_SOURCE or _exact_seconds(candidates, dim, k) < _refined_seconds(candidates, dim, k)
-    is_quicker = is_small if settings.search == "refined" else candidates < 2
-    return settings.search == "exact" or settings.recall == 1 or is_quicker
+    if search.kind == "exact" or search.recall == 1 or candidates < 2:
+        return True
+    if search.kind == "annoy":
+        return False
+    if candidates <= max(_FEW_CANDIDATES, 8 * search.k):
+        return True
+    if search.k >= MANY_NEIGHBOURS:
+        is_quicker = _exact_seconds(candidates, dim, search.k) < _refined_seconds(candidates, dim, search.k)
+        return queries <= SMALL_SOURCE or is_quicker
+    return queries <= SMALL_SOURCE and queries * candidates * dim <= _QUICK_PRODUCTS
 
 
-def _cost(sizes: Sizes, settings: SearchSettings, variant: Variant) -> Cost:
-    among = [count - only * variant.anchored or count for count, only in zip(sizes.counts, sizes.only, strict=True)]
-    seconds = sum(_seconds(*each, settings) for each in zip(sizes.counts, among, sizes.dims, strict=True))
-    tuning = np.multiply(among, sizes.dims).max() * 2.5 * RECALL_SAMPLE / REFERENCE_RATE
-    memory = 4 * CELL_SHARD_BYTES + 40 * MIB + 60 * max(among)
-    disk = 4 * settings.neighbours * sizes.rows
-    return Cost(memory, task_count(sizes.rows, 16384), disk, seconds, tuning)
+def _cost(sizes: Sizes, layout: LayoutSizes, search: SearchOptions) -> Cost:
+    return _search_cost(sizes.counts[0], layout.candidates[sizes.names[0]], sizes.dims[0], search)
 
 
-def _seconds(queries: int, among: int, dim: int, settings: SearchSettings) -> float:
-    if is_exact(settings, queries, among, dim):
-        return queries * _exact_seconds(among, dim, settings.neighbours)
-    each = _refined_seconds(among, dim, settings.neighbours) * (50 if settings.search == "annoy" else 1)
-    return queries * each + 5 * RECALL_SAMPLE * among * dim / REFERENCE_RATE
+def _landmarks_cost(sizes: Sizes, layout: LayoutSizes, search: SearchOptions) -> Cost:
+    candidates = layout.candidates[sizes.names[0]]
+    return _search_cost(candidates, candidates, sizes.dims[0], search)
 
 
-def _exact_seconds(among: int, dim: int, k: int) -> float:
-    return among * (2.4 * dim / REFERENCE_RATE + 6e-9 * (k >= MANY_NEIGHBOURS))
+def _search_cost(queries: int, candidates: int, dim: int, search: SearchOptions) -> Cost:
+    tuning = 2.5 * RECALL_SAMPLE * candidates * dim / REFERENCE_RATE
+    if is_exact(search, queries, candidates, dim):
+        seconds = queries * _exact_seconds(candidates, dim, search.k)
+    else:
+        slowdown = 50 if search.kind == "annoy" else 1
+        seconds = queries * slowdown * _refined_seconds(candidates, dim, search.k) + 2 * tuning
+    memory = 4 * CELL_SHARD_BYTES + 40 * MIB + 60 * candidates
+    expected = NeighbourSizes(search.k, queries, dim)
+    return Cost(memory, task_count(queries, 16384), 4 * search.k * queries, seconds, tuning, result=expected)
 
 
-def _refined_seconds(among: int, dim: int, k: int) -> float:
+def _exact_seconds(candidates: int, dim: int, k: int) -> float:
+    """For one query."""
+    selecting = 6e-9 if k >= MANY_NEIGHBOURS else 0
+    return candidates * (2.4 * dim / REFERENCE_RATE + selecting)
+
+
+def _refined_seconds(candidates: int, dim: int, k: int) -> float:
     """For one query. The words scanned grow as the root of the candidates, and each newcomer moves a whole heap."""
-    return 0.4e-6 * k + 1.5e-9 * k * k + 2e-10 * (dim + 50) * (among * k / 50) ** 0.5
+    return 0.4e-6 * k + 1.5e-9 * k * k + 2e-10 * (dim + 50) * (candidates * k / 50) ** 0.5
 
 
-@stage_kind("neighbours", version=3, cost=_cost, each_source=True)
-def find_neighbours(
-    executor: StageExecutor, prepared: Prepared, layout: Layout, number: int, settings: SearchSettings
+@pipeline_stage("neighbours", version=_VERSION, cost=_cost, each_source=True)
+def find_neighbours(executor: StageExecutor, source: LaidOut, layout: Layout, *, search: SearchOptions) -> Neighbours:
+    """Find the neighbours of every word of a source."""
+    return _find_neighbours(executor, source, layout, source.loaded.count, search)
+
+
+@pipeline_stage("landmark-neighbours", version=_VERSION, cost=_landmarks_cost, each_source=True)
+def find_landmark_neighbours(
+    executor: StageExecutor, source: LaidOut, layout: Layout, *, search: SearchOptions
 ) -> Neighbours:
-    """Search source `number`, which is in the layout's order, among the rows that the layout allows."""
-    loaded = prepared.loaded
-    candidates = layout.candidates[number]
-    exact = ExactSearch(prepared, candidates, k := max(0, min(settings.neighbours, candidates - 1)))
-    is_careful = loaded.count <= SMALL_SOURCE and settings.search == "refined"
-    recall = max(settings.recall, _SMALL_SOURCE_RECALL) if is_careful else settings.recall
-    kind = "scan" if is_careful else settings.search
-    how = None if is_exact(settings, loaded.count, candidates, loaded.dim) else (kind, recall, settings.seed)
-    with executor.stage(prepared.key, k, how, returns=NeighboursResult) as stage:
-        parts = _parts(stage.files, loaded.count, candidates, k, loaded.dim)
+    """Find the neighbours of a source's landmarks alone."""
+    return _find_neighbours(executor, source, layout, layout.candidates[source.number], search)
+
+
+def _find_neighbours(
+    executor: StageExecutor, source: LaidOut, layout: Layout, queries: int, options: SearchOptions
+) -> Neighbours:
+    """Search for the source's first `queries` rows."""
+    dim = source.loaded.dim
+    candidates = layout.candidates[source.number]
+    k = max(0, min(options.k, candidates - 1))
+    exact = ExactSearch(source, candidates, k)
+    approximate = None if is_exact(options, queries, candidates, dim) else _approximate(options, queries)
+    with executor.stage(source.key, k, approximate, returns=NeighboursResult) as stage:
+        parts = _parts(stage.files, queries, candidates, k, dim)
         if not stage.done:
-            earlier = stage.earlier(k, how, loaded.dim) if k else None
-            match = stage.one(match_rows, layout, number, earlier, name="match")
+            earlier = stage.earlier(k, approximate, dim) if k else None
+            match = stage.one(match_rows, layout, source.number, queries, earlier, name="match")
             search = None
-            kept = None
             tunings = [_Tuned(effort=None, recall=1.0, recall_by_round=[])]
-            if how and match["must_search"]:
-                search, tunings = _tuned_search(stage, exact, layout, number, *how)
+            if approximate and match["must_search"]:
+                search, tunings = _tuned_search(stage, exact, layout, queries, approximate)
             worst = min(tunings, key=lambda tuning: tuning["recall"])
+            kept = None
             if earlier and match["worth_keeping"]:
-                before = _parts(earlier.files, earlier.result["rows"], earlier.result["candidates"], k, loaded.dim)
+                before = _parts(earlier.files, earlier.result["rows"], earlier.result["candidates"], k, dim)
                 kept = KeptNeighbours(exact, before, stage.files)
                 worst = min(worst, cast(_Tuned, earlier.result), key=lambda tuning: tuning["recall"])
-            efforts = (tunings[0]["effort"], tunings[-1]["effort"])
-            count = sum(each["kept"] for each in stage.map(_search, parts.ranges, exact, search, kept, *efforts))
-            stage.result = {**worst, "rows": loaded.count, "candidates": candidates, "kept": count}
+            done = stage.map(_search, parts.ranges, exact, search, kept, tunings[0]["effort"], tunings[-1]["effort"])
+            n_kept = sum(each["kept"] for each in done)
+            stage.result = {**worst, "rows": queries, "candidates": candidates, "kept": n_kept}
             stage.discard("shard-")
-    return Neighbours(prepared, stage.key, k, parts, stage.result["recall"])
+    return Neighbours(source, stage.key, k, parts, stage.result["recall"])
 
 
-def _groups(count: int, candidates: int) -> list[slice]:
+def _approximate(options: SearchOptions, queries: int) -> SearchOptions:
+    if queries <= SMALL_SOURCE and options.kind == "refined":
+        return options._replace(kind="scan", recall=max(options.recall, _SMALL_SOURCE_RECALL))
+    return options
+
+
+def _groups(queries: int, candidates: int) -> list[slice]:
     """The candidates and the other words differ in how hard they are, so each group is tuned alone."""
-    return [span for span in (slice(0, candidates), slice(candidates, count)) if span.start < span.stop]
+    return [span for span in (slice(0, candidates), slice(candidates, queries)) if span.start < span.stop]
 
 
-def _parts(files: Folder, count: int, candidates: int, k: int, dim: int) -> RowParts:
-    size = min(part_rows(count, k + 1), max(256, min(16384, QUERY_VALUES // dim)))
-    return RowParts.cut_as(files, [span for group in _groups(count, candidates) for span in blocks_of(group, size)])
+def _parts(files: Folder, queries: int, candidates: int, k: int, dim: int) -> RowParts:
+    size = min(part_rows(queries, k + 1), max(256, min(16384, QUERY_VALUES // dim)))
+    return RowParts.cut_as(files, [span for group in _groups(queries, candidates) for span in blocks_of(group, size)])
 
 
 def _tuned_search(
-    stage: Stage[Any], exact: ExactSearch, layout: Layout, number: int, kind: str, recall: float, seed: int
+    stage: Stage[Any], exact: ExactSearch, layout: Layout, queries: int, options: SearchOptions
 ) -> tuple[Search, list[_Tuned]]:
-    groups = _groups(exact.source.loaded.count, exact.candidates)
-    search = cast(Search, ScanSearch(exact))
-    if kind == "annoy":
-        search = AnnoySearch.built(stage, exact, seed)
-    elif kind == "refined":
-        search = RefinedSearch.built(stage, exact, layout, number)
-    return search, stage.map(_tune_search, {f"recall-{n}": each for n, each in enumerate(groups)}, search, recall, seed)
+    """Build a search, and find the effort at which each group of words reaches the recall."""
+    search: Search
+    if options.kind == "annoy":
+        search = AnnoySearch.built(stage, exact, options.seed)
+    elif options.kind == "refined":
+        search = RefinedSearch.built(stage, exact, layout, exact.source.number)
+    else:
+        search = ScanSearch(exact)
+    groups = {f"recall-{number}": group for number, group in enumerate(_groups(queries, exact.candidates))}
+    return search, stage.map(_tune_search, groups, search, options.recall, options.seed)
 
 
 def _tune_search(part: Part, group: slice, search: Search, target: float, seed: int) -> _Tuned:

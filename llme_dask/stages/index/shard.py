@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
-from llme_dask.partitions.layout import Layout
-from llme_dask.partitions.prepared import SHARD_VALUES, Prepared
 from llme_dask.partitions.shuffle import shuffle
+from llme_dask.partitions.source_rows import SHARD_VALUES
+from llme_dask.stages.index.layout import LaidOut, Layout
+from llme_dask.stages.load.prepare import Prepared
 from llme_dask.store import Part, RowParts
 
 
@@ -15,15 +16,16 @@ def _cost(sizes: Sizes) -> Cost:
     return Cost(90 * MIB, sizes.shards, 2 * sizes.values, 8e-9 * sizes.values)
 
 
-@stage_kind("shard", version=2, cost=_cost, gives="prepared", each_source=True)
-def shard_source(executor: StageExecutor, prepared: Prepared, layout: Layout, number: int) -> Prepared:
-    """Source `number` again, with the row numbers that `layout.lookup()` gives."""
+@pipeline_stage("shard", version=2, cost=_cost, each_source=True)
+def shard_source(executor: StageExecutor, prepared: Prepared, layout: Layout) -> LaidOut:
+    """The same source, with the row numbers that `layout.lookup()` gives."""
     loaded = prepared.loaded
+    number = layout.names.index(loaded.name)
     with executor.stage(prepared.key, layout.orders[number], temporary=True) as stage:
         parts = RowParts(stage.files, loaded.count, max(1, min(65536, SHARD_VALUES // loaded.dim)))
         if not stage.done:
             shuffle(stage, _prepared_rows, prepared.parts.ranges, prepared, layout, number, into=parts)
-    return Prepared(loaded, stage.key, parts)
+    return LaidOut(loaded, stage.key, parts, number)
 
 
 def _prepared_rows(

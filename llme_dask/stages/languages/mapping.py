@@ -6,14 +6,14 @@ an anchor's number and a row of the new language. docs/languages.md gives the me
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow.compute as pc
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import Stage, StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.errors import log
 from llme_dask.kernels.best import cosines_to
 from llme_dask.kernels.rows import centred_rows, row_ranges
@@ -54,14 +54,19 @@ _TRIAL_MAP = "step-trial"
 _FINAL_MAP = "map"
 
 
+class MappedLanguage(NamedTuple):
+    vectors: Mapped
+    facts: MapFacts
+
+
 class MapResult(TypedDict):
     map: MapFacts
     warnings: list[str]
 
 
-def _cost(sizes: Sizes, dim: int) -> Cost:
-    """`sizes` are the merged language's, and `dim` is the first language's."""
-    own_dim = sizes.dims[0]
+def _cost(sizes: Sizes) -> Cost:
+    dim = sizes.dim
+    own_dim = sizes.merged_dim
     fitted_words = min(sizes.words, _MOST_RIVALS + MOST_PAIRS)
     fitting_memory = 4.0 * fitted_words * (2 * own_dim + 3 * dim) + 250 * own_dim * dim
     reading_memory = 1000 * min(PAIRS_AT_ONCE, 10 * sizes.words)
@@ -72,10 +77,10 @@ def _cost(sizes: Sizes, dim: int) -> Cost:
     return Cost(memory, tasks, 8.0 * own_dim * dim, search_seconds + 2 * fit_seconds, fit_seconds)
 
 
-@stage_kind("map", version=2, cost=_cost)
+@pipeline_stage("map", version=2, cost=_cost)
 def map_language(
-    executor: StageExecutor, new: Space, first: Space, dictionaries: Sequence[DictionaryTo], seed: int
-) -> tuple[Mapped, MapFacts]:
+    executor: StageExecutor, new: Space, first: Space, dictionaries: Sequence[DictionaryTo], *, seed: int
+) -> MappedLanguage:
     """Map `new` onto the languages that the dictionaries lead to or, with none, onto `first` by words spelt alike.
 
     Raises `LlmeError` if the map cannot be shown to translate.
@@ -92,7 +97,7 @@ def map_language(
         log.warning(warning)
     facts = stage.result["map"]
     require_good_map(new.language, facts)
-    return Mapped(stage.key, new.vectors.parts, first.vectors.dim, new.vectors, stage.files), facts
+    return MappedLanguage(Mapped(stage.key, new.vectors.parts, first.vectors.dim, new.vectors, stage.files), facts)
 
 
 def _fit_and_measure(stage: Stage[MapResult], new: Space, grow: bool) -> float:

@@ -16,8 +16,9 @@ from llme_dask.formats.tables.dictionary_lookup import rows_of_terms
 from llme_dask.formats.tables.links import links_fingerprint
 from llme_dask.formats.tables.reader import Warn
 from llme_dask.kernels.translation import rough_precision
-from llme_dask.partitions.union import Union, word_ranges
 from llme_dask.partitions.vectors import Vectors
+from llme_dask.partitions.words import word_ranges
+from llme_dask.stages.load.union import Union
 from llme_dask.store import key_of
 
 FEWEST_PAIRS = 50

@@ -12,12 +12,12 @@ import xxhash
 from llme_dask.encoders.encoding import encode, texts_of
 from llme_dask.encoders.files import SAFETENSORS
 from llme_dask.encoders.model import Model
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import Stage, StageExecutor, part_rows
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.kernels.rows import row_ranges
 from llme_dask.partitions.loaded import Loaded, shard_rows
-from llme_dask.partitions.union import mapped_words, save_words
+from llme_dask.partitions.words import mapped_words, save_words
 from llme_dask.store import Folder, Part, RowParts
 
 _TORCH_MEMORY = 450 * MIB
@@ -30,6 +30,9 @@ Encode = Callable[[Model, list[str]], np.ndarray]
 class Vocabulary(Protocol):
     @property
     def key(self) -> str: ...
+
+    @property
+    def count(self) -> int: ...
 
     def words(self, span: slice) -> pa.ChunkedArray: ...
 
@@ -58,23 +61,25 @@ class Encoded(Loaded):
         yield self.texts.take(self.files.array("text_of_word")[self.shards[shard]])
 
 
-def encoding_cost(models: Sequence[Model], texts: int, tokens_a_text: int) -> Cost:
+def encoding_cost(model: Model, texts: int, tokens_a_text: int) -> Cost:
     """Each task loads its own copy of a model, and loading holds the weights twice."""
-    loading = max(2 * model.size + _TORCH_MEMORY * (model.recipe.file == SAFETENSORS) for model in models)
-    dims = [model.dim for model in models]
-    memory = loading + 80 * MIB + 150 * texts + 8 * min(texts, MOST_TEXTS) * max(dims)
+    loading = 2 * model.size
+    if model.recipe.file == SAFETENSORS:
+        loading += _TORCH_MEMORY
+    memory = loading + 80 * MIB + 150 * texts + 8 * min(texts, MOST_TEXTS) * model.dim
     # A token passes once through all but the table of tokens.
-    seconds = texts * tokens_a_text * sum(4.5e-12 * model.size for model in models)
-    return Cost(memory, max(8, texts // MOST_TEXTS), 4.0 * texts * sum(dims), seconds, lowered_by="a smaller --encoder")
+    seconds = texts * tokens_a_text * 4.5e-12 * model.size
+    return Cost(memory, max(8, texts // MOST_TEXTS), 4.0 * texts * model.dim, seconds, lowered_by="a smaller --encoder")
 
 
-def _cost(sizes: Sizes, models: Sequence[Model], encoder_words: int) -> Cost:
-    return encoding_cost(models, min(sizes.words, encoder_words), _TOKENS_A_WORD)
+def _cost(sizes: Sizes, model: Model, most_words: int | None) -> Cost:
+    return encoding_cost(model, min(sizes.words, most_words or sizes.words), _TOKENS_A_WORD)
 
 
-@stage_kind("encode", version=3, cost=_cost)
-def encode_words(executor: StageExecutor, model: Model, vocabulary: Vocabulary, count: int) -> Encoded:
-    """Encode the first `count` words."""
+@pipeline_stage("encode", version=3, cost=_cost, each_source=True)
+def encode_words(executor: StageExecutor, model: Model, vocabulary: Vocabulary, *, most_words: int | None) -> Encoded:
+    """Encode the vocabulary's first words, or all of them."""
+    count = min(vocabulary.count, most_words or vocabulary.count)
     with executor.stage(model.recipe.key, vocabulary.key, count, returns=Encoding) as stage:
         if not stage.done:
             texts = stage.one(_list_texts, model, vocabulary, count, name="texts")["texts"]

@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.errors import LlmeError, TransientError, log
 from llme_dask.formats.rows import shown
 from llme_dask.formats.tables.links import links_fingerprint, read_links
 from llme_dask.kernels.links import Links
 from llme_dask.kernels.rows import row_ranges
-from llme_dask.partitions.union import Union
 from llme_dask.result.spelling import find_spellings
+from llme_dask.stages.load.union import Union
 from llme_dask.store import Folder, Part
 
 PART_LINKS = 500_000
@@ -61,7 +61,7 @@ def _cost(sizes: Sizes) -> Cost:
     return Cost(memory, 1, 24 * PART_LINKS, 5 + 1e-6 * sizes.words)
 
 
-@stage_kind("links", version=3, cost=_cost)
+@pipeline_stage("links", version=3, cost=_cost)
 def load_links(
     executor: StageExecutor, location: str, fingerprint: str, union: Union, encoding: str = "utf-8"
 ) -> StoredLinks:

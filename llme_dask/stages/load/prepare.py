@@ -1,33 +1,43 @@
 """Prepare: a source's rows at unit length, centred if asked, in shards that can be mapped."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import Stage, StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.errors import log
 from llme_dask.kernels.compact import compact_centred_rows, compact_rows, unit_sum
 from llme_dask.kernels.identity import row_ids
 from llme_dask.kernels.rows import centred_rows, unit_rows
 from llme_dask.partitions.loaded import Loaded
-from llme_dask.partitions.prepared import Prepared
+from llme_dask.partitions.source_rows import SourceRows
 from llme_dask.store import Part, RowParts
 
 _MOST_DRIFT = 0.03
 
 
-def _cost(sizes: Sizes, compact: bool = False) -> Cost:
+@dataclass(frozen=True)
+class Prepared(SourceRows):
+    """A source's rows in its own order."""
+
+    def ids(self) -> np.ndarray:
+        """For compact rows: an id each, which stays for as long as the row hardly moves."""
+        return np.concatenate([self.parts.files.array(f"{name}.ids") for name in self.parts.ranges])
+
+
+def _cost(sizes: Sizes, compact: bool) -> Cost:
     stored = sizes.values * (2 if compact else 4)
     return Cost(150 * MIB, sizes.shards, stored, 7e-9 * stored)
 
 
-@stage_kind("prepare", version=2, cost=_cost, gives="prepared", each_source=True)
-def prepare_source(executor: StageExecutor, loaded: Loaded, centre: bool, *, compact: bool = False) -> Prepared:
-    """Scale and centre a source, a shard per task. `compact` rows are stored in 16 bits."""
+@pipeline_stage("prepare", version=2, cost=_cost, each_source=True)
+def prepare_source(executor: StageExecutor, loaded: Loaded, *, centre: bool, compact: bool = False) -> Prepared:
+    """Scale and centre a source, a shard per task. `compact` rows are stored in 16 bits, as the search needs."""
     with executor.stage(loaded.key, centre, compact) as stage:
         parts = RowParts.cut_as(stage.files, loaded.shards)
         if not stage.done:

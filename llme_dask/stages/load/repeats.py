@@ -14,6 +14,7 @@ BUCKET_WORDS = 2_000_000
 # The columns of a shard's hashes.
 _WORD = slice(0, 2)
 _VECTOR = slice(2, 3)
+_CHECKS = {"repeats": "checking for repeated words", PLACEHOLDERS: "checking for words without a real vector"}
 
 
 def without_repeats(stage: Stage[Any], loaded: Sharded) -> Sharded:
@@ -23,7 +24,8 @@ def without_repeats(stage: Stage[Any], loaded: Sharded) -> Sharded:
 
 def without_placeholders(stage: Stage[Any], loaded: Sharded, notices: Notices) -> Sharded:
     """Skip the rows whose vector too many words share to say anything about them, unless that leaves none."""
-    if (rest := _without(stage, loaded, PLACEHOLDERS, _VECTOR)).count in (0, loaded.count):
+    rest = _without(stage, loaded, PLACEHOLDERS, _VECTOR)
+    if rest.count in (0, loaded.count):
         return loaded
     skipped = replace(loaded, repeats=rest.repeats[len(loaded.repeats) :], stored=rest.stored)
     first = next(new for old, new in zip(loaded.stored, rest.stored, strict=True) if old != new)
@@ -40,7 +42,7 @@ def _most_copies(words: int) -> int:
 def _without(stage: Stage[Any], loaded: Sharded, what: str, columns: slice) -> Sharded:
     buckets = -(-loaded.count // BUCKET_WORDS)
     names = {f"{what}-{key_of(loaded.stored)}-{bucket}": bucket for bucket in range(buckets)}
-    found = stage.map(_list_skipped, names, buckets, loaded, columns, detail=f"looking for {what}")
+    found = stage.map(_list_skipped, names, buckets, loaded, columns, detail=_CHECKS[what])
     counts = np.sum([each["by_shard"] for each in found], axis=0).tolist()
     stored = tuple(shard._replace(skipped=shard.skipped + n) for shard, n in zip(loaded.stored, counts, strict=True))
     return replace(loaded, count=loaded.count - sum(counts), stored=stored, repeats=(*loaded.repeats, *names))

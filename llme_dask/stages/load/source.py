@@ -8,9 +8,9 @@ from typing import Any, TypedDict
 
 from llme_dask import formats
 from llme_dask.config.source import Source
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import Stage, StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.errors import LlmeError, TransientError, log, without_secrets
 from llme_dask.partitions.loaded import Loaded, Shard, Sharded
 from llme_dask.stages.load.pieces import Loading
@@ -30,7 +30,7 @@ def _cost(sizes: Sizes) -> Cost:
     return Cost(250 * MIB, sizes.shards, 4 * sizes.values, 1e-7 * sizes.values)
 
 
-@stage_kind("load", version=2, cost=_cost, each_source=True)
+@pipeline_stage("load", version=2, cost=_cost, each_source=True)
 def load_source(executor: StageExecutor, source: Source, fingerprint: str) -> Loaded:
     """Store the source's words and float32 vectors, with its options applied."""
     with executor.stage(fingerprint, returns=LoadResult) as stage:

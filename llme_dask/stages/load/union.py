@@ -1,27 +1,45 @@
 """Union: one row per word of any source, common words first, with the maps to each source's rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.engine.tasks import JsonDict
-from llme_dask.errors import LlmeError, log
-from llme_dask.kernels.vocabulary import common_first, in_frequency_order, linked_groups, shared_counts
+from llme_dask.errors import log
+from llme_dask.kernels.vocabulary import common_first, in_frequency_order, shared_counts
 from llme_dask.partitions.loaded import Loaded
-from llme_dask.partitions.union import Union, hash_column, save_maps, save_words, spelling_hashes, word_ranges
-from llme_dask.store import Part
+from llme_dask.partitions.row_maps import RowMaps, save_maps
+from llme_dask.partitions.words import hash_column, mapped_words, save_words, spelling_hashes, word_ranges
+from llme_dask.stages.load.prepare import Prepared
+from llme_dask.store import Folder, Part
 
-FEW_SHARED = 100
 _DESCRIPTION = np.dtype(
     [("written", "V16"), ("lower", "V16"), ("written_ascends", "?"), ("lower_ascends", "?"), ("length", "u1")]
 )
+
+
+@dataclass(frozen=True)
+class Union(RowMaps[Prepared]):
+    """Every word of any source, in the order that is published."""
+
+    overlap: JsonDict
+    spellings: Folder
+
+    def words(self, span: slice = slice(None)) -> pa.ChunkedArray:
+        """The spellings of a range of rows. They are mapped, and only the parts that hold them are opened."""
+        start, stop, _ = span.indices(self.count)
+        chunks = []
+        for name, rows in word_ranges(self.count).items():
+            if rows.start < stop and start < rows.stop:
+                chunks += mapped_words(self.spellings, name)[max(start - rows.start, 0) : stop - rows.start].chunks
+        return pa.chunked_array(chunks, pa.large_string())
 
 
 class UnionResult(TypedDict):
@@ -39,7 +57,7 @@ def _cost(sizes: Sizes) -> Cost:
     return Cost(memory, sizes.shards, disk, 2.5e-6 * rows, 8e-7 * rows)
 
 
-@stage_kind("union", version=1, cost=_cost)
+@pipeline_stage("union", version=1, cost=_cost)
 def unite(executor: StageExecutor, sources: Sequence[Loaded], *, shared_only: bool = False) -> Union:
     """Match the sources' words by 128-bit hashes, so that no task holds all the spellings."""
     with executor.stage([source.key for source in sources], shared_only, returns=UnionResult) as stage:
@@ -59,23 +77,24 @@ def unite(executor: StageExecutor, sources: Sequence[Loaded], *, shared_only: bo
     return Union(stage.key, stage.files, stage.result["words"], stage.result["overlap"], stage.files)
 
 
-def _leading_cost(sizes: Sizes) -> Cost:
+def _encoded_cost(sizes: Sizes) -> Cost:
     lookup = 4 * len(sizes.counts) * sizes.words
     return Cost(40 * MIB + 3 * lookup + 24 * sizes.words, 1, lookup + 4 * sizes.rows, 1e-7 * sizes.rows)
 
 
-@stage_kind("leading", version=1, cost=_leading_cost)
-def with_leading(executor: StageExecutor, union: Union, counts: Sequence[int]) -> Union:
-    """The same words with one more source per count, whose rows are the union's first `count`."""
-    with executor.stage(union.key, list(counts)) as stage:
+@pipeline_stage("leading", version=1, cost=_encoded_cost)
+def add_encoded(executor: StageExecutor, union: Union, encoded: Sequence[Loaded]) -> Union:
+    """The same words with more sources, each of whose rows are the union's first words."""
+    counts = [source.count for source in encoded]
+    with executor.stage(union.key, counts) as stage:
         if not stage.done:
-            stage.result = stage.one(_add_leading, union, counts)
+            stage.result = stage.one(_add_encoded, union, counts)
     overlap = union.overlap | stage.result["overlap"]
     overlap["frequency_order"] = [*union.overlap["frequency_order"], *(False for _ in counts)]
     return replace(union, key=stage.key, files=stage.files, overlap=overlap)
 
 
-def _add_leading(part: Part, union: Union, counts: Sequence[int]) -> JsonDict:
+def _add_encoded(part: Part, union: Union, counts: Sequence[int]) -> JsonDict:
     rows = np.arange(union.count, dtype=np.int32)
     lookup = np.column_stack([union.lookup(), *(np.where(rows < count, rows, -1) for count in counts)])
     save_maps(part, lookup, (lookup.max(axis=0) + 1).tolist())
@@ -89,30 +108,6 @@ def _overlap(present: np.ndarray) -> JsonDict:
         "only": present[counts == 1].sum(axis=0).tolist(),
         "by_source_count": np.bincount(counts, minlength=present.shape[1] + 1)[1:].tolist(),
     }
-
-
-def require_linked(union: Union, sources: Sequence[Loaded]) -> None:
-    """Refuse sources that no chain of shared words ties to the others, and warn where the tie is too thin."""
-    shared = np.array(union.overlap["shared"])
-    names = [source.name for source in sources]
-    advice = "if they only spell words differently, see --lowercase and --strip-prefix"
-    if sides := two_sides(shared > 0, names):
-        raise LlmeError(f"no word of {sides[0]} is in {sides[1]}, so nothing ties their spaces together; {advice}")
-    if sides := two_sides(shared >= np.minimum(FEW_SHARED, shared.diagonal()[:, None]), names):
-        log.warning(
-            f"{sides[0]} shares fewer than {FEW_SHARED} words with {sides[1]}, which is too few to tie their spaces "
-            f"together well; {advice}"
-        )
-
-
-def two_sides(linked: np.ndarray, names: Sequence[str]) -> tuple[str, str] | None:
-    """The names of the smallest group of sources that is apart from the others, and those others' names."""
-    groups = linked_groups(linked)
-    if not groups.any():
-        return None
-    apart = min(np.unique(groups)[::-1], key=lambda group: (groups == group).sum())
-    inside, outside = ([name for name, g in zip(names, groups, strict=True) if (g == apart) == side] for side in (1, 0))
-    return " or ".join(inside), " or ".join(outside)
 
 
 def _hash_words(part: Part, source: Loaded, shard: int) -> None:
@@ -148,10 +143,11 @@ def _unite(part: Part, sources: Sequence[Loaded], shared_only: bool) -> UnionRes
     result = UnionResult(words=len(order), overlap=_overlap(lookup >= 0) | {"frequency_order": ranked.tolist()})
     if blocks := [block for source in sources for block in source.placeholder_hashes()]:
         # Count the words that the union would have had, if placeholders were true vectors.
-        missing, false = np.unique(np.concatenate(blocks), return_counts=True)
+        missing, n_placeholders = np.unique(np.concatenate(blocks), return_counts=True)
         rows = pc.index_in(hash_column(missing), encoded.dictionary).fill_null(-1).to_numpy()
-        true = (lookup[rows] >= 0).sum(axis=1) * (rows >= 0)
-        result["lost_to_placeholders"] = int(np.sum(true + false == len(sources) if shared_only else true == 0))
+        n_real = np.where(rows >= 0, (lookup[rows] >= 0).sum(axis=1), 0)
+        is_lost = n_real + n_placeholders == len(sources) if shared_only else n_real == 0
+        result["lost_to_placeholders"] = int(is_lost.sum())
     return result
 
 

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.kernels.procrustes import best_rotation, cross_product, nearest_others, share_kept
 from llme_dask.kernels.rows import unit_rows
 from llme_dask.partitions.blocks import summed
-from llme_dask.partitions.union import Union
 from llme_dask.partitions.vectors import PUBLISHED_PART_ROWS, Vectors
+from llme_dask.stages.load.union import Union
 from llme_dask.stages.publish.matching import Previous, match_rows, union_words
 from llme_dask.store import Folder, Part
 from llme_dask.store.manifest import Changes, MovedWord, NeighbourChanges, read_manifest, version_of
@@ -66,29 +66,31 @@ class Alignment:
         return rows
 
 
-def _cost(sizes: Sizes, dim: int) -> Cost:
-    words = sizes.words
-    part = 4.0 * min(sizes.words, PUBLISHED_PART_ROWS) * dim
+def _cost(sizes: Sizes) -> Cost:
+    words = sizes.written_words
+    dim = sizes.written_dim
+    part = 4.0 * min(words, PUBLISHED_PART_ROWS) * dim
     memory = 80 * MIB + max(160 * words, 4 * part + 16 * words, 60 * dim**2)
     return Cost(memory, task_count(words, PUBLISHED_PART_ROWS), 12 * words, 1e-6 * words + 1e-10 * words * dim**2)
 
 
-@stage_kind("align", version=3, cost=_cost)
+@pipeline_stage("align", version=3, cost=_cost)
 def align(
     executor: StageExecutor,
     union: Union,
     vectors: Vectors,
     version: Folder,
-    keep_rows: bool,
     rotation: np.ndarray | None = None,
+    *,
+    keep_rows: bool,
 ) -> Alignment:
     """Follow `version`, by the best rotation unless one is given."""
     manifest = read_manifest(version)
     previous = Previous.of(version, manifest)
     name = version_of(version).name
     given = None if rotation is None else xxhash.xxh3_64_hexdigest(rotation.tobytes())
-    tie = name, content_of(manifest["files"]), keep_rows, given
-    with executor.stage(union.key, vectors.key, *tie, returns=Changes) as stage:
+    followed = name, content_of(manifest["files"]), keep_rows, given
+    with executor.stage(union.key, vectors.key, *followed, returns=Changes) as stage:
         if not stage.done:
             words = match_rows(stage, union, previous, keep_rows)
             rotated = previous.dim == vectors.dim

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from llme_dask.engine.executor import Stage
-from llme_dask.partitions.union import Union, hash_column, spelling_hashes, word_ranges
+from llme_dask.partitions.words import hash_column, spelling_hashes, word_ranges
+from llme_dask.stages.load.union import Union
 from llme_dask.store import Folder, Part
 from llme_dask.store.manifest import Manifest, WordChanges
 

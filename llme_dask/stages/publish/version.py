@@ -8,16 +8,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.errors import log
 from llme_dask.kernels.rows import unit_rows
 from llme_dask.partitions.mapped import Mapped
-from llme_dask.partitions.union import Union
 from llme_dask.partitions.vectors import PUBLISHED_PART_ROWS, Vectors
 from llme_dask.result.frequency import estimate_ranks
 from llme_dask.result.parts import sketch_of, word_hashes
+from llme_dask.stages.load.union import Union
 from llme_dask.stages.publish.align import Alignment
 from llme_dask.store import Folder, Part, RowParts
 from llme_dask.store.work import Files
@@ -39,22 +39,25 @@ class Written(NamedTuple):
     files: Files
 
 
-def _cost(sizes: Sizes, dim: int, aligned: bool = False, ranked: bool = True) -> Cost:
-    part = 4.0 * min(sizes.words, PUBLISHED_PART_ROWS) * dim
-    result = 4.0 * sizes.words * dim
-    memory = max((5.5 if aligned else 3.5) * part, (30 if ranked else 250) * sizes.words) + 40 * MIB
-    return Cost(memory, task_count(sizes.words, PUBLISHED_PART_ROWS), 1.25 * result, 1e-8 * result)
+def _cost(sizes: Sizes) -> Cost:
+    words = sizes.written_words
+    part = 4.0 * min(words, PUBLISHED_PART_ROWS) * sizes.written_dim
+    result = 4.0 * words * sizes.written_dim
+    writing = (5.5 if sizes.previous_words else 3.5) * part
+    ranking = (30 if sizes.ranked else 250) * words
+    return Cost(max(writing, ranking) + 40 * MIB, task_count(words, PUBLISHED_PART_ROWS), 1.25 * result, 1e-8 * result)
 
 
-@stage_kind("publish", version=2, cost=_cost)
+@pipeline_stage("publish", version=2, cost=_cost)
 def publish(
     executor: StageExecutor,
     folder: Folder,
     union: Union,
     vectors: Vectors,
-    names: Sequence[str],
     alignment: Alignment | None = None,
     rotation: np.ndarray | None = None,
+    *,
+    names: Sequence[str],
 ) -> Written:
     """Write the rows into `folder`. `names` are the sources'. Rows with no `alignment` may be given a `rotation`."""
     count = union.count + (alignment.changes["retired"] if alignment else 0)
@@ -114,7 +117,9 @@ def _store_arrays(
     retired = own < 0
     part.save_durably("ranks", np.where(retired, union.count + retired.cumsum() - 1, ranks[own]).astype("<i4"))
     part.save_durably("retired", retired)
-    if (rotation := alignment.rotation() if alignment and alignment.changes["rotated"] else rotation) is not None:
+    if alignment and alignment.changes["rotated"]:
+        rotation = alignment.rotation()
+    if rotation is not None:
         part.save_durably("rotation", rotation)
 
 

@@ -1,20 +1,21 @@
-"""The baselines. Each maps a word's source vectors linearly, so none needs neighbours."""
+"""The stages of the baselines, which map a word's source vectors linearly."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor, part_rows
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.linear import add_joint_gram, leading_axes, mapped, ridge_map, spans_of
 from llme_dask.kernels.rows import unit_rows
-from llme_dask.partitions.blocks import BLOCK_VALUES, gram_ranges, source_blocks, summed
-from llme_dask.partitions.prepared import Prepared
-from llme_dask.partitions.union import Union
+from llme_dask.partitions.blocks import gram_ranges, summed
+from llme_dask.partitions.row_maps import BLOCK_VALUES, source_blocks
 from llme_dask.partitions.vectors import Vectors
+from llme_dask.stages.load.prepare import Prepared
+from llme_dask.stages.load.union import Union
 from llme_dask.stages.solve.gcca import Gcca, GccaResult, axes_cost, gram_cost, warn_if_short
 from llme_dask.store import Folder, Part, RowParts, key_of
 
@@ -66,81 +67,87 @@ class Svd:
     joined: Concatenation
 
 
-def _svd_cost(sizes: Sizes, complete: bool = False) -> Cost:
+def _svd_cost(sizes: Sizes, predict_missing: bool) -> Cost:
     summing = gram_cost(sizes)
     solving = axes_cost(sizes)
-    predicting = complete * 8 * max(sizes.dims) * (len(sizes.dims) * max(sizes.dims) + 3 * sum(sizes.dims))
-    # A predicted vector is as large as a real one, and each block is then held twice.
-    memory = max(summing.task_memory + complete * 8 * BLOCK_VALUES + predicting, solving.task_memory)
-    return Cost(
-        memory, summing.tasks, summing.disk, summing.seconds * (1 + 2 * complete) + solving.seconds, solving.seconds
-    )
+    memory = summing.task_memory
+    seconds = summing.seconds
+    if predict_missing:  # a predicted vector is as large as a real one, and each block is then held twice
+        widest = max(sizes.dims)
+        memory += 8 * BLOCK_VALUES + 8 * widest * (len(sizes.dims) * widest + 3 * sum(sizes.dims))
+        seconds *= 3
+    memory = max(memory, solving.task_memory)
+    return Cost(memory, summing.tasks, summing.disk, seconds + solving.seconds, longest=solving.seconds)
 
 
-@stage_kind("svd", version=1, cost=_svd_cost)
+@pipeline_stage("svd", version=1, cost=_svd_cost)
 def fit_svd(
     executor: StageExecutor,
     union: Union,
     prepared: Sequence[Prepared],
-    source_weights: tuple[float, ...],
+    *,
+    factors: tuple[float, ...],
     dim: int,
-    svd_power: float,
-    weight_power: float = 1,
-    complete: bool = False,
+    power: float,
+    predict_missing: bool = False,
 ) -> Svd:
-    """Find the axes that give the first `dim` left singular vectors, times their values to `svd_power`.
-
-    `complete` predicts missing vectors first.
-    """
-    joined = Concatenation(union, prepared, tuple(weight**weight_power for weight in source_weights))
-    with executor.stage(joined.key, dim, svd_power, complete, returns=GccaResult) as stage:
-        joined = replace(joined, predictors=stage.files if complete else None)
+    """Find the axes that give the first `dim` left singular vectors, times their singular values to this `power`."""
+    joined = Concatenation(union, prepared, factors)
+    with executor.stage(joined.key, dim, power, predict_missing, returns=GccaResult) as stage:
+        if predict_missing:
+            joined = replace(joined, predictors=stage.files)
         if not stage.done:
-            if complete:
+            if predict_missing:
                 stage.map(_fit_predictors, {f"from-{number}": number for number in range(len(prepared))}, joined)
-            stage.map(_sum_joint_gram, gram_ranges(union.count), joined)
-            stage.result = stage.one(_fit_svd, list(gram_ranges(union.count)), dim, svd_power)
+            ranges = gram_ranges(union.count)
+            stage.map(_sum_joint_gram, ranges, joined)
+            stage.result = stage.one(_fit_svd, list(ranges), dim, power)
     warn_if_short(stage.result["rank"], dim)
     return Svd(stage.key, stage.files, joined)
 
 
-def _project_cost(sizes: Sizes, dim: int) -> Cost:
-    values = sizes.words * dim
-    return Cost(
-        24 * BLOCK_VALUES + 40 * MIB, task_count(sizes.words, 32768), 4.0 * values, 2e-8 * (sizes.values + values)
-    )
+def _project_cost(sizes: Sizes) -> Cost:
+    values = sizes.words * sizes.merged_dim
+    seconds = 2e-8 * (sizes.values + values)
+    return Cost(24 * BLOCK_VALUES + 40 * MIB, task_count(sizes.words, 32768), 4.0 * values, seconds)
 
 
-_projects = stage_kind("project", version=1, cost=_project_cost, gives="vectors")
-
-
-@_projects
+@pipeline_stage("project", version=1, cost=_project_cost)
 def project_gcca(
-    executor: StageExecutor, union: Union, prepared: Sequence[Prepared], influence: Influence, gcca: Gcca, dim: int
+    executor: StageExecutor, union: Union, prepared: Sequence[Prepared], influence: Influence, gcca: Gcca, *, dim: int
 ) -> Vectors:
     """Map each word to the sources' `dim` leading canonical axes."""
     warn_if_short(gcca.rank, dim)
     return _project(executor, union, dim, [gcca.key], _gcca_rows, union, prepared, influence, gcca)
 
 
-@_projects
-def project_svd(executor: StageExecutor, union: Union, svd: Svd, dim: int) -> Vectors:
+@pipeline_stage("project", version=1, cost=_project_cost)
+def project_svd(executor: StageExecutor, union: Union, svd: Svd, *, dim: int) -> Vectors:
+    """Map each word to the axes of `fit_svd`."""
     return _project(executor, union, dim, [svd.key], _svd_rows, svd.joined, svd.files)
 
 
-@_projects
-def join_rows(
-    executor: StageExecutor,
-    union: Union,
-    prepared: Sequence[Prepared],
-    source_weights: tuple[float, ...],
-    dim: int,
-    overlaid: bool = False,
+@pipeline_stage("project", version=1, cost=_project_cost)
+def concatenate_rows(
+    executor: StageExecutor, union: Union, prepared: Sequence[Prepared], *, factors: tuple[float, ...]
 ) -> Vectors:
-    """Set each word's source vectors side by side, or add them up if `overlaid`."""
-    joined = Concatenation(union, prepared, source_weights)
-    spans = [slice(0, source.loaded.dim) for source in prepared] if overlaid else joined.spans
-    return _project(executor, union, dim, [joined.key, repr(spans)], _joined_rows, joined, spans)
+    """Set each word's source vectors side by side."""
+    joined = Concatenation(union, prepared, factors)
+    return _add_into_columns(executor, joined, joined.spans)
+
+
+@pipeline_stage("project", version=1, cost=_project_cost)
+def average_rows(
+    executor: StageExecutor, union: Union, prepared: Sequence[Prepared], *, factors: tuple[float, ...]
+) -> Vectors:
+    """Add up each word's source vectors, padded with zeros to the widest."""
+    spans = [slice(0, source.loaded.dim) for source in prepared]
+    return _add_into_columns(executor, Concatenation(union, prepared, factors), spans)
+
+
+def _add_into_columns(executor: StageExecutor, joined: Concatenation, spans: list[slice]) -> Vectors:
+    dim = max(span.stop for span in spans)
+    return _project(executor, joined.union, dim, [joined.key, repr(spans)], _joined_rows, joined, spans)
 
 
 def _project(executor: StageExecutor, union: Union, dim: int, depends_on: list[object], *call: object) -> Vectors:

@@ -6,22 +6,20 @@ from typing import TypedDict
 
 import numpy as np
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, REFERENCE_RATE, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.errors import log
 from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.linear import add_joint_gram, extended, leading_axes, spans_of, whitener
-from llme_dask.kernels.variant import Variant
-from llme_dask.partitions.blocks import BLOCK_VALUES, gram_ranges, source_blocks, summed
-from llme_dask.partitions.layout import Layout
-from llme_dask.partitions.prepared import Prepared
-from llme_dask.partitions.union import RowMaps
+from llme_dask.partitions.blocks import gram_ranges, summed
+from llme_dask.partitions.row_maps import BLOCK_VALUES, RowMaps, Rows, source_blocks
+from llme_dask.stages.index.layout import LaidOut, Layout, LayoutSizes
+from llme_dask.stages.load.prepare import Prepared
+from llme_dask.stages.load.union import Union
 from llme_dask.store import Folder, Part
 
-# Both are relative to each source's mean eigenvalue.
-_ANCHOR_RIDGE = 0.3
-_BASELINE_RIDGE = 0.1
+START_RIDGE = 0.3  # for the eigensolver's start and anchors
 
 
 class GccaResult(TypedDict):
@@ -65,23 +63,35 @@ def gram_cost(sizes: Sizes) -> Cost:
     return Cost(memory, tasks, 2 * joint, products / REFERENCE_RATE + 2e-8 * sizes.values)
 
 
-@stage_kind("gram", version=2, cost=gram_cost, gives="grams")
-def sum_grams(
-    executor: StageExecutor,
-    union: RowMaps,
-    prepared: Sequence[Prepared],
-    influence: Influence,
-    layout: Layout | None = None,
+def _layout_gram_cost(sizes: Sizes, layout: LayoutSizes) -> Cost:
+    cost = gram_cost(sizes)
+    return cost._replace(seconds=cost.seconds * layout.solver_words / sizes.words)
+
+
+@pipeline_stage("gram", version=2, cost=gram_cost)
+def sum_union_grams(executor: StageExecutor, union: Union, sources: Sequence[Prepared], influence: Influence) -> Grams:
+    """Sum the sources' weighted Gram matrices over all words."""
+    return _sum_grams(executor, union, union.count, sources, influence)
+
+
+@pipeline_stage("gram", version=2, cost=_layout_gram_cost)
+def sum_layout_grams(
+    executor: StageExecutor, layout: Layout, sources: Sequence[LaidOut], influence: Influence
 ) -> Grams:
-    """Sum the sources' weighted Gram matrices: over the union, or over the counted words of their `layout`."""
-    rows = layout or union
-    with executor.stage(rows.key, [source.key for source in prepared], repr(influence)) as stage:
+    """Sum the sources' weighted Gram matrices over the words that the eigensolver reads."""
+    return _sum_grams(executor, layout, layout.sampled_end, sources, influence)
+
+
+def _sum_grams(
+    executor: StageExecutor, maps: RowMaps[Rows], count: int, sources: Sequence[Rows], influence: Influence
+) -> Grams:
+    with executor.stage(maps.key, [source.key for source in sources], repr(influence)) as stage:
         if not stage.done:
-            ranges = gram_ranges(layout.counted if layout else union.count, 24)
-            stage.map(_sum_grams, ranges, rows, prepared, influence)
-            stage.one(_add_grams, list(ranges), len(prepared))
+            ranges = gram_ranges(count, 24)
+            stage.map(_sum_range, ranges, maps, sources, influence)
+            stage.one(_add_grams, list(ranges), len(sources))
             stage.discard("part-")
-    return Grams(stage.key, stage.files, [source.loaded.dim for source in prepared])
+    return Grams(stage.key, stage.files, [source.loaded.dim for source in sources])
 
 
 def axes_cost(sizes: Sizes) -> Cost:
@@ -89,10 +99,12 @@ def axes_cost(sizes: Sizes) -> Cost:
     return Cost(4.5 * joint_gram_bytes(sizes) + 20 * MIB, 1, joint_gram_bytes(sizes), seconds, seconds)
 
 
-@stage_kind("gcca", version=1, cost=axes_cost)
-def fit_gcca(executor: StageExecutor, grams: Grams, union: RowMaps, dim: int, variant: Variant | None = None) -> Gcca:
-    """Find each source's map to the axes on which they agree most: `dim` of them, or the `variant`'s whole block."""
-    width, ridge = (variant.block_width(dim, union.count), _ANCHOR_RIDGE) if variant else (dim, _BASELINE_RIDGE)
+@pipeline_stage("gcca", version=1, cost=axes_cost)
+def fit_gcca(executor: StageExecutor, grams: Grams, *, width: int, ridge: float) -> Gcca:
+    """Find each source's map to the `width` axes on which they agree most.
+
+    `ridge` is relative to each source's mean eigenvalue.
+    """
     with executor.stage(grams.key, width, ridge, returns=GccaResult) as stage:
         if not stage.done:
             stage.result = stage.one(_fit_gcca, grams.files, grams.dims, width, ridge)
@@ -104,22 +116,23 @@ def warn_if_short(rank: int, dim: int) -> None:
         log.warning(f"the sources hold only {rank} independent dimensions, so {dim - rank} of the {dim} carry nothing")
 
 
-def _sum_grams(part: Part, span: slice, rows: RowMaps, sources: Sequence[Prepared], influence: Influence) -> None:
+def _sum_range(part: Part, span: slice, maps: RowMaps[Rows], sources: Sequence[Rows], influence: Influence) -> None:
     sizes = [source.loaded.dim + 1 for source in sources]
     joint = np.zeros((sum(sizes), sum(sizes)))
     own = [np.zeros((size, size)) for size in sizes]
     start = span.start
-    for present, blocks in source_blocks(rows, sources, span):
+    for present, blocks in source_blocks(maps, sources, span):
         here = slice(start, start + len(present))
         start = start + len(present)
-        importance = rows.importance()[here] if isinstance(rows, Layout) else influence.importance(present)
+        importance = maps.importance()[here] if isinstance(maps, Layout) else influence.importance(present)
         roots = np.sqrt(importance)
         shares = influence.shares(present)
         for number, has in enumerate(present.T):
             root_shares = np.sqrt(shares[has, number])
-            blocks[number] = block = extended(blocks[number], roots[has] * root_shares)
+            block = extended(blocks[number], roots[has] * root_shares)
             own[number] += block.T @ block
             block *= root_shares[:, None]
+            blocks[number] = block
         add_joint_gram(joint, blocks, present)
     part.save(f"{part.name}.joint", joint.astype(np.float32))
     for number, gram in enumerate(own):

@@ -1,78 +1,129 @@
-"""Place: a word that only one source knows gets its row from that source's shared words, and all rows take the
-union's order.
+"""Place: a word gets its row from the landmarks around it in each of its sources, and all rows take the union's order.
+
+A source's answer is the word's image under a linear map, plus that map's errors on the word's neighbours.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
 
-from llme_dask.config.settings import Settings
-from llme_dask.engine.costs import Cost, Sizes
+from llme_dask.engine.calls import pipeline_stage
+from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import Stage, StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.kernels.compact import compact_rows
 from llme_dask.kernels.linear import extended, mapped, ridge_map
 from llme_dask.kernels.placement import PLACEMENT_RIDGE
 from llme_dask.kernels.rows import blocks_of, to_float32, to_int16
-from llme_dask.kernels.variant import Variant
 from llme_dask.partitions.blocks import gram_ranges, summed
-from llme_dask.partitions.layout import Layout
-from llme_dask.partitions.prepared import Prepared
 from llme_dask.partitions.shuffle import shuffle
 from llme_dask.partitions.vectors import PUBLISHED_PART_ROWS, Vectors, add_product
+from llme_dask.stages.index.layout import LaidOut, Layout, LayoutSizes
+from llme_dask.stages.solve.eigenvectors import Solved
 from llme_dask.stages.weights.matrix import MatrixSizes, WeightMatrix
 from llme_dask.store import Part, RowParts
 
-_HOST_SAMPLE = 32768
-_HOST_RIDGE = 1e-4
+_BASE_SAMPLE = 32768
+_BASE_RIDGE = 1e-4
 _ERROR_PART_ROWS = 32768
 _LARGEST_ERROR = 2  # of a coordinate, so that errors fit 16 bits
 
 
 class PlaceResult(TypedDict):
     placed: int
-    host: int | None
+    base_source: int | None
 
 
-def _cost(sizes: Sizes, settings: Settings, variant: Variant) -> Cost:
-    matrix = MatrixSizes.of(sizes, settings.neighbours, variant)
-    dim = settings.dim
-    seconds = matrix.placed * dim * (3e-10 * settings.neighbours + 2e-8) + 1e-8 * sizes.words * dim
-    return Cost(matrix.product_memory(sizes, dim), matrix.partitions, 2.0 * sizes.words * dim, seconds)
+def _cost(sizes: Sizes, layout: LayoutSizes, matrix: MatrixSizes) -> Cost:
+    dim = sizes.merged_dim
+    placed_rows = sizes.rows - sum(layout.candidates.values())
+    seconds = placed_rows * dim * (3e-10 * matrix.k + 2e-8) + 1e-8 * sizes.words * dim
+    return Cost(matrix.product_memory(sizes, layout), matrix.partitions, 2.0 * sizes.words * dim, seconds)
 
 
-@stage_kind("place", version=1, cost=_cost, gives="vectors")
+@pipeline_stage("place", version=2, cost=_cost)
 def place(
-    executor: StageExecutor, vectors: Vectors, layout: Layout, matrix: WeightMatrix, prepared: Sequence[Prepared]
+    executor: StageExecutor, solved: Solved, layout: Layout, matrix: WeightMatrix, sources: Sequence[LaidOut]
 ) -> Vectors:
-    """All the union's rows, in its order: those of `vectors`, and the placed ones."""
-    with executor.stage(vectors.key, matrix.key, returns=PlaceResult) as stage:
+    """Place the words that `matrix` has placing weights for. The others keep their solved rows."""
+    with executor.stage(solved.key, matrix.key, returns=PlaceResult) as stage:
         parts = RowParts(stage.files, layout.count, PUBLISHED_PART_ROWS)
         if not stage.done:
             errors = {}
             if layout.placed_sources:
-                errors = _fit_sources(stage, _landmarks(stage, vectors.parts, layout, prepared), layout, prepared)
-            shuffle(stage, _place, matrix.parts.ranges, vectors.parts, errors, layout, matrix, prepared, into=parts)
+                landmarks = _landmark_rows(stage, solved.parts, layout, sources)
+                errors = _fit_sources(stage, landmarks, layout, sources)
+            shuffle(stage, _place, matrix.parts.ranges, solved.parts, errors, layout, matrix, sources, into=parts)
             stage.discard("fit-")
-            stage.result = {"placed": layout.count - layout.solved, "host": layout.host}
-    return replace(vectors, key=stage.key, parts=parts)
+            stage.result = PlaceResult(placed=layout.count - matrix.placed_start, base_source=layout.base_source)
+    return Vectors(stage.key, parts, solved.dim)
+
+
+def _reorder_cost(sizes: Sizes) -> Cost:
+    values = sizes.words * sizes.merged_dim
+    memory = 60 * MIB + 6.0 * PUBLISHED_PART_ROWS * sizes.merged_dim
+    return Cost(memory, task_count(sizes.words, 16384), 2.0 * values, 1e-8 * values)
+
+
+@pipeline_stage("reorder", version=1, cost=_reorder_cost)
+def in_union_order(executor: StageExecutor, solved: Solved, layout: Layout) -> Vectors:
+    """The rows as they are, for a layout that solves for every word."""
+    with executor.stage(solved.key) as stage:
+        parts = RowParts(stage.files, layout.count, PUBLISHED_PART_ROWS)
+        if not stage.done:
+            shuffle(stage, _solved_rows, solved.parts.ranges, solved.parts, layout, into=parts)
+    return Vectors(stage.key, parts, solved.dim)
+
+
+def _solved_rows(part: Part, span: slice, solved: RowParts, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    return solved.read(span), layout.union_rows()[span]
+
+
+def _place(
+    part: Part,
+    span: slice,
+    solved: RowParts,
+    errors: dict[int, RowParts],
+    layout: Layout,
+    matrix: WeightMatrix,
+    sources: Sequence[LaidOut],
+) -> tuple[np.ndarray, np.ndarray]:
+    """A partition's rows, and their places in the union. The answers of a word's sources are added up."""
+    if span.start < matrix.placed_start:
+        return _solved_rows(part, span, solved, layout)
+    files = part.work.files
+    sole = layout.sole_source()[span]
+    total = None
+    for number, source_errors in errors.items():
+        source_rows = layout.lookup()[span, number]
+        words = np.flatnonzero((source_rows >= 0) & np.isin(sole, (-1, number)))
+        if not len(words):
+            continue
+        answers = sources[number].take(source_rows[words]) @ files.array(f"fit-map-{number}")
+        starts, columns, weights = matrix.placing(span, number)
+        own_starts = np.append(starts[words], starts[-1])
+        error_rows = files.array(f"fit-map-{number}.error-row")[columns]
+        add_product(answers, own_starts, error_rows, _LARGEST_ERROR * weights, source_errors)
+        if total is None:
+            total = np.zeros((len(sole), answers.shape[1]), np.float32)
+        total[words] += answers
+    assert total is not None
+    return compact_rows(total), layout.union_rows()[span]
 
 
 def _fit_sources(
-    stage: Stage[PlaceResult], landmarks: RowParts, layout: Layout, sources: Sequence[Prepared]
+    stage: Stage[PlaceResult], landmarks: RowParts, layout: Layout, sources: Sequence[LaidOut]
 ) -> dict[int, RowParts]:
-    """Store each placed source's map. Returns the map's errors on the source's shared words."""
-    ranges = {f"fit-{name}": span for name, span in gram_ranges(layout.shared).items()}
+    """Store the map of each source that places words. Returns each map's errors on the source's landmarks."""
+    ranges = {f"fit-{name}": span for name, span in gram_ranges(layout.landmarks_end).items()}
     stage.map(_sum_moments, ranges, landmarks, layout, sources)
     fitted = stage.map(_fit_map, {f"fit-map-{n}": n for n in layout.placed_sources}, list(ranges), layout)
     errors = {
-        number: RowParts(stage.files, each["shared"], _ERROR_PART_ROWS, prefix=f"fit-errors-{number}")
+        number: RowParts(stage.files, each["landmarks"], _ERROR_PART_ROWS, prefix=f"fit-errors-{number}")
         for number, each in zip(layout.placed_sources, fitted, strict=True)
     }
     calls = {
-        name: (_store_errors, span, number, landmarks, layout, sources[number])
+        name: (_store_errors, span, landmarks, layout, sources[number])
         for number, parts in errors.items()
         for name, span in parts.ranges.items()
     }
@@ -80,33 +131,8 @@ def _fit_sources(
     return errors
 
 
-def _landmarks(stage: Stage[PlaceResult], merged: RowParts, layout: Layout, sources: Sequence[Prepared]) -> RowParts:
-    """The shared words' rows. If a host stays put, they are moved to where they would lie among its own words."""
-    if (host := layout.host) is None:
-        return merged
-    parts = RowParts(stage.files, layout.shared, merged.size, prefix="fit-landmarks")
-    stage.one(_fit_host, merged, layout, sources[host], host, name="fit-host")
-    stage.map(_write_host_images, parts.ranges, merged, layout, sources[host], host)
-    return parts
-
-
-def _fit_host(part: Part, merged: RowParts, layout: Layout, source: Prepared, host: int) -> None:
-    alone = np.flatnonzero(layout.sole_source() == host)
-    sample = alone[:: -(-len(alone) // _HOST_SAMPLE)]
-    own = extended(source.take(layout.lookup()[sample, host]), np.ones(len(sample)))
-    gram, cross = ((own.T @ other).astype(np.float64) for other in (own, to_float32(merged.take(sample))))
-    part.save(part.name, ridge_map(gram, cross, _HOST_RIDGE))
-
-
-def _write_host_images(part: Part, span: slice, merged: RowParts, layout: Layout, source: Prepared, host: int) -> None:
-    rows = merged.read(span)
-    own = layout.lookup()[span, host]
-    rows[own >= 0] = compact_rows(mapped(source.take(own[own >= 0]), part.work.files.array("fit-host")))
-    part.save(part.name, rows)
-
-
-def _sum_moments(part: Part, span: slice, landmarks: RowParts, layout: Layout, sources: Sequence[Prepared]) -> None:
-    """For each placed source, `Xᵀ [X P]` over its shared words in this range."""
+def _sum_moments(part: Part, span: slice, landmarks: RowParts, layout: Layout, sources: Sequence[LaidOut]) -> None:
+    """For each source that places words, `Xᵀ [X P]` over its landmarks in this range."""
     moments = dict.fromkeys(layout.placed_sources, np.zeros(()))
     for block in blocks_of(span):
         targets = to_float32(landmarks.read(block))
@@ -122,46 +148,47 @@ def _fit_map(part: Part, number: int, names: list[str], layout: Layout) -> dict[
     moments = summed(part.work.files, names, f".{number}")
     gram, cross = np.hsplit(moments, [len(moments)])
     part.save(part.name, ridge_map(gram, cross, PLACEMENT_RIDGE))
-    has = layout.lookup()[: layout.shared, number] >= 0
-    part.save(f"{part.name}.shared", np.flatnonzero(has))
-    part.save(f"{part.name}.error-row", np.cumsum(has, dtype=np.int32) - 1)
-    return {"shared": int(has.sum())}
+    has_landmark = layout.lookup()[: layout.landmarks_end, number] >= 0
+    part.save(f"{part.name}.landmarks", np.flatnonzero(has_landmark))
+    part.save(f"{part.name}.error-row", np.cumsum(has_landmark, dtype=np.int32) - 1)
+    return {"landmarks": int(has_landmark.sum())}
 
 
-def _store_errors(part: Part, span: slice, number: int, landmarks: RowParts, layout: Layout, source: Prepared) -> None:
-    linear_map, shared = (part.work.files.array(f"fit-map-{number}{suffix}") for suffix in ("", ".shared"))
+def _store_errors(part: Part, span: slice, landmarks: RowParts, layout: Layout, source: LaidOut) -> None:
+    linear_map = part.work.files.array(f"fit-map-{source.number}")
+    own_landmarks = part.work.files.array(f"fit-map-{source.number}.landmarks")
 
     def errors(rows: np.ndarray) -> np.ndarray:
-        missed = to_float32(landmarks.take(rows)) - source.take(layout.lookup()[rows, number]) @ linear_map
-        return to_int16(np.clip(missed / _LARGEST_ERROR, -1, 1))
+        images = source.take(layout.lookup()[rows, source.number]) @ linear_map
+        return to_int16(np.clip((to_float32(landmarks.take(rows)) - images) / _LARGEST_ERROR, -1, 1))
 
-    blocks = (errors(shared[block]) for block in blocks_of(span))
+    blocks = (errors(own_landmarks[block]) for block in blocks_of(span))
     part.save_blocks(part.name, (span.stop - span.start, linear_map.shape[1]), np.int16, blocks)
 
 
-def _place(
-    part: Part,
-    span: slice,
-    merged: RowParts,
-    errors: dict[int, RowParts],
-    layout: Layout,
-    matrix: WeightMatrix,
-    sources: Sequence[Prepared],
-) -> tuple[np.ndarray, np.ndarray]:
-    """A partition's rows and their published places. A placed word's row is its image plus its neighbours' errors."""
-    if span.start < layout.solved:
-        return merged.read(span), layout.published()[span]
-    starts, columns, weights = matrix.moves(span)
-    lookup = layout.lookup()
-    sole = layout.sole_source()[span]
-    array = part.work.files.array
-    blocks = []
-    # Each source's words are adjacent.
-    for words in np.split(np.arange(len(sole)), np.flatnonzero(np.diff(sole)) + 1):
-        number = int(sole[words[0]])
-        own = starts[words[0] : words[-1] + 2]
-        rows = sources[number].take(lookup[span.start + words, number]) @ array(f"fit-map-{number}")
-        error_rows = array(f"fit-map-{number}.error-row")[columns[own[0] : own[-1]]]
-        add_product(rows, own - own[0], error_rows, _LARGEST_ERROR * weights[own[0] : own[-1]], errors[number])
-        blocks.append(compact_rows(rows))
-    return np.concatenate(blocks), layout.published()[span]
+def _landmark_rows(stage: Stage[PlaceResult], solved: RowParts, layout: Layout, sources: Sequence[LaidOut]) -> RowParts:
+    """The rows that words are placed against. With a base source, they are where they would lie among its words."""
+    if layout.base_source is None:
+        return solved
+    base = sources[layout.base_source]
+    parts = RowParts(stage.files, layout.landmarks_end, solved.size, prefix="fit-landmarks")
+    stage.one(_fit_base_source, solved, layout, base, name="fit-base")
+    stage.map(_write_base_images, parts.ranges, solved, layout, base)
+    return parts
+
+
+def _fit_base_source(part: Part, solved: RowParts, layout: Layout, source: LaidOut) -> None:
+    """The linear map that takes the source's own words to their solved rows."""
+    own_words = np.flatnonzero(layout.sole_source() == source.number)
+    sample = own_words[:: -(-len(own_words) // _BASE_SAMPLE)]
+    vectors = extended(source.take(layout.lookup()[sample, source.number]), np.ones(len(sample)))
+    gram = (vectors.T @ vectors).astype(np.float64)
+    cross = (vectors.T @ to_float32(solved.take(sample))).astype(np.float64)
+    part.save(part.name, ridge_map(gram, cross, _BASE_RIDGE))
+
+
+def _write_base_images(part: Part, span: slice, solved: RowParts, layout: Layout, source: LaidOut) -> None:
+    rows = solved.read(span)
+    own = layout.lookup()[span, source.number]
+    rows[own >= 0] = compact_rows(mapped(source.take(own[own >= 0]), part.work.files.array("fit-base")))
+    part.save(part.name, rows)

@@ -1,15 +1,13 @@
 """Fit: corrections to the tokens' vectors that bring the sampled texts near to the encoder's vectors for them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from llme_dask.encoders.model import Model
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.kernels.rows import blocks_of, row_ranges
 from llme_dask.kernels.text_fit import agreement, leading_axes, mean_length, ridge_steps
 from llme_dask.result.text import TextModel
@@ -39,19 +37,19 @@ class Fitted:
         return TextModel(*map(self.files.array, ARRAYS))
 
 
-def _cost(sizes: Sizes, dim: int, models: Sequence[Model], max_texts: int) -> Cost:
-    texts = max_texts + RANDOM_TEXTS
+def _cost(sizes: Sizes) -> Cost:
+    texts = sizes.texts + RANDOM_TEXTS
     tokens = min(sizes.words, MOST_TOKENS)
-    width = models[0].dim
+    width = sizes.teacher_dim
     solving = 4.0 * _PANEL_WIDTH * (4 * texts + 9 * tokens) + 900 * texts
-    joining = 4.0 * (dim + width) * 3 * (MAPPED_TEXTS + RANDOM_TEXTS) + 10 * dim * tokens
+    joining = 4.0 * (sizes.dim + width) * 3 * (MAPPED_TEXTS + RANDOM_TEXTS) + 10 * sizes.dim * tokens
     seconds = _ROUNDS * width * (1e-7 * texts + 1e-7 * tokens)
     memory = 60 * MIB + max(solving, joining)
     disk = 8.0 * width * tokens
     return Cost(memory, task_count(width, _PANEL_WIDTH), disk, seconds, lowered_by="--max-texts")
 
 
-@stage_kind("fit", version=1, cost=_cost)
+@pipeline_stage("fit", version=1, cost=_cost)
 def fit_tokens(executor: StageExecutor, sample: Sample, taught: Taught, tokens: Tokens) -> Fitted:
     """A task solves for a panel of the encoder's dimensions. The panels share only the texts' lengths."""
     panels = row_ranges(taught.dim, _PANEL_WIDTH)

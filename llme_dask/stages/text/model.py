@@ -1,12 +1,10 @@
 """Text: the model that turns a version's rows into text vectors, stored with the version."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.result.reader import Result
 from llme_dask.result.text import TextEncoder
 from llme_dask.result.text_model import ARRAYS, guesser_of, text_model_of
@@ -22,19 +20,20 @@ from llme_dask.store.work import Files, content_of
 _WORDS = 200_000
 
 
-def _cost(sizes: Sizes, dim: int, texts: Sequence[str] = ()) -> Cost:
+def _cost(sizes: Sizes) -> Cost:
     """For two versions, since all but the first are rotated onto another."""
-    known = min(sizes.words, _WORDS)
-    tokens = min(sizes.words, COMPARED_TOKENS)
-    memory = 30 * MIB + 2 * (40 * sizes.words + 250 * known) + 4.0 * dim * 6 * tokens + 60 * dim**2
+    dim = sizes.written_dim
+    known = min(sizes.written_words, _WORDS)
+    tokens = min(sizes.written_words, COMPARED_TOKENS)
+    memory = 30 * MIB + 2 * (40 * sizes.written_words + 250 * known) + 4.0 * dim * 6 * tokens + 60 * dim**2
     memory += 4 * SEARCHED_TEXTS * (SEARCHED_TEXTS + 6 * dim)
-    if texts:
-        memory += 10 * dim * min(sizes.words, MOST_TOKENS)
+    if sizes.texts:
+        memory += 10 * dim * min(sizes.written_words, MOST_TOKENS)
     seconds = 4e-6 * known + 2e-7 * dim * tokens
     return Cost(memory, 1, 2.0 * dim * tokens, seconds, seconds)
 
 
-@stage_kind("text", version=3, cost=_cost)
+@pipeline_stage("text", version=3, cost=_cost)
 def store_text_model(
     executor: StageExecutor,
     folder: Folder,

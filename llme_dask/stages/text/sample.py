@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from llme_dask.config.texts import TextSettings
-from llme_dask.engine.costs import MIB, Cost
+from llme_dask.engine.calls import pipeline_stage
+from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.errors import LlmeError
 from llme_dask.formats.tables.texts import read_texts
-from llme_dask.partitions.union import mapped_words, save_words
+from llme_dask.partitions.words import mapped_words, save_words
 from llme_dask.result.frequency import zipf_probabilities
 from llme_dask.result.reader import Result
 from llme_dask.result.text_model import guesser_of
@@ -86,13 +86,13 @@ def check_texts(settings: TextSettings) -> None:
         raise LlmeError(f"--texts holds {len(found)} different texts, and a fit needs at least {LEAST_TEXTS}")
 
 
-def _cost(max_texts: int) -> Cost:
-    seconds = 1e-5 * max_texts
-    memory = 100 * MIB + 2 * MOST_CHARACTERS * max_texts
-    return Cost(memory, 1, 100.0 * max_texts, seconds, seconds, lowered_by="--max-texts")
+def _cost(sizes: Sizes) -> Cost:
+    seconds = 1e-5 * sizes.texts
+    memory = 100 * MIB + 2 * MOST_CHARACTERS * sizes.texts
+    return Cost(memory, 1, 100.0 * sizes.texts, seconds, seconds, lowered_by="--max-texts")
 
 
-@stage_kind("texts", version=1, cost=_cost)
+@pipeline_stage("texts", version=1, cost=_cost)
 def sample_texts(
     executor: StageExecutor, settings: TextSettings, fingerprints: Sequence[str], folder: Folder, draft: Manifest
 ) -> Sample:

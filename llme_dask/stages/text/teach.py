@@ -4,19 +4,18 @@ Encoding is slow, so `embed` keeps the vectors for later runs, each encrypted wi
 `teach` decrypts them for this run alone.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from llme_dask.encoders.encoding import encode
 from llme_dask.encoders.model import Model
-from llme_dask.engine.costs import MIB, Cost, task_count
+from llme_dask.engine.calls import pipeline_stage
+from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.kernels.rows import centred_rows, unit_rows
 from llme_dask.kernels.sealing import seal, unseal
-from llme_dask.partitions.union import mapped_words
+from llme_dask.partitions.words import mapped_words
 from llme_dask.stages.load.encode import MOST_TEXTS, TEXTS, Encoding, encode_texts, encoding_cost, parts_of
 from llme_dask.stages.text.sample import RANDOM_TEXTS, Sample
 from llme_dask.store import Part, RowParts
@@ -49,11 +48,11 @@ class Taught:
         return centred_rows(unit_rows(self.parts.take(rows)), mean)
 
 
-def _embed_cost(models: Sequence[Model], max_texts: int) -> Cost:
-    return encoding_cost(models[:1], max_texts + RANDOM_TEXTS, _TOKENS_A_TEXT)
+def _embed_cost(sizes: Sizes, model: Model) -> Cost:
+    return encoding_cost(model, sizes.texts + RANDOM_TEXTS, _TOKENS_A_TEXT)
 
 
-@stage_kind("embed", version=1, cost=_embed_cost)
+@pipeline_stage("embed", version=1, cost=_embed_cost)
 def embed_texts(executor: StageExecutor, model: Model, sample: Sample) -> Sealed:
     """Encode the texts that no earlier run in this folder has encoded the same way, and copy the others."""
     with executor.stage(model.recipe.key, sample.key, returns=Encoding) as stage:
@@ -66,14 +65,14 @@ def _encode_and_seal(model: Model, texts: list[str]) -> np.ndarray:
     return seal(np.ascontiguousarray(encode(model, texts), np.float32), texts)
 
 
-def _teach_cost(models: Sequence[Model], max_texts: int) -> Cost:
-    texts = max_texts + RANDOM_TEXTS
-    dim = models[0].dim
+def _teach_cost(sizes: Sizes) -> Cost:
+    texts = sizes.texts + RANDOM_TEXTS
+    dim = sizes.teacher_dim
     memory = 30 * MIB + 16 * dim * min(texts, MOST_TEXTS)
     return Cost(memory, task_count(texts, MOST_TEXTS), 4.0 * dim * texts, 2e-8 * dim * texts)
 
 
-@stage_kind("teach", version=2, cost=_teach_cost)
+@pipeline_stage("teach", version=2, cost=_teach_cost)
 def teach(executor: StageExecutor, sealed: Sealed, sample: Sample) -> Taught:
     """Decrypt the vectors. They are deleted with the texts when the run ends; see `store.output.PRIVATE_STAGES`."""
     with executor.stage(sealed.key) as stage:

@@ -9,14 +9,14 @@ from typing import TypedDict
 import numpy as np
 from scipy import sparse
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.kernels.neighbour_ridge import ridge_weights
 from llme_dask.kernels.rows import blocks_of, row_ranges, unit_rows
 from llme_dask.kernels.search import exact_neighbours
 from llme_dask.kernels.text_fit import linear_map
-from llme_dask.partitions.union import mapped_words
+from llme_dask.partitions.words import mapped_words
 from llme_dask.result.reader import Result
 from llme_dask.result.text import TextEncoder
 from llme_dask.result.text_model import guesser_of
@@ -64,18 +64,18 @@ class Tokens:
         return sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape=(self.count, self.count))
 
 
-def _cost(sizes: Sizes, dim: int, max_texts: int) -> Cost:
+def _cost(sizes: Sizes) -> Cost:
     words = min(sizes.words, MOST_WORDS)
     tokens = min(sizes.words, MOST_TOKENS)
-    memory = 150 * MIB + 250 * words + 700 * max_texts + 4.0 * dim * (tokens + 3 * MAPPED_TEXTS)
-    longest = 3e-6 * words + 2e-5 * max_texts
-    seconds = longest + 4e-11 * tokens * min(tokens, _CANDIDATES) * dim
+    memory = 150 * MIB + 250 * words + 700 * sizes.texts + 4.0 * sizes.dim * (tokens + 3 * MAPPED_TEXTS)
+    longest = 3e-6 * words + 2e-5 * sizes.texts
+    seconds = longest + 4e-11 * tokens * min(tokens, _CANDIDATES) * sizes.dim
     return Cost(
-        memory, task_count(tokens, _PART_TOKENS), 4.0 * dim * tokens, seconds, longest, lowered_by="--max-texts"
+        memory, task_count(tokens, _PART_TOKENS), 4.0 * sizes.dim * tokens, seconds, longest, lowered_by="--max-texts"
     )
 
 
-@stage_kind("tokens", version=2, cost=_cost)
+@pipeline_stage("tokens", version=2, cost=_cost)
 def count_tokens(executor: StageExecutor, folder: Folder, draft: Manifest, sample: Sample, taught: Taught) -> Tokens:
     """The counts nearly spell out the texts, so they too are kept only during a run."""
     with executor.stage(sample.key, taught.key, returns=Counting, temporary=True) as stage:

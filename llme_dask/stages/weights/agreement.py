@@ -6,15 +6,15 @@ from itertools import combinations
 
 import numpy as np
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, REFERENCE_RATE, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
 from llme_dask.engine.tasks import JsonDict
 from llme_dask.errors import log
 from llme_dask.kernels.influence import Influence, agreement
-from llme_dask.partitions.prepared import Prepared
-from llme_dask.partitions.union import Union
 from llme_dask.stages.load.encode import Encoded
+from llme_dask.stages.load.prepare import Prepared
+from llme_dask.stages.load.union import Union
 from llme_dask.store import Part
 
 _FEWEST_WORDS = 100
@@ -26,9 +26,9 @@ def _cost(sizes: Sizes) -> Cost:
     return Cost(memory, 1, 0, 2e4 * sum(sizes.dims) ** 2 / REFERENCE_RATE)
 
 
-@stage_kind("agreement", version=1, cost=_cost, gives="influence")
+@pipeline_stage("agreement", version=1, cost=_cost)
 def learn_influence(
-    executor: StageExecutor, union: Union, prepared: Sequence[Prepared], source_weights: tuple[float, ...]
+    executor: StageExecutor, union: Union, prepared: Sequence[Prepared], *, source_weights: tuple[float, ...]
 ) -> Influence:
     """Compare each two sources on the words that they share, and give each its vote."""
     with executor.stage(union.key, [source.key for source in prepared]) as stage:

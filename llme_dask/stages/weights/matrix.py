@@ -1,36 +1,29 @@
-"""Weights: each word's reconstruction weights, assembled into its row of W', a row partition per task."""
+"""Weights, the paper's second step: each word's reconstruction weights as its row of W', a partition per task."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypedDict
+from functools import partial
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from llme_dask.config.settings import Settings
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor
-from llme_dask.engine.kinds import stage_kind
-from llme_dask.kernels.identity import neighbourhood_ids
 from llme_dask.kernels.influence import Influence
-from llme_dask.kernels.rows import row_ranges
 from llme_dask.kernels.sharpening import contrast, gains
 from llme_dask.kernels.sparse_product import ByColumn
-from llme_dask.kernels.variant import Variant
-from llme_dask.kernels.weights import (
-    SparseWeights,
-    attested_entries,
-    distinct_neighbours,
-    papers_entries,
-    reconstruction_weights,
-)
-from llme_dask.partitions.kept import KeptWeights
-from llme_dask.partitions.layout import Layout
-from llme_dask.stages.index.neighbours import Neighbours
+from llme_dask.kernels.weights import SparseWeights, attested_entries, papers_entries
+from llme_dask.stages.index.layout import Layout, LayoutSizes
+from llme_dask.stages.index.neighbours import Neighbours, NeighbourSizes
+from llme_dask.stages.weights.kept import KeptWeights
+from llme_dask.stages.weights.reconstruction import GATHERED_BYTES, Reconstruction, reconstruct
 from llme_dask.store import Part, RowParts
 
-HALO_BYTES = 160 << 20  # of the neighbours' vectors that a task gathers at once
-_MOVES = ("move-starts", "move-columns", "moves")
 _DISTINCT_NEIGHBOURS = 0.8  # sources partly agree on a word's neighbours
+_VERSION = 4
+# Stores what later stages need of a partition's weights, and returns how many entries of it the solver reads.
+_StoreRows = Callable[[Part, slice, Reconstruction], int]
 
 
 class WeightsResult(TypedDict):
@@ -39,183 +32,198 @@ class WeightsResult(TypedDict):
     kept: int  # words whose weights were not solved for again
 
 
+class SparseRows(NamedTuple):
+    """A partition's rows of a sparse matrix, as in CSR. The columns are rows of the layout."""
+
+    starts: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+
 @dataclass(frozen=True)
 class WeightMatrix:
-    """W', by row partition. A second matrix, the moves, serves sharpening and placement."""
+    """W', by row partition, in the forms in which the solver, sharpening and placement read it."""
 
     key: str
     parts: RowParts
-    entries: int
-    counted: int  # the solver reads the rows before this one; later ones have only moves
+    entries: int  # that the solver reads
+    solver_end: int  # the solver reads the rows before this one
+    placed_start: int  # placement reads the rows from this one on
     rescaled: bool  # each row sums to one
 
     def partitions(self, names: Iterable[str] | None = None) -> Iterator[tuple[slice, ByColumn]]:
-        """Each partition's rows and arrays, mapped one at a time."""
-        for name in names or (name for name, span in self.parts.ranges.items() if span.start < self.counted):
+        """The solver's partitions, or the named ones, mapped one at a time."""
+        for name in names or (name for name, span in self.parts.ranges.items() if span.start < self.solver_end):
             yield self.parts.ranges[name], ByColumn(*self._arrays(name, ByColumn._fields))
 
-    def moves(self, span: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A partition's CSR arrays: each neighbour's part in a shared word's sharpening, or a placed word's weights."""
+    def sharpening(self, span: slice) -> SparseRows:
+        """Each neighbour's part in the sharpening of a partition's words."""
+        return self._sparse_rows(span, "sharpening")
+
+    def placing(self, span: slice, source: int) -> SparseRows:
+        """The weights of the neighbours that one source lists for a partition's words."""
+        return self._sparse_rows(span, f"placing-{source}")
+
+    def _sparse_rows(self, span: slice, kind: str) -> SparseRows:
         (name,) = (name for name, rows in self.parts.ranges.items() if rows == span)
-        starts, columns, moves = self._arrays(name, _MOVES)
-        return starts, columns, moves.astype(np.float32)
+        starts, columns, values = self._arrays(f"{name}.{kind}", SparseRows._fields)
+        return SparseRows(starts, columns, values.astype(np.float32))
 
     def _arrays(self, name: str, fields: Iterable[str]) -> Iterator[np.ndarray]:
         return (self.parts.files.array(f"{name}.{field}") for field in fields)
 
 
 class MatrixSizes(NamedTuple):
-    """What W' is expected to be like, for the costs of the stages that write and read it."""
+    """What W' is expected to be like, for the costs of the stages that read it."""
 
-    placed: int  # words
-    entries: float
+    k: int
+    rows: int  # of all sources together
+    solver_entries: float
     listed: int  # the most neighbours that one partition lists
     partitions: int
 
-    @classmethod
-    def of(cls, sizes: Sizes, k: int, variant: Variant) -> "MatrixSizes":
-        placed = sum(sizes.only) * variant.anchored
-        lists = k * len(sizes.counts)
-        entries = k * (placed + _DISTINCT_NEIGHBOURS * (sizes.rows - placed))
-        listed = min(16384, max(256, (1 << 22) // lists), sizes.words) * lists
-        return cls(placed, entries, listed, task_count(sizes.words - placed, 8192) + task_count(placed, 16384))
-
-    def product_memory(self, sizes: Sizes, dim: int) -> float:
+    def product_memory(self, sizes: Sizes, layout: LayoutSizes) -> float:
         """Of a task that multiplies one partition by the merged rows."""
-        lookup = (1 + 4 * len(sizes.counts)) * (sizes.words - self.placed)
-        return 16384 * (16 * dim + 8 * max(sizes.dims)) + 10 * self.listed + 40 * MIB + lookup
+        lookup = (1 + 4 * len(sizes.counts)) * layout.solved
+        return 16384 * (16 * sizes.merged_dim + 8 * max(sizes.dims)) + 10 * self.listed + 40 * MIB + lookup
 
 
-def _cost(sizes: Sizes, settings: Settings, variant: Variant) -> Cost:
-    k = settings.neighbours
-    dims = np.array(sizes.dims)
-    matrix = MatrixSizes.of(sizes, k, variant)
-    lists = k * len(dims)
-    per_word = 1.1e-8 * k * dims if settings.weight_solver == "adagrad" else 4e-11 * k * k * (dims + lists)
-    memory = HALO_BYTES + 40 * MIB + 44 * matrix.listed + 4 * lists**2 + 24 * sizes.rows
-    return Cost(memory, matrix.partitions, 12 * matrix.entries, sizes.counts @ per_word, lowered_by="--neighbours")
+def _cost(sizes: Sizes, layout: LayoutSizes, neighbours: list[NeighbourSizes], adagrad_seed: int | None) -> Cost:
+    k = neighbours[0].k
+    rows = sum(each.rows for each in neighbours)
+    lists = k * len(neighbours)
+    if adagrad_seed is None:
+        seconds = sum(4e-11 * each.rows * k * k * (each.dim + lists) for each in neighbours)
+    else:
+        seconds = sum(1.1e-8 * each.rows * k * each.dim for each in neighbours)
+    solver_rows = _DISTINCT_NEIGHBOURS * sum(layout.candidates.values()) + layout.solver_words - layout.solved
+    words = min(rows, sizes.words)
+    listed = lists * min(16384, max(256, (1 << 22) // lists), words)
+    partitions = task_count(layout.solved, 8192) + max(0, words - layout.solved) // 16384
+    expected = MatrixSizes(k, rows, k * solver_rows, listed, partitions)
+    memory = GATHERED_BYTES + 40 * MIB + 44 * listed + 4 * lists**2 + 24 * rows
+    return Cost(memory, partitions, 12 * k * rows, seconds, lowered_by="--neighbours", result=expected)
 
 
-@stage_kind("weights", version=3, cost=_cost, gives="matrix")
-def solve_weights(
+def _exact_cost(sizes: Sizes, layout: LayoutSizes, neighbours: list[NeighbourSizes]) -> Cost:
+    return _cost(sizes, layout, neighbours, None)
+
+
+@pipeline_stage("weights", version=_VERSION, cost=_cost)
+def paper_weights(
+    executor: StageExecutor,
+    layout: Layout,
+    neighbours: Sequence[Neighbours],
+    *,
+    rescale_rows: bool,
+    adagrad_seed: int | None,
+) -> WeightMatrix:
+    """The landmarks' rows of the paper's W'. With a seed AdaGrad finds the weights, and without one they are exact."""
+    end = layout.landmarks_end
+    votes = np.ones(len(neighbours), np.float32)
+    store = partial(_store_paper_rows, rescale_rows=rescale_rows)
+    key, parts, entries = _solve(executor, layout, neighbours, end, votes, adagrad_seed, store, ["paper", rescale_rows])
+    return WeightMatrix(key, parts, entries, solver_end=end, placed_start=end, rescaled=rescale_rows)
+
+
+def _store_paper_rows(part: Part, span: slice, weights: Reconstruction, rescale_rows: bool) -> int:
+    return _store_for_solver(part, weights.rows, papers_entries(weights.rows, rescale=rescale_rows))
+
+
+@pipeline_stage("weights", version=_VERSION, cost=_cost)
+def anchored_weights(
     executor: StageExecutor,
     layout: Layout,
     neighbours: Sequence[Neighbours],
     influence: Influence,
-    variant: Variant,
-    settings: Settings,
+    *,
+    adagrad_seed: int | None,
 ) -> WeightMatrix:
-    """Build W'."""
-    seed = settings.seed if settings.weight_solver == "adagrad" else None
-    rescale = variant.anchored or settings.rescale_rows
-    with executor.stage(layout.key, [each.key for each in neighbours], seed, rescale, returns=WeightsResult) as stage:
-        parts = RowParts.cut_as(stage.files, layout.partitions(sum(source.k for source in neighbours) // 2 + 1))
+    """Every word's row of a W' that prefers well-attested neighbours."""
+    votes = influence.votes
+    store = partial(_store_anchored_rows, layout=layout, all_votes=votes.sum())
+    key, parts, entries = _solve(executor, layout, neighbours, layout.count, votes, adagrad_seed, store, "anchored")
+    return WeightMatrix(key, parts, entries, layout.sampled_end, placed_start=layout.solved_end, rescaled=True)
+
+
+def _store_anchored_rows(part: Part, span: slice, weights: Reconstruction, layout: Layout, all_votes: float) -> int:
+    rows = weights.rows
+    if span.start >= layout.solved_end:
+        _store_placing_rows(part, span, weights)
+    if span.start >= layout.sampled_end:
+        return 0
+    values = attested_entries(rows, layout.attestation())
+    if span.start < layout.landmarks_end:
+        moves = contrast(rows, values, gains(layout.attestation()[span] / all_votes))
+        _store_sparse_rows(part, "sharpening", SparseRows(rows.starts, rows.columns, moves))
+    return _store_for_solver(part, rows, values)
+
+
+@pipeline_stage("placing-weights", version=_VERSION, cost=_exact_cost)
+def placing_weights(executor: StageExecutor, layout: Layout, neighbours: Sequence[Neighbours]) -> WeightMatrix:
+    """Every word's exact weights on the landmarks, by which all words are placed."""
+    votes = np.ones(len(neighbours), np.float32)
+    key, parts, _ = _solve(executor, layout, neighbours, layout.count, votes, None, _store_placing_rows, "placing")
+    return WeightMatrix(key, parts, entries=0, solver_end=0, placed_start=0, rescaled=False)
+
+
+def _store_placing_rows(part: Part, span: slice, weights: Reconstruction) -> int:
+    rows = weights.rows
+    for source, entries in weights.entries.items():
+        is_listed = np.zeros(len(rows.weights), bool)
+        is_listed[entries[entries >= 0]] = True
+        starts = np.concatenate([[0], np.cumsum(np.count_nonzero(entries >= 0, axis=1))])
+        own = SparseRows(starts, rows.columns[is_listed], rows.weights[is_listed])
+        _store_sparse_rows(part, f"placing-{source}", own)
+    return 0
+
+
+def _store_for_solver(part: Part, rows: SparseWeights, values: np.ndarray) -> int:
+    for name, array in ByColumn.of(rows.starts, rows.columns, values)._asdict().items():
+        part.save(f"{part.name}.{name}", array)
+    return len(values)
+
+
+def _store_sparse_rows(part: Part, kind: str, rows: SparseRows) -> None:
+    for name, array in rows._replace(values=rows.values.astype(np.float16))._asdict().items():
+        part.save(f"{part.name}.{kind}.{name}", array)
+
+
+def _solve(
+    executor: StageExecutor,
+    layout: Layout,
+    neighbours: Sequence[Neighbours],
+    count: int,
+    votes: np.ndarray,
+    seed: int | None,
+    store: _StoreRows,
+    stored_as: Any,
+) -> tuple[str, RowParts, int]:
+    """Solve for the layout's first `count` words. Returns the stage's key, its parts, and the solver's entries."""
+    keys = [each.key for each in neighbours]
+    with executor.stage(layout.key, keys, seed, stored_as, returns=WeightsResult) as stage:
+        values_per_row = sum(each.k for each in neighbours) // 2 + 1
+        parts = RowParts.cut_as(stage.files, layout.partitions(count, values_per_row))
         if not stage.done:
-            k = max(source.k for source in neighbours)
-            earlier = stage.earlier(k, seed)
+            earlier = stage.earlier(max(each.k for each in neighbours), seed)
             kept = KeptWeights.of(stage, earlier) if earlier else None
-            done = stage.map(_solve_weights, parts.ranges, layout, neighbours, influence, variant, rescale, seed, kept)
-            entries, count = (sum(each[name] for each in done) for name in ("entries", "kept"))
-            stage.result = {"entries": entries, "parts": len(done), "kept": count}
+            done = stage.map(_solve_partition, parts.ranges, layout, neighbours, votes, seed, kept, store)
+            stage.result = WeightsResult(
+                entries=sum(each["entries"] for each in done), parts=len(done), kept=sum(each["kept"] for each in done)
+            )
             stage.discard("kept-")
-    return WeightMatrix(stage.key, parts, stage.result["entries"], layout.counted, rescale)
+    return stage.key, parts, stage.result["entries"]
 
 
-class _Lists(NamedTuple):
-    """Some words' neighbours, in the sources that those words use."""
-
-    sources: Sequence[Neighbours]
-    votes: np.ndarray  # (n_sources,)
-    own: np.ndarray  # (n_words, n_sources) each word's row, or -1
-    listed: np.ndarray  # (n_words, n_sources, k) its neighbours' rows, or -1
-    entries: np.ndarray  # the same shape: their places in the sparse rows
-    seeds: np.ndarray | None
-
-    def some(self, words: np.ndarray | slice) -> "_Lists":
-        seeds = None if self.seeds is None else self.seeds[words]
-        return _Lists(self.sources, self.votes, self.own[words], self.listed[words], self.entries[words], seeds)
-
-
-def _solve_weights(
+def _solve_partition(
     part: Part,
     span: slice,
     layout: Layout,
     neighbours: Sequence[Neighbours],
-    influence: Influence,
-    variant: Variant,
-    rescale: bool,
+    votes: np.ndarray,
     seed: int | None,
     kept: KeptWeights | None,
+    store: _StoreRows,
 ) -> dict[str, int]:
-    lists, raw, ids = _gather_lists(span, layout, neighbours, influence, seed)
-    (words, slots) = np.nonzero(lists.own >= 0)
-    is_new = np.ones(len(lists.own), bool)
-    entries = lists.entries[words, slots]
-    if kept:
-        places = kept.places(ids[words, slots])
-        is_new[:] = np.bincount(words, places < 0, len(is_new)) > 0
-        known = entries[old := ~is_new[words]]
-        raw.weights[known[known >= 0]] = kept.rows.take(places[old])[known >= 0]
-    if is_new.any():
-        _solve_in_blocks(lists if is_new.all() else lists.some(is_new), raw.weights)
-    KeptWeights.save(part, ids[words, slots], raw.weights[entries] if len(raw.weights) else entries)
-    arrays = dict[str, np.ndarray]()
-    moves = raw.weights if span.start >= layout.solved else None
-    if span.start < layout.counted:
-        values = (
-            attested_entries(raw, layout.attestation()) if variant.anchored else papers_entries(raw, rescale=rescale)
-        )
-        arrays |= ByColumn.of(raw.starts, raw.columns, values)._asdict()
-        if variant.anchored and span.start < layout.shared:
-            moves = contrast(raw, values, gains(layout.attestation()[span] / influence.votes.sum()))
-    if moves is not None:
-        arrays |= zip(_MOVES, (raw.starts, raw.columns, moves.astype(np.float16)), strict=True)
-    for name, array in arrays.items():
-        part.save(f"{part.name}.{name}", array)
-    return {"entries": len(arrays.get("values", ())), "kept": int((~is_new).sum())}
-
-
-def _gather_lists(
-    span: slice, layout: Layout, neighbours: Sequence[Neighbours], influence: Influence, seed: int | None
-) -> tuple[_Lists, SparseWeights, np.ndarray]:
-    """A partition's lists and sparse rows, and an id of what each word's weights in each source follow from."""
-    own = np.array(layout.lookup()[span])
-    votes = influence.votes
-    if span.start >= layout.solved:
-        own[layout.sole_source()[span, None] != np.arange(len(neighbours))] = -1
-        votes = np.ones_like(votes)
-    used = np.flatnonzero((own >= 0).any(axis=0)).tolist()
-    own, ids = own[:, used], np.zeros((len(own), len(used)), np.uint64)
-    listed = np.full((*own.shape, max(source.k for source in neighbours)), -1, np.int32)
-    columns = listed.copy()
-    for slot, number in enumerate(used):
-        words = np.flatnonzero(own[:, slot] >= 0)
-        source = neighbours[number]
-        listed[words, slot, : source.k] = rows = source.parts.take(own[words, slot])
-        columns[words, slot, : source.k] = layout.rows_of(number)[rows]
-        ids[words, slot] = neighbourhood_ids(layout.ids(number), own[words, slot], rows, int(votes[number].view("u4")))
-    raw, entries = distinct_neighbours(columns, votes[used])
-    seeds = None if seed is None else np.random.default_rng([seed, span.start]).integers(2**31, size=len(own))
-    lists = _Lists([neighbours[number] for number in used], votes[used], own, listed, entries, seeds)
-    return lists, raw, ids + 2 * ids.sum(axis=1, keepdims=True)
-
-
-def _solve_in_blocks(lists: _Lists, out: np.ndarray) -> None:
-    """Solve for the words in blocks, each with a gathered halo of the rows that it needs and of bounded size."""
-    halos = []
-    local = np.concatenate([lists.own[:, :, None], lists.listed], axis=2)
-    for slot, source in enumerate(lists.sources):
-        needed = np.zeros(source.parts.count + 1, bool)  # the last place takes the padding's -1
-        needed[local[:, slot]] = True
-        halos.append((source.source, np.flatnonzero(needed[:-1])))
-        numbers = np.cumsum(needed, dtype=np.int32) - 1
-        numbers[-1] = -1
-        local[:, slot] = numbers[local[:, slot]]
-    if sum(2 * len(rows) * source.loaded.dim for source, rows in halos) > HALO_BYTES and len(local) > 1:
-        for half in row_ranges(len(local), (len(local) + 1) // 2):
-            _solve_in_blocks(lists.some(half), out)
-    else:
-        vectors = [source.parts.take(rows) for source, rows in halos]
-        own = local[:, :, 0]
-        listed = local[:, :, 1:].copy()
-        reconstruction_weights(vectors, lists.votes, own, listed, lists.entries, lists.seeds, out)
+    weights = reconstruct(part, span, layout, neighbours, votes, seed, kept)
+    return {"entries": store(part, span, weights), "kept": weights.kept}

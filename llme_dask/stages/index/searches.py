@@ -12,9 +12,9 @@ from llme_dask.kernels.cells import Cells, Membership, cell_count, pack_cells
 from llme_dask.kernels.recall import REACHES
 from llme_dask.kernels.rows import blocks_of, step_of, to_float32
 from llme_dask.kernels.search import CellSearch, best_by, exact_among, nearer_than
-from llme_dask.partitions.annoy_index import build_annoy, open_annoy
-from llme_dask.partitions.layout import Layout
-from llme_dask.partitions.prepared import SHARD_VALUES, Prepared
+from llme_dask.partitions.source_rows import SHARD_VALUES
+from llme_dask.stages.index.annoy_index import build_annoy, open_annoy
+from llme_dask.stages.index.layout import LaidOut, Layout
 from llme_dask.store import Folder, Part
 
 CELL_SHARD_BYTES = 48 << 20
@@ -25,7 +25,7 @@ _TREES = 20
 class ExactSearch:
     """Finds `k` neighbours among the first `candidates` rows of a source."""
 
-    source: Prepared
+    source: LaidOut
     candidates: int
     k: int
 
@@ -108,7 +108,7 @@ def _group_by_cell(part: Part, exact: ExactSearch, layout: Layout, number: int, 
     return {"ends": [*firsts.tolist(), len(membership.numbers)], "first_cells": membership.numbers[firsts].tolist()}
 
 
-def _pack_cells(part: Part, span: slice, source: Prepared) -> None:
+def _pack_cells(part: Part, span: slice, source: LaidOut) -> None:
     membership = Membership(*(part.work.files.array(f"shard-groups.{name}") for name in Membership._fields)).part(span)
     stored = source.parts.take(membership.rows)
     cells = pack_cells(membership, lambda members: to_float32(stored[members]), source.loaded.dim)
@@ -152,7 +152,8 @@ class AnnoySearch:
             distances[found == rows[:, None]] = np.inf
             found[:, :k] = best_by(-distances, found, k)
             distances[:, :k] = best_by(-distances, distances, k)
-        if (short := np.isinf(distances[:, k - 1])).any():  # Annoy's answer may come short
+        short = np.isinf(distances[:, k - 1])  # Annoy's answer may come short
+        if short.any():
             found[short, :k] = self.exact.find(rows[short])
         return found[:, :k]
 
@@ -160,6 +161,6 @@ class AnnoySearch:
 Search = ScanSearch | RefinedSearch | AnnoySearch
 
 
-def _build_annoy(part: Part, span: slice, source: Prepared, seed: int) -> None:
+def _build_annoy(part: Part, span: slice, source: LaidOut, seed: int) -> None:
     with part.writing(f"{part.name}.ann") as path:
         build_annoy(to_float32(source.parts.read(span)), _TREES, seed, path).unload()

@@ -1,15 +1,15 @@
-"""What a re-run keeps of an earlier run's neighbours and weights. Rows are recognised by their ids."""
+"""What a re-run keeps of an earlier run's neighbours. Rows are recognised by their ids."""
 
 from dataclasses import dataclass
-from typing import Any, Self, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
-from llme_dask.engine.executor import Earlier, Stage
+from llme_dask.engine.executor import Earlier
 from llme_dask.kernels.identity import places_in
 from llme_dask.kernels.search import best_by, nearer_than
-from llme_dask.partitions.layout import Layout
-from llme_dask.partitions.searches import ExactSearch
+from llme_dask.stages.index.layout import Layout
+from llme_dask.stages.index.searches import ExactSearch
 from llme_dask.store import Folder, Part, RowParts
 
 # Every kept row is compared with every new candidate. Past this, searching afresh is quicker.
@@ -21,9 +21,9 @@ class Match(TypedDict):
     must_search: bool  # some rows are new, or may have lost a neighbour
 
 
-def match_rows(part: Part, layout: Layout, number: int, earlier: Earlier | None) -> Match:
+def match_rows(part: Part, layout: Layout, number: int, queries: int, earlier: Earlier | None) -> Match:
     """Store a source's ids, and the maps between its rows now and in the `earlier` search."""
-    ids = layout.ids(number)
+    ids = layout.ids(number)[:queries]
     candidates = layout.candidates[number]
     part.save("ids", ids)
     if earlier:
@@ -60,40 +60,9 @@ class KeptNeighbours:
         floors = exact.cosines(queries, found[:, -1:])[:, 0]
         nearer = nearer_than(floors, queries, rows, exact.source, added, exact.k)
         some = np.flatnonzero(nearer[:, 0] >= 0)
-        some = (
-            some[(exact.cosines(queries[some], nearer[some]) > floors[some, None]).any(axis=1)] if len(some) else some
-        )
+        if len(some):
+            some = some[(exact.cosines(queries[some], nearer[some]) > floors[some, None]).any(axis=1)]
         if len(some):
             both = np.hstack([found[some], nearer[some]])
             found[some] = best_by(exact.cosines(queries[some], both), both, exact.k)
         return found
-
-
-@dataclass(frozen=True)
-class KeptWeights:
-    """An earlier run's weights: a row for each word in each source, under the id of all that they follow from."""
-
-    rows: RowParts
-    files: Folder  # where `_sort_ids` wrote
-
-    @classmethod
-    def of(cls, stage: Stage[Any], earlier: Earlier) -> Self:
-        ends = stage.one(_sort_ids, earlier, name="kept-ids")["ends"]
-        return cls(RowParts(earlier.files, ends[-1], ends[-1], (0, *ends[:-1]), "listed"), stage.files)
-
-    @staticmethod
-    def save(part: Part, ids: np.ndarray, weights: np.ndarray) -> None:
-        part.save(f"{part.name}.ids", ids)
-        part.save(part.name.replace("part", "listed"), weights.astype(np.float16))
-
-    def places(self, ids: np.ndarray) -> np.ndarray:
-        """Each id's place in `rows`, or -1."""
-        return places_in(self.files.array("kept-ids"), ids, self.files.array("kept-ids.order"))
-
-
-def _sort_ids(part: Part, earlier: Earlier) -> dict[str, list[int]]:
-    parts = [np.array(earlier.files.array(f"part-{n:05}.ids")) for n in range(earlier.result["parts"])]
-    order = np.argsort(ids := np.concatenate(parts))
-    part.save(part.name, ids[order])
-    part.save(f"{part.name}.order", order.astype(np.int32))
-    return {"ends": np.cumsum(list(map(len, parts))).tolist()}

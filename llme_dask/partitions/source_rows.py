@@ -1,4 +1,4 @@
-"""A source's prepared rows, in shards that can be mapped."""
+"""A source's unit rows, in shards that can be mapped."""
 
 from dataclasses import dataclass
 
@@ -12,17 +12,19 @@ SHARD_VALUES = 1 << 23
 
 
 @dataclass(frozen=True)
-class Prepared:
+class SourceRows:
+    """Each order of the rows has a subclass, so that mypy refuses one where the other is meant."""
+
     loaded: Loaded
     key: str
     parts: RowParts
+
+    @property
+    def name(self) -> str:
+        return self.loaded.name
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The float32 vectors of these rows."""
         return to_float32(self.parts.take(rows))
 
     __getitem__ = take
-
-    def ids(self) -> np.ndarray:
-        """For compact rows in the loaded order: an id each, which stays for as long as the row hardly moves."""
-        return np.concatenate([self.parts.files.array(f"{name}.ids") for name in self.parts.ranges])
