@@ -13,6 +13,7 @@ from llme_dask.release.texts import Lesson, fit_text_model
 from llme_dask.result.reader import Result
 from llme_dask.stages.load.union import Union
 from llme_dask.stages.publish.align import Alignment, align
+from llme_dask.stages.publish.ranks import rank_words
 from llme_dask.stages.publish.version import ROW_GROUP, Written, publish
 from llme_dask.stages.text.model import store_text_model
 from llme_dask.store import FORMAT_VERSION, Folder, Output
@@ -47,7 +48,7 @@ def write_result(
     first_result = _opened(first) if first else None
     rotation = _rotation_of(first_result)
     alignment = align(union, vectors, previous, rotation, keep_rows=keep_rows) if previous else None
-    rows = publish(folder, union, vectors, alignment, rotation, names=names)
+    rows = publish(folder, union, vectors, rank_words(union, vectors), alignment, rotation, names=names)
     manifest = _manifest_of_rows(provenance, union, vectors, rows, alignment)
     fitted = fit_text_model(folder, manifest, lesson) if lesson else None
     text_model = store_text_model(folder, manifest, previous, first_result, fitted)

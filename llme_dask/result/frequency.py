@@ -8,7 +8,7 @@ import numpy as np
 
 from llme_dask.kernels.rows import row_ranges, unit_rows
 
-_BLOCK_ROWS = 8192
+BLOCK_ROWS = 8192
 
 
 def zipf_probabilities(ranks: np.ndarray) -> np.ndarray:
@@ -27,21 +27,34 @@ def is_ranked(words: Sequence[str]) -> bool:
 def estimate_ranks(
     words: Sequence[str], take: Callable[[np.ndarray], np.ndarray], source_counts: np.ndarray | None = None
 ) -> np.ndarray:
-    """Each word's place by frequency, from 0, when the order of the rows does not give it.
-
-    A common word is short, is in many sources and is spelt in several cases. Its vector, which `take` gives, points
-    away from the mean of the table, since rare words make up most of that.
-    """
-    blocks = [np.arange(span.start, span.stop) for span in row_ranges(len(words), _BLOCK_ROWS)]
+    """Each word's place by frequency, from 0, when the order of the rows does not give it. `take` gives vectors."""
+    blocks = [np.arange(span.start, span.stop) for span in row_ranges(len(words), BLOCK_ROWS)]
     mean = sum(unit_rows(take(rows)).sum(axis=0) for rows in blocks) / len(words)
     spellings = Counter(map(str.lower, words))
-    rarity = (
-        _standardised(np.log([len(word) or 1 for word in words]))
-        + 1.5 * _standardised(np.concatenate([unit_rows(take(rows)) @ mean for rows in blocks]))
-        - 0.5 * _standardised(np.log([spellings[word.lower()] for word in words]))
-        - (0 if source_counts is None else _standardised(source_counts))
+    return ranks_from(
+        lengths=np.array([len(word) for word in words]),
+        products=np.concatenate([unit_rows(take(rows)) @ mean for rows in blocks]),
+        spelling_counts=np.array([spellings[word.lower()] for word in words]),
+        source_counts=source_counts,
     )
-    return np.argsort(np.argsort(rarity, kind="stable"))
+
+
+def ranks_from(
+    lengths: np.ndarray, products: np.ndarray, spelling_counts: np.ndarray, source_counts: np.ndarray | None
+) -> np.ndarray:
+    """Each word's estimated place by frequency, from 0. `products` are those of the unit vectors with their mean.
+
+    A common word is short, is in many sources and is spelt in several cases. Its vector points away from the mean
+    of the table, since rare words make up most of that.
+    """
+    rarity = _standardised(np.log(np.maximum(lengths, 1), dtype=np.float64))
+    rarity += 1.5 * _standardised(products)
+    rarity -= 0.5 * _standardised(np.log(spelling_counts, dtype=np.float64))
+    if source_counts is not None:
+        rarity -= _standardised(source_counts)
+    ranks = np.empty(len(rarity), np.int64)
+    ranks[np.argsort(rarity, kind="stable")] = np.arange(len(rarity))
+    return ranks
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

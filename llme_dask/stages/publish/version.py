@@ -13,12 +13,11 @@ from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.errors import log
 from llme_dask.kernels.rows import unit_rows
-from llme_dask.partitions.mapped import Mapped
 from llme_dask.partitions.vectors import PUBLISHED_PART_ROWS, Vectors
-from llme_dask.result.frequency import estimate_ranks
 from llme_dask.result.parts import sketch_of, word_hashes
 from llme_dask.stages.load.union import Union
 from llme_dask.stages.publish.align import Alignment
+from llme_dask.stages.publish.ranks import Ranks, reading_memory
 from llme_dask.store import Folder, Part, RowParts
 from llme_dask.store.work import Files
 
@@ -44,7 +43,7 @@ def _cost(sizes: Sizes) -> Cost:
     part = 4.0 * min(words, PUBLISHED_PART_ROWS) * sizes.written_dim
     result = 4.0 * words * sizes.written_dim
     writing = (5.5 if sizes.previous_words else 3.5) * part
-    ranking = (30 if sizes.ranked else 250) * words
+    ranking = reading_memory(sizes) + 30 * words
     return Cost(max(writing, ranking) + 40 * MIB, task_count(words, PUBLISHED_PART_ROWS), 1.25 * result, 1e-8 * result)
 
 
@@ -54,6 +53,7 @@ def publish(
     folder: Folder,
     union: Union,
     vectors: Vectors,
+    ranks: Ranks,
     alignment: Alignment | None = None,
     rotation: np.ndarray | None = None,
     *,
@@ -68,7 +68,7 @@ def publish(
         if not stage.done:
             given = union, vectors, alignment, rotation
             calls = {name: (_publish, span, *given, list(names)) for name, span in ranges.items()}
-            _, *zeros = stage.tasks({"ranks": (_store_arrays, *given), **calls})
+            _, *zeros = stage.tasks({"ranks": (_store_arrays, ranks, alignment, rotation), **calls})
             examples = [word for part in zeros for word in part["zero_examples"]][:_EXAMPLES]
             stage.result = {"zero_rows": sum(part["zero_rows"] for part in zeros), "zero_examples": examples}
     if zero_rows := stage.result.get("zero_rows"):
@@ -105,17 +105,13 @@ def _publish(
     return {"zero_rows": len(zero), "zero_examples": words.take(zero[:_EXAMPLES]).to_pylist()}
 
 
-def _store_arrays(
-    part: Part, union: Union, vectors: Vectors, alignment: Alignment | None, rotation: np.ndarray | None
-) -> None:
-    """Rank the words in the union, so that kept row numbers change no rank. Retired words come last."""
-    ranks = np.arange(union.count)
-    own = alignment.union_rows() if alignment else ranks
-    if not any(union.overlap["frequency_order"]):
-        unmapped = vectors.own if isinstance(vectors, Mapped) else vectors  # the map takes away the mean, which tells
-        ranks = estimate_ranks(union.words().to_pylist(), unmapped.take, (union.lookup() >= 0).sum(axis=1))
+def _store_arrays(part: Part, ranks: Ranks, alignment: Alignment | None, rotation: np.ndarray | None) -> None:
+    """The ranks are those of the union, so that kept row numbers change none. Retired words come last."""
+    own = alignment.union_rows() if alignment else np.arange(ranks.count)
     retired = own < 0
-    part.save_durably("ranks", np.where(retired, union.count + retired.cumsum() - 1, ranks[own]).astype("<i4"))
+    own_ranks = ranks.read()[own].astype("<i4")
+    own_ranks[retired] = ranks.count + np.arange(retired.sum())
+    part.save_durably("ranks", own_ranks)
     part.save_durably("retired", retired)
     if alignment and alignment.changes["rotated"]:
         rotation = alignment.rotation()
