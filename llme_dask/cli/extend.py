@@ -36,7 +36,7 @@ class _SeveralAfterFrom(click.Command):
 @click.option("--words", metavar="FILE", help="Add only these words, one per line.")
 @click.option("--save-mapper", metavar="FILE.npz", help="Save the fitted mapper, for llme_dask.load_mapper.")
 @flags_of(MapperSettings, EncoderSettings, Resources, skip=["memory"])
-@click.option("--work", metavar="DIR", help="Keep work here, to resume or for a remote --scheduler to reach.")
+@click.option("--work", metavar="DIR", help="Keep the work here, for a later run or a remote --scheduler.")
 @click.option("-t", "--target-option", multiple=True, metavar="KEY=VALUE", help="A reading option for the target.")
 @takes_sources
 def command(
@@ -63,7 +63,8 @@ def command(
         own[key.replace("-", "_")] = value
     configured = read_config(config)
     for name in (*MapperSettings.model_fields, "encoder_words", "workers", "scheduler"):
-        options[name] = configured.get(name) if options[name] is None else options[name]
+        if options[name] is None:
+            options[name] = configured.get(name)
 
     from llme_dask.engine.progress import terminal_progress
     from llme_dask.extension.extending import RECORD_SUFFIX, extend_with
@@ -73,4 +74,4 @@ def command(
         extension = extend_with(progress, own, sources, out, **options)
     click.echo("\n".join(describe(extension)))
     click.echo(f"Added {extension.added:,} words to the target's {extension.kept:,}, in {out}.")
-    click.echo(f"{out}{RECORD_SUFFIX} names the sources of each.")
+    click.echo(f"{out}{RECORD_SUFFIX} says which sources each new word came from.")

@@ -22,7 +22,7 @@ class Sample(NamedTuple):
     vectors: np.ndarray
 
 
-class _Aligned(NamedTuple):
+class _HeldOutTable(NamedTuple):
     """Several sources' held-out words in one table, with zeros where a source has no prediction."""
 
     present: np.ndarray  # (n_words, n_sources)
@@ -32,6 +32,7 @@ class _Aligned(NamedTuple):
 
 
 def combine(fits: Mapping[str, SourceFit], sample: Sample, *, spread: bool) -> Mapper:
+    """Tune each source's spread and share on the validation words, and measure the whole on the test words."""
     validations = [fit.validation for fit in fits.values()]
     tests = [fit.test for fit in fits.values()]
     real = unit_rows(sample.vectors)
@@ -44,26 +45,28 @@ def combine(fits: Mapping[str, SourceFit], sample: Sample, *, spread: bool) -> M
         return Neighbourhoods(real[others] if others.sum() > _FEWEST_TOGETHER else real)
 
     among = among_others([*validations, *tests])
-    powers = [tune_spread(held.images, unit_rows(held.true), axes, among) if spread else 0 for held in validations]
-    aligned = _align(validations)
+    powers = [0.0] * len(fits)
+    if spread:
+        powers = [tune_spread(held.images, unit_rows(held.true), axes, among) for held in validations]
+    validation = _side_by_side(validations)
     mapper = Mapper(
         sources=tuple(fits),
         quality={},
         maps=tuple(fit.map for fit in fits.values()),
-        grams=word_grams(list(aligned.images), unit_rows(aligned.true)),
+        grams=word_grams(list(validation.images), unit_rows(validation.true)),
         axes=axes,
         powers=np.array(powers, np.float32),
         length_range=np.array([lengths.min(), lengths.max()]),
     )
     # Shared words are commoner than most, so their own mean is the guess to beat.
-    return replace(mapper, quality=_quality(mapper, fits, among, unit_rows(aligned.true).mean(axis=0)))
+    return replace(mapper, quality=_quality(mapper, fits, among, unit_rows(validation.true).mean(axis=0)))
 
 
-def _align(held: Sequence[HeldOut]) -> _Aligned:
+def _side_by_side(held: Sequence[HeldOut]) -> _HeldOutTable:
     ids = np.unique(np.concatenate([each.ids for each in held]))
     shape = (len(ids), len(held))
     dim = held[0].true.shape[1]
-    table = _Aligned(
+    table = _HeldOutTable(
         np.zeros(shape, bool),
         np.zeros((len(held), len(ids), dim), np.float32),
         np.zeros(shape, np.float32),
@@ -79,9 +82,10 @@ def _align(held: Sequence[HeldOut]) -> _Aligned:
 
 
 def _quality(mapper: Mapper, fits: Mapping[str, SourceFit], among: Neighbourhoods, mean: np.ndarray) -> dict[str, Any]:
-    test = _align([fit.test for fit in fits.values()])
+    test = _side_by_side([fit.test for fit in fits.values()])
 
     def measure(using: np.ndarray) -> dict[str, Any]:
+        """Score the predictions from the sources that `using`, (n_words, n_sources) bool, marks for each word."""
         words = using.any(axis=1)
         shares = source_shares(mapper.grams, using[words])
         images = np.einsum("ws,swd->wd", shares, test.images[:, words])
@@ -98,14 +102,17 @@ def _quality(mapper: Mapper, fits: Mapping[str, SourceFit], among: Neighbourhood
             "length": float(np.exp((log_lengths_of(predicted) - log_lengths_of(true)).mean())),
         }
 
-    own = {
-        name: measure(test.present & column) | {"blend": fit.blend}
-        for (name, fit), column in zip(fits.items(), np.eye(len(fits), dtype=bool), strict=True)
-    }
-    quality: dict[str, Any] = {"sources": own}
-    several = test.present & (test.present.sum(axis=1, keepdims=True) > 1)
-    if several.any(axis=1).sum() >= _FEWEST_TOGETHER:
-        cosines = np.where(several, np.array([each["cosine"] for each in own.values()]), -np.inf)
-        best_alone = several & (np.arange(len(fits)) == cosines.argmax(axis=1, keepdims=True))
-        quality["together"] = measure(several) | {"best_alone": measure(best_alone)["cosine"]}
+    by_source = {}
+    for number, (name, fit) in enumerate(fits.items()):
+        is_this_source = np.arange(len(fits)) == number
+        by_source[name] = measure(test.present & is_this_source) | {"blend": fit.blend}
+    quality: dict[str, Any] = {"sources": by_source}
+
+    is_in_several = test.present.sum(axis=1) > 1
+    if is_in_several.sum() >= _FEWEST_TOGETHER:
+        together = test.present & is_in_several[:, None]
+        source_cosines = np.array([each["cosine"] for each in by_source.values()])
+        best_source = np.where(together, source_cosines, -np.inf).argmax(axis=1, keepdims=True)
+        best_alone = together & (np.arange(len(fits)) == best_source)
+        quality["together"] = measure(together) | {"best_alone": measure(best_alone)["cosine"]}
     return quality

@@ -31,7 +31,8 @@ def encode_wanted(context: JobContext, target: Source, wanted: Set[str]) -> list
     """One source per encoder of the job, with the target's first `encoder_words` words and then the `wanted`."""
     settings = context.job.settings
     models = [find_model(encoder) for encoder in settings.encoder]
-    leading = target.model_copy(update={"first": min(settings.encoder_words, target.first or settings.encoder_words)})
+    count = min(settings.encoder_words, target.first or settings.encoder_words)
+    leading = target.model_copy(update={"first": count})
     known = [word for batch in formats.read_batches(leading, lambda _: None, compose=True) for word in batch.words]
     words = list(dict.fromkeys([*known, *sorted(word.strip() for word in wanted)]))
     listed = _Listed(key_of(words), pa.chunked_array([words], pa.large_string()))

@@ -84,19 +84,25 @@ def extend_with(
     (own,) = choose_sources([target], [])
     sources = list(sources)
     chosen = choose_sources(sources, []) if sources or not encoding.encoder else ()
-    if weighted := [each.name for group in ([own, *chosen], encoding.encoder) for each in group if each.weight != 1]:
+    weighted = [source.name for source in (own, *chosen) if source.weight != 1]
+    weighted += [encoder.name for encoder in encoding.encoder if encoder.weight != 1]
+    if weighted:
         raise LlmeError(f"{weighted[0]} has a weight, but extend weighs each source by how well it predicts")
     encoders = Settings(encoder=named_apart(encoding.encoder, chosen), encoder_words=encoding.encoder_words)
     word_file = words if isinstance(words, str | os.PathLike) else None
     _check_files([own, *chosen], out, absolute(save_mapper) if save_mapper else None, word_file)
     wanted = None if words is None else _read_wanted(words)
     with ExitStack() as stack:
-        work = absolute(work or stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-extend-")))
+        if not work:
+            work = stack.enter_context(tempfile.TemporaryDirectory(prefix="llme-extend-"))
+        work = absolute(work)
         context = stack.enter_context(open_job(Job(chosen, work, encoders, Release(), resources), progress))
         # The record takes its name after the vectors have, so a failed run leaves neither.
-        record = stack.enter_context(stack.enter_context(writing_file(out + RECORD_SUFFIX)).open("w", encoding="utf-8"))
+        record_path = stack.enter_context(writing_file(out + RECORD_SUFFIX))
+        record = stack.enter_context(record_path.open("w", encoding="utf-8"))
+        spool = stack.enter_context(tempfile.TemporaryFile())
         encoded = encode_wanted(context, own, wanted) if wanted and encoders.encoder else []
-        extender = _Extender(context, encoded, settings, stack.enter_context(tempfile.TemporaryFile()))
+        extender = _Extender(context, encoded, settings, spool)
         formats.write_vectors(out, extender.batches(own, wanted, record), fixed_rows=lambda: extender.notes.count)
     if save_mapper:
         extender.outcome.mapper.save(save_mapper)
@@ -115,7 +121,8 @@ def _check_files(inputs: list[Source], out: str, mapper_file: str | None, word_f
 
 def _read_wanted(words: Location | Iterable[str]) -> set[str]:
     listed = read_word_list(absolute(words), "utf-8") if isinstance(words, str | os.PathLike) else words
-    if not (wanted := {composed(word) for word in listed if word.strip()}):
+    wanted = {composed(word) for word in listed if word.strip()}
+    if not wanted:
         raise LlmeError("the list of words to add is empty")
     return wanted
 
@@ -134,8 +141,8 @@ class _Extender:
         self._sizes = sizes_apart(loaded)
         prepared = [prepare_source(source, centre=False) for source in loaded]
         self._union, self._sources = context.run_in_memory((unite(loaded), prepared), self._sizes)
-        self._offered: list[str] = self._union.words().to_pylist()
-        self.notes = TargetNotes(self._offered, spool, settings.seed)
+        self._source_words: list[str] = self._union.words().to_pylist()
+        self.notes = TargetNotes(self._source_words, spool, settings.seed)
 
     def batches(self, target: Source, wanted: set[str] | None, record: IO[str]) -> Iterator[formats.Batch]:
         unknown = self._unknown(wanted) if wanted else set()
@@ -151,7 +158,7 @@ class _Extender:
         mapper = deepcopy(fitted.mapper())  # The work folder may be about to go.
         supplied = np.zeros(len(mapper.sources), int)
         for name, span in parts.ranges.items():
-            words = [self._offered[row] for row in ids[span]]
+            words = [self._source_words[row] for row in ids[span]]
             shares = parts.files.array(f"{name}.shares")
             record.writelines(_record_lines(words, mapper.sources, shares))
             supplied += (shares > 0).sum(axis=0)
@@ -161,20 +168,20 @@ class _Extender:
 
     def _unknown(self, wanted: set[str]) -> set[str]:
         """The wanted words that no source has. One that only has stray spaces around it is mended in `wanted`."""
-        unknown = wanted.difference(self._offered)
+        unknown = wanted.difference(self._source_words)
         wanted.update(word.strip() for word in unknown)
-        return {word.strip() for word in unknown}.difference(self._offered)
+        return {word.strip() for word in unknown}.difference(self._source_words)
 
     def _new_ids(self, wanted: set[str] | None, unknown: set[str]) -> np.ndarray:
         ids = np.flatnonzero(~self.notes.taken)
         if wanted:
-            ids = ids[np.array([self._offered[row] in wanted for row in ids], bool)]
+            ids = ids[np.array([self._source_words[row] in wanted for row in ids], bool)]
         if unknown:
             log.warning(
                 f"listed words that no source has were not added: {len(unknown):,}, such as {shown(min(unknown))}"
             )
         if not len(ids):
-            log.warning("there is no word to add, so only the target's own are written")
+            log.warning("there is no word to add, so the output has only the target's own words")
         return ids
 
 

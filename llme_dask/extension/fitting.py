@@ -61,6 +61,7 @@ class Pairs:
 
     @property
     def parts(self) -> tuple[slice, slice, slice]:
+        """The rows of the training, validation and test words."""
         held = _held_out(len(self.ids))
         start = len(self.ids) - 2 * held
         return slice(0, start), slice(start, start + held), slice(start + held, len(self.ids))
@@ -114,11 +115,13 @@ def fit_source(pairs: Pairs, settings: MapperSettings, network: Network | None) 
 
 @dataclass
 class _Builder:
+    """Makes one source's map for any blend of the `_CANDIDATES`."""
+
     pairs: Pairs
     settings: MapperSettings
     network: Network | None
-    strength: float
-    length: np.ndarray
+    strength: float  # of the ridge penalty
+    length: np.ndarray  # the map to log lengths
 
     def best_blend(self) -> dict[str, float]:
         assert self.network is not None
@@ -128,15 +131,17 @@ class _Builder:
         (linear,) = _ridge_maps(inputs[train], true[train], [self.strength])
         predictions = []
         for images in (mapped(inputs, linear), network_outputs(inputs, self.network)):
-            fixes = self._anchors(train, true[train] - images[train]).corrections(inputs[validation])
-            predictions += [images[validation], images[validation] + fixes]
+            corrections = self._anchors(train, true[train] - images[train]).corrections(inputs[validation])
+            predictions += [images[validation], images[validation] + corrections]
         weights = blend_weights(word_grams(predictions, true[validation]).sum(axis=0, dtype=np.float64))
         if self.settings.spread:
             # Least squares smooths the most, so it needs the most spreading, after which another may be closer.
-            alone = np.eye(len(weights))
-            rivals = [weights, (weights + alone[_CANDIDATES.index("local")]) / 2, *alone]
-            blends = (np.tensordot(rival.astype(np.float32), predictions, 1) for rival in rivals)
-            weights = rivals[int(np.argmax(_cosines_once_spread(blends, true[validation], true[train][:SAMPLE_WORDS])))]
+            each_alone = np.eye(len(weights))
+            half_local = (weights + each_alone[_CANDIDATES.index("local")]) / 2
+            choices = [weights, half_local, *each_alone]
+            blends = (np.tensordot(choice.astype(np.float32), predictions, 1) for choice in choices)
+            cosines = _cosines_once_spread(blends, true[validation], true[train][:SAMPLE_WORDS])
+            weights = choices[int(np.argmax(cosines))]
         return {name: float(weight) for name, weight in zip(_CANDIDATES, weights, strict=True) if weight > 0}
 
     def build(self, blend: dict[str, float], words: slice) -> SourceMap:
@@ -182,7 +187,11 @@ class _Builder:
 def _cosines_once_spread(predictions: Iterable[np.ndarray], true: np.ndarray, real: np.ndarray) -> list[float]:
     axes = main_axes(real)
     among = Neighbourhoods(real)
-    return [mean_cosine(spread_out(each, axes, tune_spread(each, true, axes, among)), true) for each in predictions]
+    cosines = []
+    for predicted in predictions:
+        power = tune_spread(predicted, true, axes, among)
+        cosines.append(mean_cosine(spread_out(predicted, axes, power), true))
+    return cosines
 
 
 def _ridge_maps(inputs: np.ndarray, targets: np.ndarray, strengths: list[float]) -> list[np.ndarray]:

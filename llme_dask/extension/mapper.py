@@ -50,10 +50,12 @@ class Mapper:
         """
         if not isinstance(vectors, Mapping):
             if len(self.sources) > 1:
-                raise LlmeError(f"say whose vectors these are, as {{name: vectors}}: {', '.join(self.sources)}")
+                names = ", ".join(self.sources)
+                raise LlmeError(f"say whose vectors these are, as {{name: vectors}}; the names are {names}")
             vectors = {self.sources[0]: vectors}
         given = {name: self._checked(name, rows) for name, rows in vectors.items()}
-        if len(shapes := {rows.shape[:-1] for rows in given.values()}) != 1:
+        shapes = {rows.shape[:-1] for rows in given.values()}
+        if len(shapes) != 1:
             raise LlmeError("give at least one source, and the same number of rows for each")
         (shape,) = shapes
         tables = [np.atleast_2d(given[name]) if name in given else None for name in self.sources]
@@ -71,10 +73,12 @@ class Mapper:
             images = vectors[block]
             log_lengths = np.zeros(shares[block].shape, np.float32)
             for number, source_map in enumerate(self.maps):
-                if len(words := np.flatnonzero(shares[block, number])):
+                words = np.flatnonzero(shares[block, number])
+                if len(words):
                     unit = unit_rows(tables[number][lookup[block, number][words]])
-                    own, log_lengths[words, number] = source_map.apply(unit)
-                    images[words] += shares[block][words, number, None] * unit_rows(own)
+                    own_images, own_log_lengths = source_map.apply(unit)
+                    log_lengths[words, number] = own_log_lengths
+                    images[words] += shares[block][words, number, None] * unit_rows(own_images)
             vectors[block] = self.finish(images, log_lengths, shares[block])
         return vectors, shares
 
@@ -112,14 +116,19 @@ class Mapper:
         about = json.loads(arrays["about"].tobytes())
         if about["llme_mapper"] > _FORMAT:
             raise LlmeError(f"the mapper has format version {about['llme_mapper']}; upgrade llme to read it")
-        maps = tuple(
-            SourceMap.from_arrays({name.removeprefix(own): arrays[name] for name in arrays if name.startswith(own)})
-            for own in (f"{number}." for number in range(len(about["sources"])))
-        )
-        axes = Axes(arrays["directions"], arrays["strengths"])
-        grams = arrays["grams"]
+        maps = []
+        for number in range(len(about["sources"])):
+            prefix = f"{number}."
+            own_arrays = {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+            maps.append(SourceMap.from_arrays(own_arrays))
         return cls(
-            tuple(about["sources"]), about["quality"], maps, grams, axes, arrays["powers"], arrays["length_range"]
+            sources=tuple(about["sources"]),
+            quality=about["quality"],
+            maps=tuple(maps),
+            grams=arrays["grams"],
+            axes=Axes(arrays["directions"], arrays["strengths"]),
+            powers=arrays["powers"],
+            length_range=arrays["length_range"],
         )
 
 

@@ -64,7 +64,8 @@ def fit(
 
 
 def _require_enough(source: Prepared, shared: int) -> None:
-    if shared < (needed := max(FEWEST_SHARED, source.loaded.dim // 4)):
+    needed = max(FEWEST_SHARED, source.loaded.dim // 4)
+    if shared < needed:
         raise LlmeError(
             f"{source.loaded.name} shares only {shared:,} of its {source.loaded.count:,} words with the target, and a "
             f"map needs at least {needed:,}; if they only spell words differently, see --lowercase and --strip-prefix"
@@ -79,7 +80,8 @@ def _fit_one(executor: StageExecutor, name: str, pairs: Pairs, settings: MapperS
         executor.progress.update, executor.title, total=settings.max_epochs, detail=f"training the network for {name}"
     )
     show(0)
-    return fit_source(pairs, settings, fit_network(pairs, settings, show)[0])
+    network, _ = fit_network(pairs, settings, show)
+    return fit_source(pairs, settings, network)
 
 
 def _predict_cost(sizes: Sizes, union: Union, target: TargetNotes, settings: MapperSettings) -> Cost:

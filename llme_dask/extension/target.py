@@ -20,48 +20,61 @@ def draws_of(words: Iterable[str], seed: int) -> np.ndarray:
 class TargetNotes:
     """The target's vectors of the words that a source has too, and a random sample of all its words.
 
-    A word's id is its place in `offered`, the sources' words. The shared vectors wait in the file `spool`.
+    A word's id is its place in `source_words`. The shared vectors wait in the file `spool`.
     """
 
-    def __init__(self, offered: list[str], spool: IO[bytes], seed: int) -> None:
-        self._id_of = {word: number for number, word in enumerate(offered)}
+    def __init__(self, source_words: list[str], spool: IO[bytes], seed: int) -> None:
+        self._id_of = {word: number for number, word in enumerate(source_words)}
         self._spool = spool
         self._seed = seed
-        self._row = np.full(len(offered), -1, np.int64)
+        self._row = np.full(len(source_words), -1, np.int64)
         self._spooled = 0
         self._pool: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        self._highest_draw = np.iinfo(np.uint64).max
+        self._highest_key = np.iinfo(np.uint64).max
         self._digest = xxhash.xxh3_128()
-        self.taken = np.zeros(len(offered), bool)
-        self.draws = np.zeros(len(offered), np.uint64)
-        self.count = self.dim = 0
+        self.taken = np.zeros(len(source_words), bool)  # the words that the target has already
+        self.draws = np.zeros(len(source_words), np.uint64)
+        self.count = 0
+        self.dim = 0
 
     def note(self, batch: Batch) -> None:
         words = list(map(composed, batch.words))
         vectors = batch.vectors
-        self.count = self.count + len(words)
+        self.count += len(words)
         self.dim = vectors.shape[1]
         ids = np.array([self._id_of.get(word, -1) for word in words])
         draws = draws_of(words, self._seed)
         self._digest.update(draws.tobytes() + vectors.tobytes())
-        # A zero row says nothing of its word, and the first row of a repeated word counts.
-        is_used = vectors.any(axis=1)
-        rows = np.flatnonzero(is_used & (ids >= 0))
-        rows = np.sort(rows[np.unique(ids[rows], return_index=True)[1]])
+        is_used = vectors.any(axis=1)  # a zero row says nothing of its word
+        self._mark_taken(words, ids)
+        self._keep_shared(ids[is_used], draws[is_used], vectors[is_used])
+        self._add_to_sample(ids[is_used], draws[is_used], vectors[is_used])
+
+    def _mark_taken(self, words: list[str], ids: np.ndarray) -> None:
+        # Word2vec's formats write "new york" as "new_york", so adding that word would displace the target's own.
+        respelt = (self._id_of.get(word.replace(" ", "_"), -1) for word in words if " " in word)
+        self.taken[[number for number in (*ids.tolist(), *respelt) if number >= 0]] = True
+
+    def _keep_shared(self, ids: np.ndarray, draws: np.ndarray, vectors: np.ndarray) -> None:
+        """Spool the vectors of the words that a source has too. Of a repeated word, the first row counts."""
+        rows = np.flatnonzero(ids >= 0)
+        _, firsts = np.unique(ids[rows], return_index=True)
+        rows = np.sort(rows[firsts])
         rows = rows[self._row[ids[rows]] < 0]
         self._spool.write(vectors[rows].tobytes())
         self._row[ids[rows]] = self._spooled + np.arange(len(rows))
         self.draws[ids[rows]] = draws[rows]
         self._spooled += len(rows)
-        # Word2vec's formats write "new york" as "new_york", so adding that word would displace the target's own.
-        respelt = (self._id_of.get(word.replace(" ", "_"), -1) for word in words if " " in word)
-        self.taken[[number for number in (*ids.tolist(), *respelt) if number >= 0]] = True
+
+    def _add_to_sample(self, ids: np.ndarray, draws: np.ndarray, vectors: np.ndarray) -> None:
+        """The sample is the words with the lowest keys."""
         # Other bits than those that choose the held-out words, or the sample would be made of them.
         keys = draws.byteswap()
-        chosen = is_used & (keys <= self._highest_draw)
+        chosen = keys <= self._highest_key
         self._pool.append((keys[chosen], ids[chosen], vectors[chosen]))
         if sum(len(part[0]) for part in self._pool) > 2 * SAMPLE_WORDS:
-            self._highest_draw = self._thin_pool()[0][-1]
+            kept_keys, _, _ = self._thin_pool()
+            self._highest_key = kept_keys[-1]
 
     def _thin_pool(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         keys, ids, vectors = (np.concatenate(parts) for parts in zip(*self._pool, strict=True))
@@ -78,8 +91,10 @@ class TargetNotes:
         return self._row >= 0
 
     def sample(self) -> Sample:
-        return Sample(*self._thin_pool()[1:])
+        _, ids, vectors = self._thin_pool()
+        return Sample(ids, vectors)
 
     def vectors_of(self, ids: np.ndarray) -> np.ndarray:
         self._spool.flush()
-        return np.asarray(np.memmap(self._spool, np.float32, "r", shape=(self._spooled, self.dim))[self._row[ids]])
+        spooled = np.memmap(self._spool, np.float32, "r", shape=(self._spooled, self.dim))
+        return np.asarray(spooled[self._row[ids]])

@@ -1,18 +1,19 @@
 """Each query's best candidates so far, in a heap that is fully sorted, with its worst entry first.
 
-An entry is one integer: the score's bits above the row's, so that ties go to the lower row.
+An entry is one integer: the score's bits above the row's, so that of equal scores the lower row wins. A heap's
+*floor* is the score that a candidate must reach to enter it.
 """
 
 import numpy as np
 
-from llme_dask.kernels.compiled import MASK_BITS, dot, kernel, lowest_bit, prefetch_row, reaching
+from llme_dask.kernels.compiled import MASK_BITS, dot, floor_mask, kernel, lowest_bit, prefetch_row
 
 _EMPTY = np.iinfo(np.int64).min
 _LAST_ROW = 0x7FFFFFFF
 
 
 def empty_heaps(count: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The heaps, and for each the score that a candidate must reach to enter."""
+    """`count` heaps of `size` places each, and their floors."""
     return np.full((count, size), _EMPTY), np.full(count, -np.inf, np.float32)
 
 
@@ -30,7 +31,8 @@ def _ordered(bits: int) -> int:
 
 @kernel
 def _key(score: float, row: int) -> np.int64:
-    return np.int64(_ordered(np.float32(score).view(np.int32))) << 32 | _LAST_ROW - row
+    score_bits = np.int64(_ordered(np.float32(score).view(np.int32)))
+    return (score_bits << 32) | (_LAST_ROW - row)
 
 
 @kernel
@@ -51,14 +53,17 @@ def best_of(entries: np.ndarray, own: np.ndarray, scores: np.ndarray, rows: np.n
 
 @kernel
 def _push(heaps: np.ndarray, query: int, score: float, row: int) -> np.float32:
-    """Returns the new floor. Moving every entry runs on vector instructions, and beats a binary heap's branches."""
+    """Add a candidate to a query's heap, and return the new floor.
+
+    Moving every entry runs on vector instructions, and beats a binary heap's branches.
+    """
     key = _key(score, row)
     at = np.uint64(query)
     last = heaps.shape[1] - 1
-    held = 0
+    copies = 0  # a word that is in two cells may be offered twice
     for place in range(last + 1):
-        held += heaps[at, place] == key  # a word that is in two cells may be offered twice
-    if held == 0 and key > heaps[at, 0]:
+        copies += 1 if heaps[at, place] == key else 0
+    if copies == 0 and key > heaps[at, 0]:
         for place in range(last):
             heaps[at, place] = min(max(heaps[at, place], key), heaps[at, np.uint64(place + 1)])
         heaps[at, last] = max(heaps[at, last], key)
@@ -78,8 +83,13 @@ def _first_floor(line: np.ndarray, scales: np.ndarray, rows: np.ndarray, count: 
         middle = (low + high) * np.float32(0.5)
         hits = np.int32(0)
         for column in range(len(rows)):
-            hits += np.int32((line[column] * scales[column] >= middle) & (rows[column] >= 0))
-        floor, low, high = (middle, middle, high) if hits >= count else (floor, low, middle)
+            is_hit = (line[column] * scales[column] >= middle) & (rows[column] >= 0)
+            hits += np.int32(1 if is_hit else 0)
+        if hits >= count:
+            floor = middle
+            low = middle
+        else:
+            high = middle
     return floor
 
 
@@ -105,11 +115,9 @@ def offer(
             floor = _first_floor(products[slot], scales, rows, heaps.shape[1] + 1)
         for start in range(0, width, MASK_BITS):
             # Nearly every candidate is below the floor, so runs of them are ruled out with vector compares.
-            mask = (
-                reaching(products, slot, scales, start, floor)
-                if start + MASK_BITS <= width
-                else (1 << width - start) - 1
-            )
+            mask = (1 << min(width - start, MASK_BITS)) - 1
+            if start + MASK_BITS <= width:
+                mask = floor_mask(products, slot, scales, start, floor)
             while mask:
                 place = np.uint64(start + lowest_bit(mask))
                 mask &= mask - 1

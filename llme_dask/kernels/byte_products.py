@@ -47,7 +47,8 @@ def quantise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             squares = np.int32(0)
             second_squares = np.int32(0)
             for column in range(dim):
-                codes[row, column] = code = np.int32(np.rint(vectors[row, column] / scale))
+                code = np.int32(np.rint(vectors[row, column] / scale))
+                codes[row, column] = code
                 squares += np.int32(code * code)
                 second_squares += np.int32(code * code) if column & 2 else np.int32(0)
             excess = max(squares - second_squares, second_squares) / _LARGEST_SUM
@@ -95,7 +96,8 @@ def _avx2_step(builder: Any, total: Any, words: Any, query: Any) -> Any:
 @intrinsic
 def _tile(_: Any, queries: Any, shifts: Any, panel: Any, steps: Any, out: Any, out_stride: Any) -> Any:
     """Multiply `_QUERIES` rows by one panel. All arguments but `steps` and `out_stride` are addresses."""
-    lanes, step = (16, _vnni_step) if HAS_VNNI else (8, _avx2_step)  # the words in a register
+    lanes = 16 if HAS_VNNI else 8  # the words in a register
+    step = _vnni_step if HAS_VNNI else _avx2_step
     whole = ir.VectorType(_WORD, lanes)
     floats = ir.VectorType(ir.FloatType(), lanes)
     codes = ir.VectorType(ir.IntType(8), 4 * lanes)
@@ -181,7 +183,11 @@ def shifts_of(codes: np.ndarray) -> np.ndarray:
         for column in range(codes.shape[1]):
             both += np.int32(codes[row, column])
             second += np.int32(codes[row, column]) if column & 2 else np.int32(0)
-        shifts[row] = -128 * both if HAS_VNNI else -128 * second << 16 | -128 * (both - second) & 0xFFFF
+        if HAS_VNNI:
+            shifts[row] = -128 * both
+        else:
+            first = both - second
+            shifts[row] = ((-128 * second) << 16) | ((-128 * first) & 0xFFFF)
     return shifts
 
 

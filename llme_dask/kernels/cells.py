@@ -55,10 +55,11 @@ def fit_centres(sample: np.ndarray, seeds: np.ndarray) -> np.ndarray:
 
 def cell_sums(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The sum of the vectors that are nearest to each centre, (n_cells, dim)."""
-    (rivals, scores) = _rivals(vectors, *quantise(centres))
+    finalists, scores = _finalists(vectors, *quantise(centres))
     count = len(vectors)
-    nearest = rivals[np.arange(count), scores.argmax(axis=1)]
-    return sparse.csr_array((np.ones(count, np.float32), (nearest, np.arange(count))), (len(centres), count)) @ vectors
+    nearest = finalists[np.arange(count), scores.argmax(axis=1)]
+    members = sparse.csr_array((np.ones(count, np.float32), (nearest, np.arange(count))), (len(centres), count))
+    return members @ vectors
 
 
 def moved_centres(centres: np.ndarray, sums: np.ndarray) -> np.ndarray:
@@ -82,15 +83,16 @@ def assign_cells(vectors: np.ndarray, seeds: np.ndarray, rng: np.random.Generato
 
 def _two_cells(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
     codes, scales = quantise(centres)
-    return _choose_two(*_rivals(vectors, codes, scales), codes, scales)
+    return _choose_two(*_finalists(vectors, codes, scales), codes, scales)
 
 
-def _rivals(vectors: np.ndarray, centre_codes: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _finalists(vectors: np.ndarray, centre_codes: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each word's best centre in each range of centres, and its score: both (n_words, n_ranges)."""
     codes = quantise(vectors)[0]
     count = len(scales)
     width = min(-(-count // _RANGES), 1 << _PLACE_BITS)
-    width += -width % 8 if width > 4 else 0  # whole vectors
+    if width > 4:
+        width += -width % 8  # up to whole vector registers
     best = _best_of_ranges(codes, shifts_of(codes), pack(centre_codes), scales, width)
     return np.arange(0, count, width) + best % (1 << _PLACE_BITS), best >> _PLACE_BITS
 
@@ -118,24 +120,23 @@ def _best_of_ranges(
 
 
 @kernel
-def _choose_two(rivals: np.ndarray, scores: np.ndarray, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """Of each word's `rivals`, the best centre, and the best once part of that one's direction is taken away."""
-    cells = np.empty((len(rivals), 2), np.int32)
-    for word in range(len(rivals)):
-        lead = np.argmax(scores[word])
-        top = -np.inf
-        cells[word, 0] = first = rivals[word, lead]
-        for number, rival in enumerate(rivals[word]):
-            overlap = np.int32(0)
+def _choose_two(finalists: np.ndarray, scores: np.ndarray, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Of each word's `finalists`, the best centre, and the best once part of that one's direction is taken away."""
+    cells = np.empty((len(finalists), 2), np.int32)
+    for word in range(len(finalists)):
+        winner = np.argmax(scores[word])
+        first = finalists[word, winner]
+        cells[word, 0] = first
+        best_remainder = -np.inf
+        for number, other in enumerate(finalists[word]):
+            product = np.int32(0)
             for column in range(codes.shape[1]):
-                overlap += np.int32(np.int32(codes[first, column]) * np.int32(codes[rival, column]))
-            left = (
-                scores[word, number]
-                - _FIRST_CELL_DISCOUNT * scores[word, lead] * overlap * scales[first] * scales[rival]
-            )
-            if left > top:
-                top = left
-                cells[word, 1] = rival
+                product += np.int32(np.int32(codes[first, column]) * np.int32(codes[other, column]))
+            explained = _FIRST_CELL_DISCOUNT * scores[word, winner] * product * scales[first] * scales[other]
+            remainder = scores[word, number] - explained
+            if remainder > best_remainder:
+                best_remainder = remainder
+                cells[word, 1] = other
     return cells
 
 
@@ -164,11 +165,12 @@ class Membership(NamedTuple):
         """Group `rows` by their two cells. Cells that are the first of none of them are left out."""
         first, second = cells_of_row[rows].T
         numbers, own_counts = np.unique(first, return_counts=True)
-        again = (second != first) & np.isin(second, numbers)
-        rows = np.r_[rows, rows[again]]
-        cell_of_slot = np.r_[first, second[again]]
+        in_second_cell = (second != first) & np.isin(second, numbers)
+        rows = np.r_[rows, rows[in_second_cell]]
+        cell_of_slot = np.r_[first, second[in_second_cell]]
         order = np.argsort(cell_of_slot, kind="stable")
-        return cls(numbers, rows[order], np.r_[np.searchsorted(cell_of_slot[order], numbers), len(rows)], own_counts)
+        starts = np.r_[np.searchsorted(cell_of_slot[order], numbers), len(rows)]
+        return cls(numbers, rows[order], starts, own_counts)
 
     def part(self, cells: slice) -> "Membership":
         starts = self.starts[cells.start : cells.stop + 1]
@@ -179,7 +181,8 @@ class Membership(NamedTuple):
 
 def pack_cells(membership: Membership, vectors_at: Callable[[slice], np.ndarray], dim: int) -> Cells:
     """Round each cell's words to bytes. `vectors_at(span)` gives the float32 vectors of `membership.rows[span]`."""
-    starts = np.r_[0, np.cumsum(-(-np.diff(membership.starts) // PANEL))]
+    panels_of_cell = -(-np.diff(membership.starts) // PANEL)  # rounded up
+    starts = np.r_[0, np.cumsum(panels_of_cell)]
     cells = Cells(
         panels=np.empty((starts[-1], -(-dim // 4), PANEL, 4), np.uint8),
         scales=np.zeros(starts[-1] * PANEL, np.float32),
@@ -190,7 +193,8 @@ def pack_cells(membership: Membership, vectors_at: Callable[[slice], np.ndarray]
     for cell, (first, last) in enumerate(pairwise(membership.starts)):
         members = vectors_at(slice(first, last))
         slots = slice(starts[cell] * PANEL, starts[cell] * PANEL + len(members))
-        codes, cells.scales[slots] = quantise(members)
+        codes, scales = quantise(members)
+        cells.scales[slots] = scales
         cells.panels[starts[cell] : starts[cell + 1]] = pack(codes)
         cells.rows[slots] = membership.rows[first:last]
         cells.centres[cell] = members[: membership.own_counts[cell]].mean(axis=0)

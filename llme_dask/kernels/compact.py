@@ -52,7 +52,8 @@ def compact_centred_rows(rows: np.ndarray, mean: np.ndarray) -> np.ndarray:
         squares = 0.0
         factor = _inverse_length(row)
         for column in range(len(row)):
-            centred[column] = value = row[column] * factor - mean[column]
+            value = row[column] * factor - mean[column]
+            centred[column] = value
             squares += value * value
         if squares < 1e-10:
             centred[:] = row

@@ -1,6 +1,7 @@
 """How kernels are compiled, and the few vector operations that numba cannot find by itself.
 
-They are plain LLVM vectors, which compile for any processor.
+They are plain LLVM vectors, which compile for any processor. An `@intrinsic` function gets the *types* of its
+arguments. It returns a signature, and a function `generate` that emits the instructions for the `given` values.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -122,11 +123,13 @@ def add_scaled_row(_: Any, target: Any, target_row: Any, source: Any, source_row
         return None
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        factor, skip = given[4:]
         into, width = _row(context, builder, target, *given[:2])
         read, _ = _row(context, builder, source, *given[2:4])
-        for column, lanes in _strips(builder, given[5], width, (LANES, 1)):
+        for column, lanes in _strips(builder, skip, width, (LANES, 1)):
             own = _floats(builder, into, column, lanes)
-            _store(builder, _plus(builder, own, given[4], _floats(builder, read, column, lanes)), into, column)
+            added = _floats(builder, read, column, lanes)
+            _store(builder, _plus(builder, own, factor, added), into, column)
 
     return numba.void(target, numba.int64, source, numba.int64, numba.float32, numba.int64), generate
 
@@ -143,20 +146,21 @@ def _sparse_row_product(*, transposed: bool) -> Callable[..., Any]:
             def item(kind: Any, array: Any, entry: Any) -> Any:
                 return builder.load(builder.gep(context.make_array(kind)(context, builder, array).data, [entry]))
 
+            matrix, listed_rows, factors, first_entry, end_entry, first_row = given[2:]
             own, width = _row(context, builder, one, *given[:2])
             for column, lanes in _strips(builder, _LONG(0), width, (4 * LANES, 2 * LANES, LANES, 4, 1)):
-                held = cgutils.alloca_once_value(builder, _floats(builder, own, column, lanes))
-                with cgutils.for_range_slice(builder, given[5], given[6], _LONG(1)) as (entry, _):
-                    listed = context.cast(builder, item(rows, given[3], entry), rows.dtype, numba.int64)
-                    other, _ = _row(context, builder, many, given[2], builder.sub(listed, given[7]))
-                    factor = item(values, given[4], entry)
+                in_registers = cgutils.alloca_once_value(builder, _floats(builder, own, column, lanes))
+                with cgutils.for_range_slice(builder, first_entry, end_entry, _LONG(1)) as (entry, _):
+                    listed = context.cast(builder, item(rows, listed_rows, entry), rows.dtype, numba.int64)
+                    other, _ = _row(context, builder, many, matrix, builder.sub(listed, first_row))
+                    factor = item(values, factors, entry)
                     theirs = _floats(builder, other, column, lanes, is_short)
                     if transposed:
-                        _store(builder, _plus(builder, theirs, factor, builder.load(held)), other, column)
+                        _store(builder, _plus(builder, theirs, factor, builder.load(in_registers)), other, column)
                     else:
-                        builder.store(_plus(builder, builder.load(held), factor, theirs), held)
+                        builder.store(_plus(builder, builder.load(in_registers), factor, theirs), in_registers)
                 if not transposed:
-                    _store(builder, builder.load(held), own, column)
+                    _store(builder, builder.load(in_registers), own, column)
 
         return numba.void(one, numba.int64, many, rows, values, numba.int64, numba.int64, numba.int64), generate
 
@@ -203,8 +207,8 @@ def short_dot(_: Any, left: Any, left_row: Any, right: Any, right_row: Any) -> A
     shorts = ir.VectorType(_SHORT, 2 * LANES)
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        (one, width) = _row(context, builder, left, *given[:2])
-        (other, _) = _row(context, builder, right, *given[2:])
+        one, width = _row(context, builder, left, *given[:2])
+        other, _ = _row(context, builder, right, *given[2:])
         total = cgutils.alloca_once_value(builder, ir.VectorType(_WORD, LANES)(None))
         with cgutils.for_range_slice(builder, _LONG(0), width, _LONG(shorts.count)) as (column, _):
             sides = (builder.load(_at(builder, row, column, shorts, 2), align=2) for row in (one, other))
@@ -222,7 +226,8 @@ def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
     lanes = 16 if "+avx512f" in CPU_FEATURES else 8
     is_short = rows.dtype == numba.int16
     vector = ir.VectorType(_WORD if is_short else _FLOAT, lanes)
-    stored, size = (ir.VectorType(_SHORT, 2 * lanes), 2) if is_short else (vector, 4)
+    stored = ir.VectorType(_SHORT, 2 * lanes) if is_short else vector
+    size = 2 if is_short else 4  # bytes
     evens = range(0, 2 * lanes, 2)
     odds = range(1, 2 * lanes, 2)
 
@@ -243,12 +248,13 @@ def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
         for group in (slice(first, first + lanes // 4) for first in range(0, 4, lanes // 4)):
             sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(lanes)]
             with cgutils.for_range_slice(builder, _LONG(0), width, _LONG(stored.count)) as (column, _):
-                ups, downs = (
+                left_strips, right_strips = (
                     [builder.load(_at(builder, row, column, stored, size), align=size) for row in side]
                     for side in (lefts[group], rights)
                 )
                 for number, total in enumerate(sums):
-                    builder.store(add(builder.load(total), multiply(ups[number // 4], downs[number % 4])), total)
+                    product = multiply(left_strips[number // 4], right_strips[number % 4])
+                    builder.store(add(builder.load(total), product), total)
             # Adding even lanes to odd ones, again and again, leaves all the sums in one vector.
             level = [builder.load(total) for total in sums]
             while len(level) > 1:
@@ -264,7 +270,7 @@ def gram_tile(_: Any, rows: Any, left: Any, right: Any, gram: Any) -> Any:
 
 
 @intrinsic
-def reaching(_: Any, matrix: Any, row: Any, scales: Any, start: Any, floor: Any) -> Any:
+def floor_mask(_: Any, matrix: Any, row: Any, scales: Any, start: Any, floor: Any) -> Any:
     """A bit for each of MASK_BITS columns from `start`: whether `matrix[row] * scales >= floor` there. All float32."""
     floats = ir.VectorType(_FLOAT, MASK_BITS)
 

@@ -17,7 +17,9 @@ def row_ids(words: Iterable[bytes], vectors: np.ndarray, salt: int) -> np.ndarra
 
 def drawn(ids: np.ndarray, fewest: int, rarest: int) -> np.ndarray:
     """Mark about one id in `rarest`, or more often to get `fewest`. It stays the same sample as others come and go."""
-    stride = min(rarest, 1 << max(1, len(ids) // fewest).bit_length() - 1)
+    widest_stride = max(1, len(ids) // fewest)
+    power_of_two = 1 << (widest_stride.bit_length() - 1)
+    stride = min(rarest, power_of_two)
     return ids % np.uint64(stride) == 0
 
 
@@ -37,6 +39,6 @@ def neighbourhood_ids(ids: np.ndarray, own: np.ndarray, neighbours: np.ndarray, 
     for word in range(len(own)):
         total = ids[own[word]] ^ np.uint64(salt)
         for row in neighbours[word]:
-            total = (total ^ total >> np.uint64(29)) * np.uint64(0x9E3779B97F4A7C15) + ids[row]
+            total = (total ^ (total >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) + ids[row]
         hashes[word] = total
     return hashes

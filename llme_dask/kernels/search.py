@@ -17,7 +17,7 @@ _EXACT_BLOCK = 1024
 _MAX_PANELS = 16  # per product, so that its scores stay in cache
 _BYTE_ERROR = np.float32(0.01)  # of a cosine, at about three standard deviations
 # Near cells go first: they raise a word's floor, which rules most far cells out.
-_ROUNDS = (np.nan, 0.75, 1.0)
+_ROUNDS = (np.nan, 0.75, 1.0)  # shares of the reach; NaN scans only the nearest cell
 
 
 def exact_neighbours(
@@ -37,9 +37,13 @@ def exact_neighbours(
     among : (n_candidates,)
         The rows to choose from; all by default. There must be `k` besides a query's own.
     """
-    rows = np.arange(len(vectors)) if among is None else among
-    spans = row_ranges(len(rows), 8 * _EXACT_BLOCK)
-    return exact_among(queries, own, ((rows[s], vectors[s if among is None else rows[s]]) for s in spans), k)
+    if among is None:
+        spans = row_ranges(len(vectors), 8 * _EXACT_BLOCK)
+        blocks = ((np.arange(span.start, span.stop), vectors[span]) for span in spans)
+    else:
+        spans = row_ranges(len(among), 8 * _EXACT_BLOCK)
+        blocks = ((among[span], vectors[among[span]]) for span in spans)
+    return exact_among(queries, own, blocks, k)
 
 
 def exact_among(
@@ -52,7 +56,9 @@ def exact_among(
     if k >= MANY_NEIGHBOURS:
         return _exact_many(queries, own, blocks, k)
     heaps, floors = empty_heaps(len(queries), k)
-    for rows, vectors in blocks if k else ():
+    if k == 0:
+        return rows_of(heaps)
+    for rows, vectors in blocks:
         for columns in row_ranges(len(rows), _EXACT_BLOCK):
             block = to_float32(vectors[columns])
             numbers = rows[columns].astype(np.int32)
@@ -79,20 +85,21 @@ def nearer_than(
     floors: np.ndarray, queries: np.ndarray, own: np.ndarray, vectors: Any, rows: np.ndarray, k: int
 ) -> np.ndarray:
     """For each query, the best `rows` of `vectors` that may pass its floor: a few more than `k` at most, then -1."""
-    (codes, own_scales) = quantise(queries)
+    codes, own_scales = quantise(queries)
     heaps = empty_heaps(len(queries), min(_with_spares(k), len(rows)))[0]
     shifts = shifts_of(codes)
     floors = (floors - _BYTE_ERROR) / own_scales
     for span in row_ranges(len(rows), 4 * _EXACT_BLOCK):
         others, scales = quantise(vectors[rows[span]])
         padding = (0, -len(others) % PANEL)
-        slots = np.pad(scales, padding), np.pad(rows[span], padding, constant_values=-1)
-        _scan_all(codes, shifts, own, pack(others), *slots, heaps, floors)
+        padded_scales = np.pad(scales, padding)
+        padded_rows = np.pad(rows[span], padding, constant_values=-1)
+        _scan_all(codes, shifts, own, pack(others), padded_scales, padded_rows, heaps, floors)
     return rows_of(heaps)
 
 
 def _with_spares(k: int) -> int:
-    """Bytes may swap near-ties, so a few more are kept, to be ranked on the real vectors."""
+    """Bytes may swap nearly equal scores, so a few more are kept, to be ranked on the real vectors."""
     return k + 4 + k // 16
 
 
@@ -147,7 +154,8 @@ class CellSearch:
         self._own = own
         self._reach = reach
         self._shifts = shifts_of(self._codes)
-        self._heaps, self._floors = empty_heaps(len(queries), min(_with_spares(k), words - int((own >= 0).any())))
+        other_words = words - 1 if (own >= 0).any() else words
+        self._heaps, self._floors = empty_heaps(len(queries), min(_with_spares(k), other_words))
 
     def visit(self, cells: Cells, chosen: np.ndarray, *, first: bool) -> None:
         """Offer a shard's words to the `chosen` queries. A query's `first` shard should hold its nearest cells."""
@@ -159,13 +167,13 @@ class CellSearch:
             shifts = self._shifts[some]
             heaps = self._heaps[some]
             floors = self._floors[some]
-            promise = np.empty((len(centre_codes), len(some)), np.float32)
-            nearest = _score_centres(centre_codes, centre_shifts, centre_scales, pack(codes), promise)
+            centre_scores = np.empty((len(centre_codes), len(some)), np.float32)
+            nearest = _score_centres(centre_codes, centre_shifts, centre_scales, pack(codes), centre_scores)
             if not first:
                 nearest[:] = -1
             for share in _ROUNDS if first else _ROUNDS[-1:]:
                 reach = np.float32(share * self._reach)
-                _scan(codes, shifts, self._own[some], promise, nearest, reach, *cells[:4], heaps, floors)
+                _scan(codes, shifts, self._own[some], centre_scores, nearest, reach, *cells[:4], heaps, floors)
             self._heaps[some] = heaps
             self._floors[some] = floors
 
@@ -191,10 +199,10 @@ def cell_neighbours(
 
 @kernel
 def _score_centres(
-    codes: np.ndarray, shifts: np.ndarray, scales: np.ndarray, query_panels: np.ndarray, promise: np.ndarray
+    codes: np.ndarray, shifts: np.ndarray, scales: np.ndarray, query_panels: np.ndarray, centre_scores: np.ndarray
 ) -> np.ndarray:
-    """Write each centre's score for each query to `promise`, (n_cells, n_queries). Returns each query's best cell."""
-    count = promise.shape[1]
+    """Fill `centre_scores`, which is (n_cells, n_queries), and return each query's best cell."""
+    count = centre_scores.shape[1]
     scores = np.empty((QUERIES_AT_ONCE, len(query_panels) * PANEL), np.float32)
     best = np.full(count, -np.inf, np.float32)
     nearest = np.zeros(count, np.int32)
@@ -202,11 +210,12 @@ def _score_centres(
         stop = min(start + QUERIES_AT_ONCE, len(codes))
         products(codes, shifts, np.arange(start, stop), query_panels, scores)
         for cell in range(start, stop):
-            line = promise[cell]
+            line = centre_scores[cell]
             unscaled = scores[cell - start]
             scale = scales[cell]
             for query in range(count):
-                line[query] = score = unscaled[query] * scale
+                score = unscaled[query] * scale
+                line[query] = score
                 nearest[query] = cell if score > best[query] else nearest[query]
                 best[query] = max(best[query], score)
     return nearest
@@ -217,7 +226,7 @@ def _scan(
     codes: np.ndarray,
     shifts: np.ndarray,
     own: np.ndarray,
-    promise: np.ndarray,
+    centre_scores: np.ndarray,
     nearest: np.ndarray,
     reach: float,
     panels: np.ndarray,
@@ -227,17 +236,19 @@ def _scan(
     heaps: np.ndarray,
     floors: np.ndarray,
 ) -> None:
-    """One round over the cells. A reach of NaN admits only the `nearest` cell; a promise of -inf marks a visit."""
+    """One round over the cells. A reach of NaN admits only the `nearest` cell; a score of -inf marks a visit."""
     chosen = np.empty(len(codes) + 8, np.int64)
-    wanted = np.zeros(len(codes) + 7 >> 3 << 3, np.uint8)
+    # A byte for each query, 1 if it wants the cell. Few do, so eight bytes at a time are checked for any.
+    wanted = np.zeros(len(codes) + -len(codes) % 8, np.uint8)
     eights = wanted.view(np.uint64)
     scratch = np.empty(QUERIES_AT_ONCE * _MAX_PANELS * PANEL, np.float32)
-    for cell in range(len(promise)):
-        line = promise[cell]
+    for cell in range(len(centre_scores)):
+        line = centre_scores[cell]
         count = 0
         for query in range(len(codes)):
-            within = line[query] * reach > floors[query]
-            wanted[query] = within | (nearest[query] == cell) & (line[query] > -np.inf)
+            is_within_reach = line[query] * reach > floors[query]
+            is_unvisited_nearest = (nearest[query] == cell) & (line[query] > -np.inf)
+            wanted[query] = 1 if is_within_reach | is_unvisited_nearest else 0
         for eight in range(len(eights)):
             if eights[eight]:
                 for query in range(8 * eight, 8 * eight + 8):
@@ -249,5 +260,5 @@ def _scan(
             first, last = starts[cell], starts[cell + 1]
             slots = slice(first * PANEL, last * PANEL)
             some = chosen[:count]
-            held = panels[first:last]
-            _offer_panels(codes, shifts, own, some, held, scales[slots], rows[slots], heaps, floors, scratch)
+            members = panels[first:last]
+            _offer_panels(codes, shifts, own, some, members, scales[slots], rows[slots], heaps, floors, scratch)

@@ -34,7 +34,8 @@ class ByColumn(NamedTuple):
         shape = len(starts) - 1, columns.max(initial=0) + 1
         matrix = sparse.csr_array((values, columns, starts.astype(np.int32)), shape).tocsc()
         used = np.flatnonzero(np.diff(matrix.indptr)).astype(np.int32)
-        return cls(used, np.append(matrix.indptr[used], np.int32(matrix.nnz)), matrix.indices.astype("u2"), matrix.data)
+        offsets = np.append(matrix.indptr[used], np.int32(matrix.nnz))
+        return cls(used, offsets, matrix.indices.astype(np.uint16), matrix.data)
 
     def add_column_sums(self, total: np.ndarray, terms: np.ndarray) -> None:
         """Add each of `terms`, one for each entry, to its column's place in `total`."""
