@@ -1,6 +1,6 @@
 """Measures the docs' figures on this machine, and writes their tables into the docs.
 
-usage: python benchmarks/figures.py [PART...] --sources DIR --benchmarks DIR [--peer LLME]
+usage: python benchmarks/figures.py [PART...] --sources DIR --benchmarks DIR
 
 A part is the text between `<!-- figures: PART -->` and `<!-- end -->`. Without PART, all are measured, which takes
 hours. Run nothing else meanwhile.
@@ -35,14 +35,20 @@ PARTS = {
         "synthetic.py {out}-sources",
         "lle_runs.py {out}-sources --out {out} -- '--method lle --neighbours 50 --memory 8GiB'",
     ],
-    "domain": [
-        "robustness.py domain {sources}/medium/glove840.txt {sources}/medium/word2vec.bin"
-        " --benchmarks {benchmarks} --out {out}"
-    ],
+    "domain": ["robustness.py {sources}/medium/glove840.txt {sources}/medium/word2vec.bin --out {out}"],
     "overlap": ["overlap.py {sources}/medium/glove840.txt {sources}/medium/word2vec.bin --benchmarks {benchmarks}"],
+    "knowledge": ["knowledge.py {sources}/medium --benchmarks {benchmarks} --out {out}"],
+    "mappers": [
+        "missing_words.py mappers {benchmarks}/simlex_pairs.txt {sources}/full/glove840.txt {sources}/full/word2vec.bin"
+    ],
+    "several-sources": [
+        "missing_words.py sources {benchmarks}/simlex_pairs.txt {sources}/medium/word2vec.bin"
+        " {sources}/medium/glove840.txt {sources}/medium/explosion.vec {sources}/medium/glove50.txt.gz"
+        " --max-shared 12500 --max-epochs 15"
+    ],
     "runs": [
         "llme convert hf://distilbert/distilgpt2 {out}-arrival.parquet --first 5000",
-        "pipeline.py {full} --out {out} --arrival {out}-arrival.parquet {peer}",
+        "pipeline.py {full} --out {out} --arrival {out}-arrival.parquet",
     ],
     "capped": ["cluster.py capped {full} --limit 1GiB --out {out}"],
     "replay": ["cluster.py replay {full} --out {out}"],
@@ -72,7 +78,6 @@ def measure(part, options):
         values = {name: shlex.quote(str(path.absolute())) for name, path in folders.items()}
         for size in ("small", "medium", "full"):
             values[size] = shlex.join(sorted(str(path.absolute()) for path in (options.sources / size).glob("*")))
-        values["peer"] = shlex.join(["--peer", options.peer] if options.peer else [])
         for command in PARTS[part]:
             program, *arguments = shlex.split(command.format(**values))
             start = (
@@ -97,7 +102,6 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--sources", type=Path, required=True, help="The folder that sources.py wrote.")
     parser.add_argument("--benchmarks", type=Path, required=True, help="The evaluation sets, with texts/ among them.")
-    parser.add_argument("--peer", help="The llme command of another release, as the unit of the part `runs`.")
     parser.add_argument("--scratch", help="Where to merge; the system's temporary folder by default.")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):

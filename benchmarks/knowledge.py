@@ -1,16 +1,16 @@
-"""Scores for docs/knowledge.md.
+"""What an encoder and links add to a merge: the table of docs/knowledge.md.
 
-    python benchmarks/knowledge.py score RESULT... --sources DIR --benchmarks DIR
-    python benchmarks/knowledge.py unrated LINKS OUT.tsv --benchmarks DIR
+usage: python benchmarks/knowledge.py FOLDER --benchmarks DIR --out DIR [--encoder MODEL] [--links WORDNET]
 
-score    Similarity and analogies on the lower-cased items that glove840 covers, then three tasks on all their pairs.
-unrated  Copies links, leaving out those between the two words of any rated pair.
+FOLDER holds the five sources of benchmarks/sources.py. SIM, SimLex and the analogies are scored on the lower-cased
+items that glove840 covers, and the other three tasks on all their pairs.
 """
 
 import argparse
 from pathlib import Path
 
 import numpy as np
+from measuring import llme, print_markdown
 
 from llme_dask import formats, load
 from llme_dask.config.source import as_source
@@ -18,45 +18,62 @@ from llme_dask.evaluation.catalogue import MEAN_OF, load_tasks
 from llme_dask.evaluation.word_vectors import select_words
 from llme_dask.formats.tables.links import read_links
 
-
-def score(options):
-    tasks = load_tasks(options.benchmarks, [*MEAN_OF, "GL"])
-    with Path(options.sources, "glove840.txt").open(encoding="utf-8") as file:
-        known = {line.partition(" ")[0] for line in file}
-    first = as_source({"path": Path(options.sources, "glove50.txt.gz"), "first": 50_000})
-    covered = {name: task.within(known) for name, task in tasks.items()}
-    covered["GL"] = covered["GL"].among(formats.read_table(first).words)
-    wanted = set().union(*(task.words() for task in [*tasks.values(), *covered.values()]))
-    for path in options.paths:
-        lookup = select_words(load(path).batches(), wanted, fold=False)
-        scores = {name: 100 * task.evaluate(lookup).score for name, task in covered.items()}
-        whole = {name: 100 * tasks[name].evaluate(lookup).score for name in ("MEN", "RW", "WS")}
-        print(f"{path}\n  SIM {np.mean([scores[name] for name in MEAN_OF]):.2f}", shown(scores))
-        print("  all pairs:", shown(whole), flush=True)
+ON_ALL_PAIRS = ("MEN", "RW", "WS")
 
 
-def shown(scores):
-    return "  ".join(f"{name} {value:.1f}" for name, value in scores.items())
+class Exam:
+    def __init__(self, folder, benchmarks):
+        self.whole = load_tasks(benchmarks, [*MEAN_OF, "GL"])
+        with (folder / "glove840.txt").open(encoding="utf-8") as file:
+            known = {line.partition(" ")[0] for line in file}
+        self.covered = {name: task.within(known) for name, task in self.whole.items()}
+        candidates = formats.read_table(as_source({"path": folder / "glove50.txt.gz", "first": 50_000})).words
+        self.covered["GL"] = self.covered["GL"].among(candidates)
 
+    def cells(self, result):
+        tasks = [*self.whole.values(), *self.covered.values()]
+        wanted = {word for task in tasks for word in task.words()}
+        lookup = select_words(result.batches(), wanted, fold=False)
+        covered = {name: task.evaluate(lookup).score for name, task in self.covered.items()}
+        scores = [np.mean([covered[name] for name in MEAN_OF]), covered["SL"], covered["GL"]]
+        scores += [self.whole[name].evaluate(lookup).score for name in ON_ALL_PAIRS]
+        return [f"{100 * score:.1f}" for score in scores]
 
-def unrated(options):
-    source, out = options.paths
-    rated = {frozenset(pair) for task in load_tasks(options.benchmarks, MEAN_OF).values() for pair in task.pairs}
-    links = list(read_links(source))
-    kept = [link for link in links if frozenset(word.lower() for word in link[:2]) not in rated]
-    Path(out).write_text("".join(f"{first}\t{second}\t{weight}\n" for first, second, weight in kept), "utf-8")
-    print(f"Left out {len(links) - len(kept):,} of {len(links):,} links.")
+    def write_unrated_links(self, links, out):
+        """Copy links, leaving out those between the two words of any rated pair."""
+        rated = {frozenset(pair) for name in MEAN_OF for pair in self.whole[name].pairs}
+        with out.open("w", encoding="utf-8") as file:
+            for first, second, weight in read_links(links):
+                if frozenset([first.lower(), second.lower()]) not in rated:
+                    file.write(f"{first}\t{second}\t{weight}\n")
 
 
 def main():
-    commands = {each.__name__: each for each in (score, unrated)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=commands)
-    parser.add_argument("paths", nargs="+")
-    parser.add_argument("--sources", help="the folder with glove840.txt and glove50.txt.gz")
-    parser.add_argument("--benchmarks")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--benchmarks", required=True)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--encoder", default="Xenova/all-MiniLM-L6-v2")
+    parser.add_argument("--links", default="/usr/share/wordnet", help="Debian's wordnet-base by default.")
     options = parser.parse_args()
-    commands[options.command](options)
+
+    exam = Exam(options.folder, options.benchmarks)
+    options.out.mkdir(parents=True, exist_ok=True)
+    unrated = options.out / "unrated.tsv"
+    exam.write_unrated_links(options.links, unrated)
+    with_encoder = ["--encoder", options.encoder]
+    runs = {
+        "Five sources": [],
+        "With `--encoder`": with_encoder,
+        "With `--encoder` and `--links`": [*with_encoder, "--links", options.links],
+        "The same, without the links between rated pairs": [*with_encoder, "--links", unrated],
+    }
+    merged = options.out / "merged"
+    rows = []
+    for title, flags in runs.items():
+        llme("run", *sorted(options.folder.iterdir()), "--out", merged, *flags)
+        rows.append([title, *exam.cells(load(merged))])
+    print_markdown(["Merge", "SIM", "SimLex", "Analogies", *ON_ALL_PAIRS], rows)
 
 
 if __name__ == "__main__":

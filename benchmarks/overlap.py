@@ -1,7 +1,7 @@
 """The paper's Figure 2: how well does a merge do when its sources share few of the words that are tested?
 
 MEN's words are split between two sources. At an overlap of p, that share of them stays in both sources, and each
-of the others in only one. Both sources also keep the same background words, which tie their spaces together.
+of the others in only one. Both sources also keep the same background words, through which their spaces are joined.
 """
 
 import argparse

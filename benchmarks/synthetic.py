@@ -1,26 +1,19 @@
 """Writes synthetic sources with the sizes, dimensions, union and intersection of the paper's five.
 
-usage: python benchmarks/synthetic.py DIR [--scale 0.1] [--compare glove840.txt]
+usage: python benchmarks/synthetic.py DIR [--scale 0.1]
 
 Every word has one hidden meaning: a mixture of a topic, a sub-topic and a few stray topics. A source sees it
-through its own random map, with noise that differs by word. With --compare nothing is written; it prints the
-recall that each amount of search work gives on the real file, and on a synthetic source of equal size.
+through its own random map, with noise that differs by word.
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from llme_dask import formats
-from llme_dask.config.source import as_source
-from llme_dask.kernels.cells import assign_cells, build_cells, cell_count
-from llme_dask.kernels.recall import tune_reach
-from llme_dask.kernels.rows import centred_rows, row_ranges, unit_rows
-from llme_dask.kernels.search import cell_neighbours
+from llme_dask.kernels.rows import row_ranges, unit_rows
 
 SOURCES = {
     "glove": (1_917_494, 300),
@@ -99,39 +92,13 @@ def write(folder, scale, seed):
         print(f"{name}: {len(words):,} x {dim}")
 
 
-def work_for_recall(name, vectors):
-    vectors = unit_rows(vectors)
-    rng = np.random.default_rng(0)
-    vectors, rows = centred_rows(vectors, vectors.mean(axis=0)), np.arange(len(vectors))
-    seeds = vectors[rng.choice(rows, cell_count(len(rows)), replace=False)]
-    cells_of_row = assign_cells(vectors, seeds, rng)
-    cells = build_cells(vectors, rows, cells_of_row)
-    order = np.argsort(cells_of_row[:, 0], kind="stable")
-    queries = np.concatenate([run[:2048] for run in np.array_split(order, 12)])
-    for target in (0.8, 0.9, 0.95):
-        tuning = tune_reach(vectors, rows, cells, 50, target, 0)
-        started = time.process_time()
-        cell_neighbours(vectors[queries], queries.astype(np.int32), vectors, 50, cells, tuning.effort)
-        each = (time.process_time() - started) / len(queries)
-        print(f"{name}: recall {tuning.recall:.3f} at {each * 1e6:.0f} µs a word")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--compare")
     options = parser.parse_args()
-    if not options.compare:
-        write(options.folder, options.scale, options.seed)
-        return
-    real = formats.read_table(as_source(options.compare)).vectors
-    work_for_recall("real", real)
-    # GloVe's share of the union, so that topics are as full as in the written sources.
-    union = round(len(real) * UNION / SOURCES["glove"][0])
-    blocks = Meanings(union, options.seed).blocks(np.arange(len(real)), real.shape[1], 0)
-    work_for_recall("synthetic", np.concatenate([vectors for _, vectors in blocks]))
+    write(options.folder, options.scale, options.seed)
 
 
 if __name__ == "__main__":
