@@ -8,6 +8,7 @@ from llme_dask.evaluation.analogies import Analogies
 from llme_dask.evaluation.cache import ScoreCache
 from llme_dask.evaluation.catalogue import MEAN_OF
 from llme_dask.evaluation.embeddings import Embedding
+from llme_dask.evaluation.related_pairs import RelatedPairs
 from llme_dask.evaluation.rules import Rules
 from llme_dask.evaluation.scores import Scores, tabulate
 from llme_dask.evaluation.scoring import candidate_embedding, evaluate_all, named_embedding
@@ -15,8 +16,8 @@ from llme_dask.evaluation.text_tasks import Task, TextTask
 from llme_dask.evaluation.translations import Translations
 
 _CASE_RULES = {
-    "fold": "Letter case is ignored; a row's lower-case spelling is preferred.",
-    "lower": "Words are lower-cased, and only a row's lower-case spellings count.",
+    "fold": "Letter case is ignored; where a word has several spellings, the lower-case one is used.",
+    "lower": "Words are lower-cased, and only lower-case spellings are looked up.",
     "exact": "Words are taken as written.",
 }
 
@@ -48,9 +49,14 @@ class Evaluator:
             raise LlmeError(f"the mean similarity needs the tasks {', '.join(MEAN_OF)}")
         outcomes = evaluate_all(rows, self.tasks, self.rules, self.cache)
         for name, task in self.translations.items():
-            found = {row.name: task.evaluate(result) for row in rows if task.suits(result := row.merged)}
-            for row, own in outcomes.items():
-                own[name], own[f"{name} vectors"] = found.get(row) or (None, None)
+            for own in outcomes.values():
+                own[name] = None
+                own[f"{name} vectors"] = None
+            for row in rows:
+                if task.suits(row.merged):
+                    with_hints, from_vectors = task.evaluate(row.merged)
+                    outcomes[row.name][name] = with_hints
+                    outcomes[row.name][f"{name} vectors"] = from_vectors
         return tabulate(outcomes, [row.name for row in rows if row.merged is None], mean=mean)
 
     def notes(self, rows: Sequence[Embedding]) -> list[str]:
@@ -60,7 +66,7 @@ class Evaluator:
         notes = [] if all(on_texts) else [_CASE_RULES[rules.case]]
         if any(on_texts):
             notes.append(
-                "Texts are embedded as `llme encode` does. Coverage is the share of their words that are stored."
+                "Texts are embedded as `llme encode` does. Coverage is the share of their words that have a vector."
             )
         if rules.shared:
             notes.append("Only the items and candidates that every row covers are scored.")
@@ -70,10 +76,13 @@ class Evaluator:
                 f"{items} scored. A missing word makes a cosine 0 or an answer wrong, and drops out of a text."
             )
         if any(isinstance(task, Analogies) for task in self.tasks.values()):
-            giver = candidate_embedding(rows, rules).name
+            row_name = candidate_embedding(rows, rules).name
             notes.append(
-                f"Analogy candidates: the first {rules.candidates:,} words of {giver}, and the questions' words."
+                f"Analogy candidates: the first {rules.candidates:,} words of {row_name}, and the questions' words."
             )
+        for name, task in self.tasks.items():
+            if isinstance(task, RelatedPairs):
+                notes.append(f"{name} has no ratings. {task.describe()}")
         if self.translations:
             notes.append(
                 "A dictionary's columns give the precision at 1 of `llme translate`, and of the vectors alone. "

@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 from llme_dask.errors import LlmeError, log
 from llme_dask.evaluation.analogies import Analogies, GradedRelations, LabelledPairs, MaxDiff, Pair, Relation
 from llme_dask.evaluation.classification import FOLDS, TRAINING_ONLY
+from llme_dask.evaluation.related_pairs import RelatedPairs
 from llme_dask.evaluation.similarity import RatedPairs
 from llme_dask.evaluation.text_tasks import LabelledCounts, LabelledTexts, RatedSentences, Retrieval
 from llme_dask.formats.cells import BETWEEN_SPACES, finite_number, is_whole, may_group_thousands
@@ -16,7 +17,7 @@ from llme_dask.formats.containers.lines import read_lines
 from llme_dask.formats.containers.opening import suffix_and_codec
 from llme_dask.formats.rows import composed
 from llme_dask.formats.tables.html_text import visible_text
-from llme_dask.formats.tables.reader import Shape, headed
+from llme_dask.formats.tables.reader import Shape, Table, headed
 from llme_dask.formats.tables.texts import open_any_table
 
 Spell = Callable[[str], str]
@@ -31,6 +32,15 @@ _PAIRS = Shape(
     "two words and a rating (or put the columns under the headings word1, word2 and score)",
     headed(f"{_ITEM}(1|a|one)?|a|first(word)?|left", f"{_ITEM}(2|b|two)?|b|second(word)?|right", _RATING),
     lambda cells: len(cells) >= 3 and all(cells[:3]) and finite_number(cells[2]) is not None,
+)
+_THING = "((word|w|term|token|concept|item|product|article|sku)(id)?|id)"
+_UNRATED_PAIRS = Shape(
+    "two words, since the first rows have no rating (or put the columns under the headings item1 and item2)",
+    headed(
+        (f"{_THING}(1|a|one)(id)?|a|(first|left|from|source|query){_THING}?", _THING),
+        (f"{_THING}(2|b|two)(id)?|b|(second|right|to|target|related|other){_THING}?|bought(with|together)", _THING),
+    ),
+    lambda cells: len(cells) == 2 and all(cells),
 )
 _ANALOGIES = Shape(
     "four words (or put the columns under the headings a, b, c and d)",
@@ -67,6 +77,46 @@ _QUERIES = Shape(
 def read_pairs(path: Path, spell: Spell) -> RatedPairs:
     pairs, ratings = _rated(path, _PAIRS)
     return RatedPairs([(spell(composed(first)), spell(composed(second))) for first, second in pairs], ratings)
+
+
+def read_any_pairs(path: Path, spell: Spell) -> RatedPairs | RelatedPairs:
+    """Read pairs with ratings or, if the first rows have none, without."""
+    if not _lacks_ratings(path):
+        return read_pairs(path, spell)
+    rows = open_any_table(str(path), _UNRATED_PAIRS).data()
+    pairs = dict.fromkeys((spell(composed(first)), spell(composed(second))) for _, (first, second) in rows)
+    distinct = [(first, second) for first, second in pairs if first != second]
+    if not distinct:
+        raise LlmeError(f"{path} has no pair of two different words")
+    return RelatedPairs(distinct)
+
+
+def _lacks_ratings(path: Path) -> bool:
+    """Read the first rows both ways. In doubt they count as rated, so that a bad rating is named and not dropped."""
+    rated = _tried_as(path, _PAIRS)
+    unrated = _tried_as(path, _UNRATED_PAIRS)
+    if rated is None or unrated is None:
+        return unrated is not None
+    pairs = [cells for _, cells in unrated.filled(unrated.sample) if _UNRATED_PAIRS.fits(cells)]
+    if rated.header or not pairs:
+        return False
+    if unrated.separator == " " and any(re.search("[;|,]", cell) for pair in pairs for cell in pair):
+        return False  # `new york,city,high` is no pair of two words
+    if unrated.header and 2 in _UNRATED_PAIRS.columns(unrated.header.cells):
+        return True  # The third column, where a rating would be, holds ids.
+    if not any(_PAIRS.fits(cells) for _, cells in rated.filled(rated.sample)):
+        return True
+    # Cut at its spaces, `Model 1,Model 2` looks rated. Cut at its comma, `tea cup 7,5` looks unrated.
+    ends_in_numbers = all(finite_number(second) is not None for _, second in pairs)
+    return rated.separator == " " and unrated.separator != " " and not ends_in_numbers
+
+
+def _tried_as(path: Path, shape: Shape) -> Table | None:
+    """Open a table without warnings, or give None if that fails, as it does where named fields are missing."""
+    try:
+        return open_any_table(str(path), shape, warn=log.debug)
+    except LlmeError:
+        return None
 
 
 def read_sentence_pairs(path: Path, spell: Spell) -> RatedSentences:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from llme_dask.evaluation.classification import TRAINING_ONLY, Vectors, classified_right, nonzero_rows
+from llme_dask.evaluation.related_pairs import RelatedPairs
 from llme_dask.evaluation.similarity import spearman
 from llme_dask.evaluation.task import Outcome, WordTask
 from llme_dask.evaluation.word_vectors import WordVectors
@@ -78,7 +79,7 @@ class TextTask(ABC):
         return Outcome(score, sum(covered) / max(len(covered), 1), answers)
 
 
-Task = WordTask | TextTask
+Task = WordTask | RelatedPairs | TextTask
 
 
 @dataclass(frozen=True)

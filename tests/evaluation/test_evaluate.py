@@ -121,7 +121,7 @@ def test_the_cache_follows_content_and_rules(evaluate, benchmarks, tmp_path):
     [
         (["--tasks", "RG,XX"], "there is no task XX"),
         (["--tasks", "RG", "--mean"], "needs the tasks RG, WS"),
-        (["--covered-by", "other"], "other is not a row (good)"),
+        (["--covered-by", "other"], "other is not a row of the table (good)"),
         (["--with-sources"], "needs the folder of a finished merge"),
         (["--candidates", "-1"], "candidates"),
         (["--pairs", "absent.csv"], "absent.csv: no such file"),

@@ -56,10 +56,10 @@ def read_text_rows(
     return (Texts([visible_text(text) for text in batch.texts], batch.others) for batch in batches)
 
 
-def open_any_table(location: str, shape: Shape, encoding: str = "utf-8") -> Table:
+def open_any_table(location: str, shape: Shape, encoding: str = "utf-8", warn: Warn = log.warning) -> Table:
     """As `open_table`, but the file may also be JSON Lines or Parquet."""
     content = _records_or_lines(location, content_suffix(location), encoding, None)
-    return content.as_table(shape) if isinstance(content, Records) else open_table(location, shape, content)
+    return content.as_table(shape) if isinstance(content, Records) else open_table(location, shape, content, warn)
 
 
 def _records_or_lines(location: str, suffix: str, encoding: str, flag: str | None) -> Records | Iterator[Line]:
