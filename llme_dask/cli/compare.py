@@ -53,7 +53,8 @@ def command(
     from llme_dask.store import Folder
 
     merging = {name: options.pop(name) for name in list(options) if name in {*Settings.model_fields, "config"}}
-    job = make_job(sources, out, **merging, **{name: options.pop(name) for name in Resources.model_fields})
+    resources = {name: options.pop(name) for name in Resources.model_fields}
+    job = make_job(sources, out, **merging, **resources)
     study = plan_study(job, listed(methods), ablate, sweep)
     folder = Folder(job.out)
     evaluator = evaluator_from(options, cache_in(folder))
@@ -61,7 +62,8 @@ def command(
     with terminal_progress() as progress, open_job(job, progress) as current:
         built, refusals = build_study(current, study)
     originals, absences = source_embeddings(built[0], taken=study.jobs)
-    merges, variants = ([row for row in built if (row.name in study.methods) == main] for main in (True, False))
+    merges = [row for row in built if row.name in study.methods]
+    variants = [row for row in built if row.name not in study.methods]
     report = Report(originals, merges, refusals + absences, variants, study.without, study.sweeps)
     report.score(evaluator)
     page, images = report.render(listed(words), evaluator.cache)

@@ -57,14 +57,15 @@ def command(result: str, out: str | None, no_scores: bool, words: tuple[str, ...
         except OfflineError as error:
             report.warnings = [*absences, "There are no scores, as the tasks could not be downloaded."]
             log.warning(f"the report has no scores: {error}")
-    html = report.render(listed(words), cache)[0]
+    html, _ = report.render(listed(words), cache)
     page = absolute(out) if out else (folder / PAGE).url
     try:
         _write(page, html)
     except OSError:
         if out:
             raise
-        _write(page := absolute(f"{folder.name}-{PAGE}"), html)
+        page = absolute(f"{folder.name}-{PAGE}")
+        _write(page, html)
     click.echo(f"The report is {page}")
 
 

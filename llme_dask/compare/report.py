@@ -58,10 +58,10 @@ class Report:
         page = environment.get_template("report.html.jinja").render(
             report=self,
             subject=subject,
-            source_names=list(self._rivals()),
-            table=self._rivals() | self._scores_of(self.merges),
+            source_names=list(self._baselines()),
+            table=self._baselines() | self._scores_of(self.merges),
             ablation=self._labelled(self.without),
-            sweeps={setting: rows for setting, names in self.sweeps.items() if (rows := self._labelled(names))},
+            sweeps=self._sweep_scores(),
             images={name: base64.b64encode(png).decode() for name, png in images.items()},
             samples=samples,
             neighbours=neighbours,
@@ -70,13 +70,18 @@ class Report:
         )
         return page, images
 
+    def _sweep_scores(self) -> dict[str, Scores]:
+        """For each swept setting that has scores, those of each value."""
+        sweeps = {setting: self._labelled(names) for setting, names in self.sweeps.items()}
+        return {setting: by_value for setting, by_value in sweeps.items() if by_value}
+
     def _scores_of(self, rows: Sequence[Embedding]) -> Scores:
         return self._labelled({row.name: row.name for row in rows})
 
     def _labelled(self, rows: Mapping[str, str]) -> Scores:
         return {label: self.scores[name] for label, name in rows.items() if name in self.scores}
 
-    def _rivals(self) -> Scores:
+    def _baselines(self) -> Scores:
         """The scores of TF-IDF, if it has any, and of the sources."""
         return self._labelled({TFIDF: TFIDF}) | self._scores_of(self.sources)
 
@@ -90,7 +95,8 @@ class Report:
             for row in [subject, *self.sources]
         )
         sources = {row.name: found for row, found in zip(self.sources, others, strict=True)}
-        return dict.fromkeys(asked, "") or telling_words(merged, sources), {subject.name: merged} | sources
+        captions = dict.fromkeys(asked, "") if asked else telling_words(merged, sources)
+        return captions, {subject.name: merged} | sources
 
     def _solves(self) -> dict[str, StageRecord]:
         stages = ((row.name, record) for row in self.merges for record in row.manifest["stages"])
@@ -101,14 +107,17 @@ class Report:
         sources = self._scores_of(self.sources)
         subject = self.merges[0]
         if self.scores:
-            images["scores"] = plots.scores_plot(self._rivals() | self._scores_of(self.merges), self._rivals())
-        if ablation := self._labelled(self.without):
+            images["scores"] = plots.scores_plot(self._baselines() | self._scores_of(self.merges), self._baselines())
+        ablation = self._labelled(self.without)
+        if ablation:
             images["ablation"] = plots.ablation_plot(ablation, self.scores[subject.name])
-        for setting, names in self.sweeps.items():
-            if by_value := self._labelled(names):
-                images[f"sweep-{setting}"] = plots.sweep_plot(setting, by_value, sources)
+        for setting, by_value in self._sweep_scores().items():
+            images[f"sweep-{setting}"] = plots.sweep_plot(setting, by_value, sources)
         # Some format 1 results recorded only residuals.
-        if errors := {name: s.get("error_by_round", s["residual_by_round"]) for name, s in self._solves().items()}:
+        errors = {
+            name: solve.get("error_by_round", solve["residual_by_round"]) for name, solve in self._solves().items()
+        }
+        if errors:
             images["convergence"] = plots.convergence_plot(errors, subject.manifest["settings"].get("tolerance"))
         return images
 

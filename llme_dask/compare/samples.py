@@ -21,11 +21,14 @@ def candidate_words(merge: Embedding, sources: Iterable[Embedding]) -> list[str]
     words = merge.leading_words()
     plain = [word for word in words if word.isalpha() and word == word.lower() and len(word) > 4]
     words = plain if len(plain) >= SAMPLES else words
-    owned = [set(source.leading_words()) for source in sources]
-    drawn = set() if owned else set(_log_spaced(words))
-    for own in owned:
-        pool = [word for word in words if word in own]
-        drawn.update(_log_spaced(pool), islice((w for w in pool if sum(w in other for other in owned) == 1), 1))
+    vocabularies = [set(source.leading_words()) for source in sources]
+    drawn = set() if vocabularies else set(_log_spaced(words))
+    for vocabulary in vocabularies:
+        pool = [word for word in words if word in vocabulary]
+        drawn.update(_log_spaced(pool))
+        others = [other for other in vocabularies if other is not vocabulary]
+        only_here = (word for word in pool if not any(word in other for other in others))
+        drawn.update(islice(only_here, 1))
     return [word for word in words if word in drawn]
 
 
@@ -38,17 +41,20 @@ def _log_spaced(words: list[str]) -> list[str]:
 def telling_words(merged: Neighbours, sources: Mapping[str, Neighbours]) -> dict[str, str]:
     """Pick, each with a caption, the words whose neighbours are least like any one source's, and sources' own words.
 
-    `merged` lists its words from common to rare, and a tie goes to the commoner.
+    `merged` lists its words from common to rare, and of two equally telling words the commoner is picked.
     """
-    owners = {word: [name for name, found in sources.items() if word in found] for word in merged}
+    sources_of = {word: [name for name, found in sources.items() if word in found] for word in merged}
 
     def most_kept(word: str) -> int:
         near = {other.lower() for other in merged[word]}
-        return max((len(near & {other.lower() for other in sources[name][word]}) for name in owners[word]), default=0)
+        return max(
+            (len(near & {other.lower() for other in sources[name][word]}) for name in sources_of[word]), default=0
+        )
 
-    firsts = (next((word for word in merged if owners[word] == [name]), None) for name in sources)
-    own = {word: f"only in {owners[word][0]}" for word in islice(filter(None, firsts), SAMPLES // 3)}
-    others = sorted((word for word in merged if word not in own), key=lambda w: (len(owners[w]) < 2, most_kept(w)))
+    firsts = (next((word for word in merged if sources_of[word] == [name]), None) for name in sources)
+    own = {word: f"only in {sources_of[word][0]}" for word in islice(filter(None, firsts), SAMPLES // 3)}
+    others = [word for word in merged if word not in own]
+    others.sort(key=lambda word: (len(sources_of[word]) < 2, most_kept(word)))  # shared words first
     return dict.fromkeys(others[: SAMPLES - len(own)], "") | own
 
 
@@ -58,7 +64,9 @@ def nearest_words(row: Embedding, words: Sequence[str]) -> Neighbours:
     queries = lookup.vectors[:-1]
     own = np.full(len(lookup.index), -1, np.int32)
     best: dict[str, list[tuple[float, str]]] = {word: [] for word in lookup.index}
-    for others, batch in row.batches() if best else ():
+    if not best:
+        return {}
+    for others, batch in row.batches():
         vectors = unit_rows(batch)
         nearest = exact_neighbours(queries, own, vectors, min(NEIGHBOURS + 1, len(others)))
         for word, query, places in zip(best, queries, nearest, strict=True):

@@ -46,7 +46,8 @@ def source_embeddings(merge: Embedding, taken: Iterable[str] = ()) -> tuple[list
         source = Source.taken_from(dict(entry))
         named = source.model_copy(update={"name": f"{source.name} (source)"}) if source.name in taken else source
         try:
-            if loaded := _loaded(merge, source.name):
+            loaded = _loaded(merge, source.name)
+            if loaded:
                 rows.append(LoadedSource(named, loaded))
             elif formats.same_content(formats.fingerprint(source), entry["fingerprint"]):
                 rows.append(Embedding(named))
@@ -63,5 +64,7 @@ def source_embeddings(merge: Embedding, taken: Iterable[str] = ()) -> tuple[list
 def _loaded(merge: Embedding, name: str) -> Loaded | None:
     """Open the shards that the merge loaded this source into, if its work folder still has them."""
     output = None if merge.merged is None else output_of(version_of(merge.merged.folder))
-    keys = (r["key"] for r in merge.manifest["stages"] if r["stage"] == load_source.name and r["source"] == name)
-    return stored_source(output, name, key) if output and (key := next(keys, None)) else None
+    for record in merge.manifest["stages"]:
+        if output and record["stage"] == load_source.name and record["source"] == name:
+            return stored_source(output, name, record["key"])
+    return None

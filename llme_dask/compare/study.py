@@ -33,26 +33,35 @@ def plan_study(job: Job, methods: Sequence[str], ablate: bool, sweeps: Iterable[
     jobs = {method: _changed(job, method=method) for method in methods}
     subject = methods[0]
     without = {}
-    swept = dict[str, dict[str, str]]()
-    if ablate and len(job.sources) < 2:
-        raise LlmeError("--ablate needs at least two sources")
-    for source in job.sources if ablate else ():
-        row = without[source.name] = f"{subject} without {source.name}"
-        jobs[row] = replace(jobs[subject], sources=tuple(other for other in job.sources if other != source))
+    if ablate:
+        if len(job.sources) < 2:
+            raise LlmeError("--ablate needs at least two sources")
+        for source in job.sources:
+            row = f"{subject} without {source.name}"
+            without[source.name] = row
+            jobs[row] = replace(jobs[subject], sources=tuple(other for other in job.sources if other != source))
+    swept: dict[str, dict[str, str]] = {}
     for sweep in sweeps:
         setting, values = _read_sweep(sweep, jobs[subject])
+        rows_by_value = swept.setdefault(setting, {})
         for value in values:
-            row = swept.setdefault(setting, {})[f"{value}"] = f"{subject} {setting}={value}"
+            row = f"{subject} {setting}={value}"
+            rows_by_value[str(value)] = row
             jobs[row] = _changed(jobs[subject], **{setting: value})
     return Study(jobs, methods, without, swept)
 
 
 def _chosen_methods(names: list[str], configured: str) -> list[str]:
     known = list(METHODS)
-    if unknown := [name for name in names if name not in (*known, "all")]:
+    unknown = [name for name in names if name not in (*known, "all")]
+    if unknown:
         raise LlmeError(f"there is no method {', '.join(unknown)}; choose from {', '.join(known)}, or all")
-    groups = [[configured, *known] if name == "all" else [name] for name in names] or [[configured, *BASELINES]]
-    return list(dict.fromkeys(name for group in groups for name in group))
+    if not names:
+        names = [configured, *BASELINES]
+    chosen = []
+    for name in names:
+        chosen += [configured, *known] if name == "all" else [name]
+    return list(dict.fromkeys(chosen))
 
 
 def _read_sweep(sweep: str, job: Job) -> tuple[str, list[Any]]:

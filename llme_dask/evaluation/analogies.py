@@ -45,7 +45,8 @@ class Analogies:
         candidates = lookup.rows(sorted(self.words()))
         right = np.zeros(len(rows), bool)
         if covered.any():
-            right[covered] = cos_add(lookup.vectors, rows[covered, :3], candidates[candidates >= 0]) == rows[covered, 3]
+            answers = cos_add(lookup.vectors, rows[covered, :3], candidates[candidates >= 0])
+            right[covered] = answers == rows[covered, 3]
         return Outcome(right.mean(), covered.mean(), right)
 
 
@@ -66,7 +67,8 @@ def cos_add(vectors: np.ndarray, questions: np.ndarray, candidates: np.ndarray) 
         plus = asked_vectors @ vectors[offered].T
         minus = -plus
         itself = asked[:, None] == offered
-        plus[itself] = minus[itself] = -np.inf
+        plus[itself] = -np.inf
+        minus[itself] = -np.inf
         for start in range(0, len(questions), _QUESTIONS_AT_ONCE):
             block = slice(start, start + _QUESTIONS_AT_ONCE)
             sums = minus[a[block]]
@@ -97,7 +99,7 @@ class LabelledPairs(WordPairs[str]):
 
 
 class MaxDiff(NamedTuple):
-    """Four pairs, and the places of those that most raters found the least and the most typical. Votes can tie."""
+    """Four pairs, and the places of the one or more that most raters found the least and the most typical."""
 
     pairs: tuple[Pair, ...]
     least: tuple[int, ...]

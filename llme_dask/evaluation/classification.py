@@ -35,13 +35,15 @@ def classified_right(vectors: Vectors, labels: Sequence[str], folds: Sequence[in
     for fold in np.unique(fold_of[tested]):
         train = usable & (fold_of != fold)
         test = usable & (fold_of == fold)
-        if len(known := np.unique(classes[train])) < 2 or not test.any():
-            right[test] = np.isin(classes[test], known)
+        trained_classes = np.unique(classes[train])
+        if len(trained_classes) < 2 or not test.any():
+            right[test] = np.isin(classes[test], trained_classes)
             continue
         scaled = _standardised(vectors, train)
         model = _model()
         with threadpool_limits(1):  # the products are so small that more threads mostly wait
-            inverse_penalty = inverse_penalty or _best_inverse_penalty(scaled[train], classes[train])
+            if inverse_penalty is None:
+                inverse_penalty = _best_inverse_penalty(scaled[train], classes[train])
             model.set_params(C=inverse_penalty).fit(scaled[train], classes[train])
         right[test] = model.predict(scaled[test]) == classes[test]
     return right[tested]

@@ -40,11 +40,9 @@ class Embedding:
     @property
     def _whole(self) -> result.Result | None:
         """The result, unless reading options such as --lowercase have to be applied to it."""
-        return (
-            None
-            if self.source.model_dump(exclude_defaults=True, exclude={"path", "name", "weight", "language"})
-            else self.merged
-        )
+        not_reading = {"path", "name", "weight", "language"}
+        reading_options = self.source.model_dump(exclude_defaults=True, exclude=not_reading)
+        return None if reading_options else self.merged
 
     @cached_property
     def fingerprint(self) -> str:

@@ -18,7 +18,7 @@ class Rules(Options):
     shared: bool = Field(False, description="Keep only the items and analogy candidates that every row covers.")
     covered_by: str | None = Field(None, description="Keep only the items that this row, or vector file, covers.")
     candidates: int = Field(
-        50_000, ge=0, description="Analogy candidates: this many leading words of one row, and the questions' words."
+        50_000, ge=0, description="Answer analogies among this many of one row's first words, and the questions' own."
     )
     candidates_from: str | None = Field(
         None, description="The row, or vector file, that gives the candidates; by default the first source."

@@ -15,7 +15,7 @@ class RatedPairs(WordPairs[float]):
         """Correlate the pairs' cosines with their ratings. A pair with a missing word has the cosine 0."""
         rows = lookup.rows_of(self.pairs, 2)
         first, second = (unit(lookup.vectors[column].astype(np.float64)) for column in rows.T)
-        # An eighth of SCWS pairs a word with itself; rounding noise must not rank those ties.
+        # An eighth of SCWS pairs a word with itself; rounding noise must not rank those equal cosines.
         cosines = np.einsum("pd,pd->p", first, second).round(12)
         return Outcome(spearman(cosines, np.array(self.truths)), (rows >= 0).all(axis=1).mean(), cosines)
 

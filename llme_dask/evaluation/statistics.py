@@ -24,8 +24,8 @@ def interval(outcome: Outcome) -> tuple[float, float]:
         return -1.0, 1.0
     with np.errstate(divide="ignore"):
         centre = np.arctanh(outcome.score)
-        reach = stats.norm.isf(TAIL) / np.sqrt(items - 3)
-    return float(np.tanh(centre - reach)), float(np.tanh(centre + reach))
+        margin = stats.norm.isf(TAIL) / np.sqrt(items - 3)
+    return float(np.tanh(centre - margin)), float(np.tanh(centre + margin))
 
 
 def mean_interval(outcomes: Sequence[Outcome]) -> tuple[float, float]:
@@ -64,5 +64,5 @@ def _williams_error(outcome: Outcome, rival: Outcome) -> float:
     if n <= 3:
         return np.inf
     determinant = max(1 - first**2 - second**2 - between**2 + 2 * first * second * between, 0)
-    spread = 2 * determinant * (n - 1) / (n - 3) + ((first + second) / 2) ** 2 * (1 - between) ** 3
-    return float(np.sqrt(spread / ((n - 1) * max(1 + between, 1e-12))))
+    numerator = 2 * determinant * (n - 1) / (n - 3) + ((first + second) / 2) ** 2 * (1 - between) ** 3
+    return float(np.sqrt(numerator / ((n - 1) * max(1 + between, 1e-12))))

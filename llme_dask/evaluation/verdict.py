@@ -20,13 +20,17 @@ _OPENINGS = {
 def verdict(scores: Scores, merge: str, sources: Sequence[str]) -> list[str]:
     """Compare `merge` with the best source and with TF-IDF, where they scored, and name the tasks that it misses."""
     sentences = []
-    if standings := _standings(scores, merge, SOURCE):
-        opening = _OPENINGS["ahead" in standings, "behind" in standings]
-        sentences.append(f"{opening}: {_comparison(scores, merge, standings, sources, 'the best source')}.")
-    if standings := _standings(scores, merge, TFIDF):
-        comparison = _comparison(scores, merge, standings, [TFIDF], TFIDF)
-        sentences.append(f"{'The merge' if sentences else merge}{comparison.removeprefix(merge)}.")
-    if uncovered := [task for task, cell in scores[merge].items() if task != MEAN and not cell["coverage"]]:
+    against_source = _standings(scores, merge, SOURCE)
+    if against_source:
+        opening = _OPENINGS["ahead" in against_source, "behind" in against_source]
+        comparison = _comparison(scores, merge, against_source, sources, "the best source")
+        sentences.append(f"{opening}: {merge} {comparison}.")
+    against_tfidf = _standings(scores, merge, TFIDF)
+    if against_tfidf:
+        subject = "The merge" if sentences else merge
+        sentences.append(f"{subject} {_comparison(scores, merge, against_tfidf, [TFIDF], TFIDF)}.")
+    uncovered = [task for task, cell in scores[merge].items() if task != MEAN and not cell["coverage"]]
+    if uncovered:
         sentences.append(f"{merge} covers no item of {_joined(uncovered)}; check the words' language and spelling.")
     return sentences
 
@@ -34,7 +38,8 @@ def verdict(scores: Scores, merge: str, sources: Sequence[str]) -> list[str]:
 def _standings(scores: Scores, merge: str, rival: str) -> dict[str, list[str]]:
     """The tasks on which the merge is ahead, level and behind, if there are any."""
     against = {task: cell["against"].get(rival) for task, cell in scores[merge].items() if task != MEAN}
-    return {standing: tasks for standing in _VERBS if (tasks := [t for t in against if against[t] == standing])}
+    by_standing = {standing: [task for task in against if against[task] == standing] for standing in _VERBS}
+    return {standing: tasks for standing, tasks in by_standing.items() if tasks}
 
 
 def _comparison(scores: Scores, merge: str, standings: dict[str, list[str]], rivals: Sequence[str], called: str) -> str:
@@ -45,14 +50,14 @@ def _comparison(scores: Scores, merge: str, standings: dict[str, list[str]], riv
         return f"{task} ({scores[merge][task]['score']:.1f} against {best:.1f})"
 
     total = sum(map(len, standings.values()))
-    clauses = list[str]()
+    clauses: list[str] = []
     for standing, tasks in standings.items():
         if total <= _TASKS_WITH_FIGURES or (standing == "behind" and len(tasks) <= _TASKS_WITH_FIGURES):
             where = _joined([figures(task) for task in tasks])
         else:
             where = f"{len(tasks)}" if clauses else f"{len(tasks)} of {total} tasks"
         clauses.append(f"{_VERBS[standing]} {'it' if clauses else called} on {where}")
-    return f"{merge} {_joined(clauses, ', and ')}"
+    return _joined(clauses, ", and ")
 
 
 def _joined(parts: list[str], last: str = " and ") -> str:

@@ -38,7 +38,8 @@ def select_words(batches: Batches, wanted: Set[str], *, fold: bool) -> WordVecto
         for row, word in enumerate(words):
             key = word.lower() if fold else word
             if key in wanted and (key == word or key not in index):
-                taken[index.setdefault(key, len(index))] = row
+                place = index.setdefault(key, len(index))
+                taken[place] = row
         vectors[list(taken)] = unit(batch[list(taken.values())].astype(np.float64))
     return WordVectors(index, vectors[: len(index) + 1])
 
