@@ -19,7 +19,9 @@ def command(folder: str, language: str | None, word: str, n: int) -> None:
     from llme_dask.result.summary import printable
 
     result = load(folder, language=language)
-    if known := word in result:
+    if word in result:
+        if not result[word].any():
+            raise LlmeError(f"the vector of {word!r} is zero, so it has no neighbours")
         neighbours = result.most_similar(word, n)
     else:
         near = ", ".join(f"{printable(other)} ({share:.0%})" for other, share in result.resembling(word))
@@ -27,7 +29,5 @@ def command(folder: str, language: str | None, word: str, n: int) -> None:
             raise LlmeError(f"{word!r} is not in the result, and no word resembles it")
         log.warning("%r is not in the result, so its vector is guessed from near spellings: %s", word, near)
         neighbours = result.most_similar(result.vector(word), n)
-    if known and not result[word].any():
-        raise LlmeError(f"the vector of {word!r} is zero, so it has no neighbours")
     for other, cosine in neighbours:
         click.echo(f"{cosine:.3f}  {printable(other)}")

@@ -20,8 +20,15 @@ def is_ranked(words: Sequence[str]) -> bool:
     """Whether common words come first."""
     from llme_dask.kernels.vocabulary import in_frequency_order  # it needs SciPy, which a reader need not have
 
-    ascending = max(sum(map(operator.le, each, each[1:])) for each in (words, [word.lower() for word in words]))
-    return in_frequency_order(np.array(list(map(len, words))), ascending / max(len(words) - 1, 1))
+    # A table in alphabetical order, with or without case, is not ranked however its lengths rise.
+    sorted_pairs = max(_sorted_pairs(words), _sorted_pairs([word.lower() for word in words]))
+    lengths = np.array(list(map(len, words)))
+    return in_frequency_order(lengths, sorted_pairs / max(len(words) - 1, 1))
+
+
+def _sorted_pairs(words: Sequence[str]) -> int:
+    """How many words are in alphabetical order with the next."""
+    return list(map(operator.le, words, words[1:])).count(True)
 
 
 def estimate_ranks(

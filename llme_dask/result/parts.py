@@ -133,7 +133,7 @@ class StoredPart:
     def _layout(self) -> _Layout:
         """A row group's vectors are one plain page, whose values are the last bytes of the column.
 
-        The first and last groups are decoded to confirm that. The first release split rows of more than about 500
+        The first and last groups are decoded to confirm that. Format 1 may split rows of more than about 500
         dimensions over pages, and such a part is decoded into memory instead.
         """
         file = self._open()
@@ -149,11 +149,16 @@ class StoredPart:
             column = file.read_row_groups(numbers, ["vector"], use_threads=False)["vector"]
             return column.combine_chunks().flatten().to_numpy().view(np.uint8)
 
-        if any(buffer[starts[n] : starts[n] + counts[n] * size] != decoded(n).tobytes() for n in {0, len(groups) - 1}):
+        def lies_in_place(number: int) -> bool:
+            start = starts[number]
+            return bytes(buffer[start : start + counts[number] * size]) == decoded(number).tobytes()
+
+        if not all(map(lies_in_place, {0, len(groups) - 1})):
             buffer = decoded(*range(len(groups)))
             starts = (np.cumsum(counts) - counts) * size
         matrices = [np.ndarray((n, self._dim), "<f4", buffer, start) for n, start in zip(counts, starts, strict=True)]
-        return _Layout(matrices, starts, np.ndarray(len(buffer) - size + 1, f"V{size}", buffer, strides=(1,)))
+        windows = np.ndarray(len(buffer) - size + 1, f"V{size}", buffer, strides=(1,))
+        return _Layout(matrices, starts, windows)
 
 
 class StoredRows:

@@ -42,14 +42,18 @@ class TextModel(NamedTuple):
 
     def corrections_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The places in `rows` that have a correction, and those corrections."""
-        at = np.searchsorted(self.rows, rows)
-        places = np.flatnonzero(self.rows.take(at, mode="clip") == rows) if len(self.rows) else at[:0]
-        return places, self.corrections[at[places]].astype(np.float32)
+        stored_at = np.searchsorted(self.rows, rows)
+        places = np.flatnonzero(stored_at < len(self.rows))
+        places = places[self.rows[stored_at[places]] == rows[places]]
+        return places, self.corrections[stored_at[places]].astype(np.float32)
 
     def turned(self, matrix: np.ndarray) -> "TextModel":
         """The model whose vectors are this one's times a (dim, dim) matrix."""
         matrix = matrix.astype(np.float32)
         return self._replace(projection=self.projection @ matrix, corrections=(self.corrections @ matrix).astype("<f2"))
+
+
+ARRAYS = tuple(f"text-{field}" for field in TextModel._fields)  # a version's files, without `.npy`
 
 
 class TextEncoder:
@@ -61,7 +65,9 @@ class TextEncoder:
         if model is None:
             vectors, rows = self._merged_spellings(list(islice(self.tokens(), _WHITENED_TOKENS)))
             ranks = self.vocabulary.ranks[rows]
-            model = TextModel.plain(*whitening(vectors, np.sqrt(zipf_probabilities(ranks)) * _rarities(ranks)))
+            weights = np.sqrt(zipf_probabilities(ranks)) * _rarities(ranks)
+            centre, axes = whitening(vectors, weights)
+            model = TextModel.plain(centre, axes)
         self.model = model
         self.dim = len(model.centre)
         self._cache: dict[str, np.ndarray] = {}
@@ -92,10 +98,11 @@ class TextEncoder:
         parts = list(map(self.vocabulary.known_parts, tokens))
         vectors = self.own_vectors([*tokens, *chain.from_iterable(parts)])
         start = len(tokens)
-        for place, each in enumerate(parts):
-            if each:
-                vectors[place] = (vectors[place] + vectors[start : start + len(each)].sum(axis=0)) / 2
-                start += len(each)
+        for place, token_parts in enumerate(parts):
+            if token_parts:
+                stop = start + len(token_parts)
+                vectors[place] = (vectors[place] + vectors[start:stop].sum(axis=0)) / 2
+                start = stop
         return vectors[: len(tokens)]
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
@@ -112,12 +119,13 @@ class TextEncoder:
 
     def encode_one(self, text: str) -> np.ndarray:
         """As `encode([text])[0]`, without the fixed cost of a batch."""
-        return unit_rows(self.chunk_vectors(_whole_characters(text).split()).sum(axis=0, keepdims=True))[0]
+        vectors = self.chunk_vectors(_whole_characters(text).split())
+        return unit_rows(vectors.sum(axis=0, keepdims=True))[0]
 
     def _merged_spellings(self, tokens: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """A unit vector for each token, from `paris` and `Paris` alike, and the row of its commonest spelling."""
         merged = []
-        firsts = []
+        commonest_rows = []
         for start in range(0, max(len(tokens), 1), _MERGED_TOKENS):
             spellings = list(map(self.vocabulary.spellings, tokens[start : start + _MERGED_TOKENS]))
             rows = np.fromiter(chain.from_iterable(spellings), np.int64)
@@ -125,13 +133,15 @@ class TextEncoder:
             vectors = unit_rows(self.vocabulary.take(rows))
             vectors *= np.sqrt(zipf_probabilities(self.vocabulary.ranks[rows]), dtype=np.float32)[:, None]
             merged.append(unit_sums(vectors, np.arange(len(rows)), starts))
-            firsts.append(rows[starts[:-1]])
-        return np.concatenate(merged), np.concatenate(firsts)
+            commonest_rows.append(rows[starts[:-1]])
+        return np.concatenate(merged), np.concatenate(commonest_rows)
 
     def _projected(self, vectors: np.ndarray) -> np.ndarray:
         """Whitening makes an unusual word longer. The root of that length is kept, as a further weight."""
-        rows = (vectors - self.model.centre) @ self.model.axes * vectors.any(axis=1, keepdims=True)
-        rows /= np.maximum(np.vecdot(rows, rows) / self.dim, 1e-30)[:, None] ** 0.25 * self.dim**0.5
+        rows = (vectors - self.model.centre) @ self.model.axes
+        rows[~vectors.any(axis=1)] = 0
+        mean_squares = np.maximum(np.vecdot(rows, rows) / self.dim, 1e-30)
+        rows /= mean_squares[:, None] ** 0.25 * self.dim**0.5
         return rows @ self.model.projection
 
     def chunk_vectors(self, chunks: list[str]) -> np.ndarray:
@@ -140,10 +150,13 @@ class TextEncoder:
             self._cache = {}  # a new one, since another thread may be reading the old
         zero = np.zeros(self.dim, np.float32)
         vectors = list(map(self._cache.get, chunks))
-        if new := {place: self.vocabulary.tokenize(chunks[place]) for place, v in enumerate(vectors) if v is None}:
-            vector_of = self._vectors_of(list(dict.fromkeys(chain.from_iterable(new.values()))))
-            for place, tokens in new.items():
-                vectors[place] = vector = sum(map(vector_of.__getitem__, tokens), zero)
+        missing = [place for place, vector in enumerate(vectors) if vector is None]
+        if missing:
+            token_lists = [self.vocabulary.tokenize(chunks[place]) for place in missing]
+            vector_of = self._vectors_of(list(dict.fromkeys(chain.from_iterable(token_lists))))
+            for place, tokens in zip(missing, token_lists, strict=True):
+                vector = sum(map(vector_of.__getitem__, tokens), zero)
+                vectors[place] = vector
                 if len(chunks[place]) <= _CACHED_LENGTH:
                     self._cache[chunks[place]] = vector
         return np.array(vectors, np.float32).reshape(-1, self.dim)
@@ -151,7 +164,8 @@ class TextEncoder:
     def _vectors_of(self, tokens: list[str]) -> dict[str, np.ndarray]:
         known = [token for token in tokens if token in self.vocabulary.row_of]
         vector_of = dict(zip(known, self.token_vectors(known), strict=True))
-        if unknown := [token for token in tokens if token not in vector_of]:
+        unknown = [token for token in tokens if token not in vector_of]
+        if unknown:
             vector_of |= zip(unknown, self._guesses(unknown), strict=True)
         return vector_of
 
@@ -159,25 +173,30 @@ class TextEncoder:
         """A guess mixes words, and takes on their corrections in the same shares."""
         vocabulary = self.vocabulary
         ranks = np.empty(len(tokens))
-        guesses, corrections = np.zeros((2, len(tokens), self.dim), np.float32)
+        guesses = np.zeros((len(tokens), self.dim), np.float32)
+        corrections = np.zeros_like(guesses)
         for place, token in enumerate(tokens):
             rows, shares = self.guesser.weights(token)
             guesses[place] = shares @ vocabulary.take(rows)
             ranks[place] = np.expm1(shares @ np.log1p(vocabulary.ranks[rows]))
             if len(self.model.rows):
                 rows = vocabulary.commonest_spellings[rows]
-                places, own = self.model.corrections_of(rows)
-                corrections[place] = shares[places] / _rarities(vocabulary.ranks[rows[places]]) @ own
+                places, word_corrections = self.model.corrections_of(rows)
+                # A correction includes its word's weight, and the guess is given its own below.
+                unweighted_shares = shares[places] / _rarities(vocabulary.ranks[rows[places]])
+                corrections[place] = unweighted_shares @ word_corrections
         corrections /= np.maximum(np.linalg.norm(guesses, axis=1, keepdims=True), 1e-6)
         return (self._projected(unit_rows(guesses)) + corrections) * _GUESS_WEIGHT * _weights(tokens, ranks)[:, None]
 
 
 def _rarities(ranks: np.ndarray) -> np.ndarray:
+    """A weight for each rank, which is small for the commonest words and nears 1 for rare ones."""
     return np.sqrt(_RARITY / (_RARITY + zipf_probabilities(ranks)), dtype=np.float32)
 
 
 def _weights(tokens: Sequence[str], ranks: np.ndarray) -> np.ndarray:
-    return _rarities(ranks) * np.array([_NUMBER_WEIGHT if _DIGIT.search(token) else 1 for token in tokens], np.float32)
+    number_weights = np.array([_NUMBER_WEIGHT if _DIGIT.search(token) else 1 for token in tokens], np.float32)
+    return _rarities(ranks) * number_weights
 
 
 def whitening(vectors: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -204,6 +223,7 @@ def unit_sums(table: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> np.nda
         block = longest_first[start : start + _SUMMED_TEXTS]
         sums = np.zeros((len(block), table.shape[1]), np.float32)
         firsts = starts[block]
+        # For each position, how many of the block's sums have a term there. They come first in the block.
         unfinished = np.searchsorted(-lengths[block], -np.arange(lengths[block[0]]))
         for position, count in enumerate(unfinished.tolist()):
             sums[:count] += table[rows[firsts[:count] + position]]
@@ -212,8 +232,10 @@ def unit_sums(table: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> np.nda
 
 
 def _text_column(texts: list[str]) -> pa.Array:
-    if set(map(type, texts)) != {str} and (others := [text for text in texts if not isinstance(text, str)]):
-        raise TypeError(f'a text must be a string, not {others[0]!r:.40}; give "" for a missing one')
+    if set(map(type, texts)) != {str}:  # far quicker than the loop, which only a subclass of str passes
+        for text in texts:
+            if not isinstance(text, str):
+                raise TypeError(f'a text must be a string, not {text!r:.40}; give "" for a missing one')
     try:
         return pa.array(texts, pa.large_string())
     except UnicodeEncodeError:

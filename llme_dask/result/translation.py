@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from llme_dask.kernels.rows import row_ranges
-from llme_dask.result.reader import Neighbours, Result
+from llme_dask.result.words import Neighbours, Words
 
 _CANDIDATES = 30
 _COMMON_WORDS = 10_000
@@ -40,7 +40,7 @@ class Candidates(NamedTuple):
 class Translator:
     """Finds the words of `target` that may translate words of `source`. Both are languages of one version."""
 
-    def __init__(self, source: Result, target: Result) -> None:
+    def __init__(self, source: Words, target: Words) -> None:
         self._source = source
         self._target = target
         self._common = source.take(source.common_rows[:_COMMON_WORDS])
