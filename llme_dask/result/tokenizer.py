@@ -143,7 +143,9 @@ def _exceptions(
 
 
 def _has_parts(token: str) -> bool:
-    """Whether the pre-tokenizer would cut this token."""
+    """Whether the pre-tokenizer would cut this token. One that starts with a mark would take it from its letter."""
+    if unicodedata.category(token[0])[0] == "M":
+        return False
     return len(split_pieces(token)) > 1 or (has_unspaced_script(token) and len(split_units(token)) > 1)
 
 

@@ -16,7 +16,7 @@ from tests.result.versions import random_table
 
 TOLD_APART = "año ano ílık ilik все всё Maße Masse πότε ποτέ عَلَم عِلْم علم على علي كي کی año-luz"
 UNSPACED = """我 的 银行 银行卡 卡 丢 了 行 iphone t恤 手机 c++ 语言 。 ， - カード を なくし まし た ฉัน ทำ บัตร หาย
-เงิน คืน เงินคืน น นา ขอ ខ្ញុំ បាត់ កាត"""
+เงิน คืน เงินคืน น นา \u0e31น ขอ ខ្ញុំ បាត់ កាត"""
 KANA = ("ねこ", "ネコ")
 
 
@@ -109,6 +109,10 @@ def test_an_unspaced_script_is_split_into_the_longest_words(encoder, model, text
     assert encoder.vocabulary.tokenize(text) == tokens.split()
     assert_alike(encoder, [text], encoder, [tokens])
     assert_alike(model, [text], encoder, [tokens])
+
+
+def test_no_word_starts_with_another_letters_mark(encoder, model):
+    assert_alike(model, ["วันขอ"], encoder, ["น ขอ"])
 
 
 def test_no_word_ends_before_its_last_letters_mark(encoder):
