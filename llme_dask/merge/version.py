@@ -84,7 +84,7 @@ def _merge(language: Language, settings: Settings) -> Vectors:
     _refuse_whole_settings(vectors, settings)
     if not inputs.link_files:
         return vectors
-    links = [load_links(path, own, union, inputs.encoding) for own, path in inputs.link_files.items()]
+    links = [load_links(path, own, union, inputs.encoding, language.code) for own, path in inputs.link_files.items()]
     recall = 1 if settings.search == "exact" else settings.recall
     return follow_links(vectors, union, links, strength=settings.link_strength, recall=recall, seed=settings.seed)
 

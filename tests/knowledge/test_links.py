@@ -116,10 +116,13 @@ def test_links_pull_and_push_and_are_counted(tmp_path, scheduler, caplog):
 
 def test_a_link_finds_a_word_in_another_spelling(tmp_path, scheduler):
     words, vectors = make_tables(share=1)[2]
-    named = ["iptal", "كتاب", "ano", "año", "straße", "еще"]
+    named = ["iptal", "كتاب", "ano", "año", "straße", "еще", "kir", "kır"]  # noqa: RUF001
     source = write_source(tmp_path / "source.parquet", [*named, *words[len(named) :]], vectors)
+    source = {"path": source, "language": "tr"}
+    plain = "kır,w20\niptal,كتاب\naño,straße\nеще,w9\n"  # noqa: RUF001
+    respelt = "KIR,w20\nİptal,كِتَابٌ\nAÑO,STRASSE\nещё,w9\n"  # noqa: RUF001
     moved = []
-    for number, text in enumerate(["iptal,كتاب\naño,straße\nеще,w9\n", "İptal,كِتَابٌ\nAÑO,STRASSE\nещё,w9\n"]):  # noqa: RUF001
+    for number, text in enumerate([plain, respelt]):
         file = tmp_path / f"links-{number}.csv"
         file.write_text(text)
         result = llme_dask.run([source], tmp_path / "out", links=file, method="avg", align=False, scheduler=scheduler)

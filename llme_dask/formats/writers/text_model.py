@@ -12,6 +12,7 @@ from llme_dask.formats.readers.reading import read_batches
 from llme_dask.formats.writers.overwriting import refuse_overwriting
 from llme_dask.formats.writers.reduction import reduced_batches
 from llme_dask.result import model2vec
+from llme_dask.result.reader import Result
 from llme_dask.result.summary import size_text
 from llme_dask.result.text import TextEncoder
 from llme_dask.store import Folder
@@ -19,26 +20,12 @@ from llme_dask.store.manifest import Manifest
 
 
 def export_text_model(source: Source, dest: str, *, dim: int | None = None, int8: bool = False) -> None:
-    """`source.first` counts tokens here. The whitening still comes from all the words, as it does in `encode`."""
+    """Write a source as a model. `source.first` counts tokens here, and all words still shape the whitening."""
     folder = Folder(absolute(dest))
     refuse_overwriting([(folder / name).url for name in model2vec.FILES], [source])
     model2vec.check_destination(folder)
     result = open_result(source)
-    whole = source.model_copy(update={"first": None})
-    is_whole = whole.model_dump(exclude_defaults=True).keys() <= {"path", "name", "language"}
-    fit = None if result is None else result.manifest.get("text", {}).get("fit")
-    is_fitted = fit is not None and fit["used"]
-    if result is not None and is_whole and (is_fitted or dim is None):
-        encoder = result.text_encoder
-        if dim is not None and dim > encoder.dim:
-            raise LlmeError(f"--dim {dim} is more than the {encoder.dim} dimensions of {source.name}")
-    elif is_fitted:
-        raise LlmeError("a fitted text model takes only --first, --dim and --int8; other options would lose its fit")
-    else:
-        batches = list(read_batches(whole) if dim is None else reduced_batches(whole, dim))
-        words = [word for batch in batches for word in batch.words]
-        vectors = np.concatenate([batch.vectors for batch in batches])
-        encoder = TextEncoder.from_table(words, vectors, source.language if result is None else result.language)
+    encoder = _encoder_of(source, result, dim)
     origin = f"- {_code(source.name)}" if result is None else _origin(result.version, result.manifest)
     version = None if result is None else result.version
     count = model2vec.write_model2vec(encoder, folder, origin, version=version, dim=dim, first=source.first, int8=int8)
@@ -46,6 +33,30 @@ def export_text_model(source: Source, dest: str, *, dim: int | None = None, int8
     log.info(
         "Wrote %s tokens of %d dimensions to %s (%s)", f"{count:,}", dim or encoder.dim, without_secrets(dest), size
     )
+
+
+def _encoder_of(source: Source, result: Result | None, dim: int | None) -> TextEncoder:
+    """A result's own encoder where the options allow it, and otherwise a plain one made from the source's rows."""
+    whole = source.model_copy(update={"first": None})
+    language = source.language
+    if result is not None:
+        language = result.language
+        changes_rows = not whole.model_dump(exclude_defaults=True).keys() <= {"path", "name", "language"}
+        fit = result.manifest.get("text", {}).get("fit")
+        is_fitted = fit is not None and fit["used"]
+        if is_fitted and changes_rows:
+            raise LlmeError(
+                "a text model that was fitted with --texts takes only --first, --dim and --int8; "
+                "other options would lose its fit"
+            )
+        if is_fitted and dim is not None and dim > result.dim:
+            raise LlmeError(f"--dim {dim} is more than the {result.dim} dimensions of {source.name}")
+        if is_fitted or (dim is None and not changes_rows):
+            return result.text_encoder
+    batches = list(read_batches(whole) if dim is None else reduced_batches(whole, dim))
+    words = [word for batch in batches for word in batch.words]
+    vectors = np.concatenate([batch.vectors for batch in batches])
+    return TextEncoder.from_table(words, vectors, language)
 
 
 def _origin(version: str, manifest: Manifest) -> str:

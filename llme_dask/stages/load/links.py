@@ -1,6 +1,6 @@
 """Links: the user's pairs of words as rows of the union, in parts that are sorted by word."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypedDict
@@ -15,7 +15,7 @@ from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.errors import LlmeError, TransientError, log
 from llme_dask.formats.rows import shown
-from llme_dask.formats.tables.links import links_fingerprint, read_links
+from llme_dask.formats.tables.links import Link, links_fingerprint, read_links
 from llme_dask.kernels.links import Links
 from llme_dask.kernels.rows import row_ranges
 from llme_dask.result.spelling import find_spellings
@@ -31,7 +31,7 @@ _ROWS_AT_ONCE = 50_000
 class LinkCounts(TypedDict):
     used: int
     unknown: int  # links that name a word that no source has
-    idle: int  # links from a word to itself, or of weight 0
+    ignored: int  # links from a word to itself, or of weight 0
     example: str | None  # an unknown word
 
 
@@ -63,17 +63,24 @@ def _cost(sizes: Sizes) -> Cost:
 
 @pipeline_stage("links", version=3, cost=_cost)
 def load_links(
-    executor: StageExecutor, location: str, fingerprint: str, union: Union, encoding: str = "utf-8"
+    executor: StageExecutor,
+    location: str,
+    fingerprint: str,
+    union: Union,
+    encoding: str = "utf-8",
+    language: str | None = None,
 ) -> StoredLinks:
-    with executor.stage(fingerprint, union.key, returns=LinkResult) as stage:
+    """Read a file of links, and find the rows of its words. `language` decides only how case is matched."""
+    with executor.stage(fingerprint, union.key, language, returns=LinkResult) as stage:
         if not stage.done:
             stored = stage.one(_store_pairs, location, encoding, fingerprint, name="pairs")
-            counts = stage.map(_find_rows, {part: f"pairs-{part}.parquet" for part in stored["parts"]}, union)
+            files = {part: f"pairs-{part}.parquet" for part in stored["parts"]}
+            counts = stage.map(_find_rows, files, union, language)
             stage.discard("pairs")
             stage.result = LinkResult(
                 used=sum(each["used"] for each in counts),
                 unknown=sum(each["unknown"] for each in counts),
-                idle=sum(each["idle"] for each in counts),
+                ignored=sum(each["ignored"] for each in counts),
                 example=next(filter(None, (each["example"] for each in counts)), None),
                 parts=stored["parts"],
                 warnings=stored["warnings"],
@@ -88,18 +95,17 @@ def load_links(
 
 def _describe(counts: LinkCounts) -> str:
     text = f"{counts['used']:,} links are used, and {counts['unknown']:,} name unknown words"
-    text += f" such as {shown(counts['example'])}" if counts["example"] else ""
-    return text + (f"; {counts['idle']:,} have weight 0 or name one word twice" if counts["idle"] else "")
+    if counts["example"]:
+        text += f" such as {shown(counts['example'])}"
+    if counts["ignored"]:
+        text += f"; {counts['ignored']:,} have weight 0 or name one word twice"
+    return text
 
 
 def _store_pairs(part: Part, location: str, encoding: str, fingerprint: str) -> dict[str, list[str]]:
     warnings: list[str] = []
-    links = read_links(location, encoding, warnings.append)
+    tables = _tables_of(read_links(location, encoding, warnings.append))
     names = list[str]()
-    tables = (
-        pa.table([*zip(*rows, strict=True)], schema=_SCHEMA)
-        for rows in iter(lambda: list(islice(links, _ROWS_AT_ONCE)), [])
-    )
     while batch := list(islice(tables, max(1, PART_LINKS // _ROWS_AT_ONCE))):
         names.append(f"part-{len(names):05}")
         with part.writing(f"pairs-{names[-1]}.parquet") as path:
@@ -109,25 +115,34 @@ def _store_pairs(part: Part, location: str, encoding: str, fingerprint: str) -> 
     return {"parts": names, "warnings": warnings}
 
 
-def _find_rows(part: Part, file: str, union: Union) -> LinkCounts:
+def _tables_of(links: Iterator[Link]) -> Iterator[pa.Table]:
+    while rows := list(islice(links, _ROWS_AT_ONCE)):
+        columns = list(zip(*rows, strict=True))
+        yield pa.table(columns, schema=_SCHEMA)
+
+
+def _find_rows(part: Part, file: str, union: Union, language: str | None) -> LinkCounts:
+    """Store one part's links as rows, in both directions and sorted by their first row."""
     table = pq.read_table(part.work.files.path(file), use_threads=False)
     named = pa.chunked_array([*table["first"].chunks, *table["second"].chunks]).combine_chunks().dictionary_encode()
-    rows = _rows_of(named.dictionary, union)
-    (first, second) = rows[named.indices.to_numpy()].reshape(2, -1)
+    rows = _rows_of(named.dictionary, union, language)
+    first, second = rows[named.indices.to_numpy()].reshape(2, -1)
     weights = table["weight"].to_numpy()
     known = (first >= 0) & (second >= 0)
     used = known & (first != second) & (weights != 0)
-    links = Links(np.r_[first[used], second[used]], np.r_[second[used], first[used]], np.tile(weights[used], 2))
+    words = np.concatenate([first[used], second[used]])
+    others = np.concatenate([second[used], first[used]])
+    links = Links(words, others, np.tile(weights[used], 2))
     order = np.argsort(links.words, kind="stable")
     for field, column in links._asdict().items():
         part.save(f"{part.name}.{field}", column[order])
     example = None if known.all() else named.dictionary[int(rows.argmin())].as_py()
     return LinkCounts(
-        used=int(used.sum()), unknown=int((~known).sum()), idle=int((known ^ used).sum()), example=example
+        used=int(used.sum()), unknown=int((~known).sum()), ignored=int((known & ~used).sum()), example=example
     )
 
 
-def _rows_of(words: pa.Array, union: Union) -> np.ndarray:
+def _rows_of(words: pa.Array, union: Union, language: str | None) -> np.ndarray:
     """Each word's row, or -1. Failing its own spelling, a word takes the first of its closest spellings."""
     spans = row_ranges(union.count, WORDS_AT_ONCE)
     rows = np.full(len(words), -1, np.int32)
@@ -137,6 +152,6 @@ def _rows_of(words: pa.Array, union: Union) -> np.ndarray:
         rows[places[found]] = span.start + found
     missing = np.flatnonzero(rows < 0)
     if len(missing):
-        for place, spellings in find_spellings(words.take(missing), map(union.words, spans)):
+        for place, spellings in find_spellings(words.take(missing), map(union.words, spans), language):
             rows[missing[place]] = min(spellings.values())
     return rows

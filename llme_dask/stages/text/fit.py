@@ -10,8 +10,7 @@ from llme_dask.engine.costs import MIB, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.kernels.rows import blocks_of, row_ranges
 from llme_dask.kernels.text_fit import agreement, leading_axes, mean_length, ridge_steps
-from llme_dask.result.text import TextModel
-from llme_dask.result.text_model import ARRAYS
+from llme_dask.result.text import ARRAYS, TextModel
 from llme_dask.stages.text.sample import RANDOM_TEXTS, Sample
 from llme_dask.stages.text.teach import Taught
 from llme_dask.stages.text.tokens import MAPPED_TEXTS, MOST_TOKENS, Tokens

@@ -6,8 +6,7 @@ from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.result.reader import Result
-from llme_dask.result.text import TextEncoder
-from llme_dask.result.text_model import ARRAYS, guesser_of, text_model_of
+from llme_dask.result.text import ARRAYS, TextEncoder
 from llme_dask.stages.text.align import COMPARED_TOKENS, SEARCHED_TEXTS, measure_drift, rotated_model
 from llme_dask.stages.text.fit import Fitted
 from llme_dask.stages.text.tokens import MOST_TOKENS
@@ -66,9 +65,9 @@ def _make_model(
         facts["fit"] = fitted.facts
         if fitted.facts["used"]:
             model = fitted.model()
-    encoder = TextEncoder(guesser_of(result, result.common_rows[:_WORDS]), model)
+    encoder = TextEncoder(result.guesser_of(result.common_rows[:_WORDS]), model)
     model = encoder.model
-    if like and (first := text_model_of(Result(like[0], manifest=like[1]))):
+    if like and (first := Result(like[0], manifest=like[1]).text_model):
         model = model._replace(axes=first.axes, projection=first.projection)
     if earlier and earlier.dim == result.dim:
         old = _earlier_encoder(earlier, result)
@@ -89,4 +88,4 @@ def _earlier_encoder(earlier: Result, result: Result) -> TextEncoder:
     wanted[earlier.common_rows[:_WORDS]] = True
     if len(earlier) > _WORDS:
         wanted[earlier.rows_of(result.words_at(result.common_rows[:COMPARED_TOKENS]))] = True
-    return TextEncoder(guesser_of(earlier, earlier.common_rows[wanted[earlier.common_rows]]), text_model_of(earlier))
+    return TextEncoder(earlier.guesser_of(earlier.common_rows[wanted[earlier.common_rows]]), earlier.text_model)

@@ -16,7 +16,6 @@ from llme_dask.formats.tables.texts import read_texts
 from llme_dask.partitions.words import mapped_words, save_words
 from llme_dask.result.frequency import zipf_probabilities
 from llme_dask.result.reader import Result
-from llme_dask.result.text_model import guesser_of
 from llme_dask.result.vocabulary import is_token
 from llme_dask.stages.load.encode import TEXTS, text_hashes
 from llme_dask.store import Folder, Part
@@ -166,7 +165,7 @@ def _list_texts(part: Part, names: list[str], quota: int, folder: Folder, draft:
 
 def _random_texts(result: Result) -> list[str]:
     """Common tokens, drawn by their frequency. Fitting to these too keeps texts on other subjects from suffering."""
-    known = guesser_of(result, result.common_rows[:_RANDOM_WORDS]).vocabulary.row_of
+    known = result.guesser_of(result.common_rows[:_RANDOM_WORDS]).vocabulary.row_of
     if not (tokens := list(filter(is_token, known))):
         raise LlmeError("none of the words can be a token of a text, so --texts has nothing to fit")
     shares = zipf_probabilities(np.arange(len(tokens)))

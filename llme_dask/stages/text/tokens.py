@@ -19,7 +19,6 @@ from llme_dask.kernels.text_fit import linear_map
 from llme_dask.partitions.words import mapped_words
 from llme_dask.result.reader import Result
 from llme_dask.result.text import TextEncoder
-from llme_dask.result.text_model import guesser_of
 from llme_dask.result.vocabulary import Vocabulary
 from llme_dask.stages.load.encode import TEXTS
 from llme_dask.stages.text.sample import Sample
@@ -39,7 +38,7 @@ _NEIGHBOUR_RIDGE = 0.5
 _PART_TOKENS = 8192
 
 
-class Counting(TypedDict):
+class TokenCounts(TypedDict):
     tokens: int
     candidates: int
 
@@ -54,12 +53,15 @@ class Tokens:
 
     def counts(self) -> sparse.csr_array:
         """(texts, tokens): how much of each token's own vector is in each text."""
-        values, columns, starts = (self.files.array(f"counts-{name}") for name in ("data", "indices", "indptr"))
+        values = self.files.array("counts-data")
+        columns = self.files.array("counts-indices")
+        starts = self.files.array("counts-indptr")
         return sparse.csr_array((values, columns, starts), shape=(len(starts) - 1, self.count))
 
     def neighbours(self) -> sparse.csr_array:
         """(tokens, tokens): the weights that rebuild each token from others that the texts use."""
-        columns, weights = (RowParts(self.files, self.count, _PART_TOKENS, prefix=p).read() for p in ("near", "weight"))
+        columns = RowParts(self.files, self.count, _PART_TOKENS, prefix="near").read()
+        weights = RowParts(self.files, self.count, _PART_TOKENS, prefix="weight").read()
         starts = np.arange(self.count + 1) * columns.shape[1]
         return sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape=(self.count, self.count))
 
@@ -77,8 +79,11 @@ def _cost(sizes: Sizes) -> Cost:
 
 @pipeline_stage("tokens", version=2, cost=_cost)
 def count_tokens(executor: StageExecutor, folder: Folder, draft: Manifest, sample: Sample, taught: Taught) -> Tokens:
-    """The counts nearly spell out the texts, so they too are kept only during a run."""
-    with executor.stage(sample.key, taught.key, returns=Counting, temporary=True) as stage:
+    """Count each text's tokens, and find each token's neighbours.
+
+    The counts nearly spell out the texts, so they too are kept only during a run.
+    """
+    with executor.stage(sample.key, taught.key, returns=TokenCounts, temporary=True) as stage:
         if not stage.done:
             stage.result = stage.one(_count, folder, draft, sample, taught, name="counts")
             spans = row_ranges(stage.result["tokens"], _PART_TOKENS)
@@ -86,31 +91,38 @@ def count_tokens(executor: StageExecutor, folder: Folder, draft: Manifest, sampl
     return Tokens(stage.key, stage.files, stage.result["tokens"])
 
 
-def _count(part: Part, folder: Folder, draft: Manifest, sample: Sample, taught: Taught) -> Counting:
+def _count(part: Part, folder: Folder, draft: Manifest, sample: Sample, taught: Taught) -> TokenCounts:
     result = Result(folder, manifest=draft)
-    encoder = TextEncoder(guesser_of(result, result.common_rows[:MOST_WORDS]))
+    encoder = TextEncoder(result.guesser_of(result.common_rows[:MOST_WORDS]))
     column_of = {token: column for column, token in enumerate(islice(encoder.tokens(), COMMON_TOKENS))}
-    common = len(column_of)
+    common_count = len(column_of)
     counts = _count_matrix(sample, encoder.vocabulary, column_of)
+
+    # Keep the common tokens, and the rarer ones that enough texts use.
     uses = np.bincount(counts[sample.fitted].indices, minlength=len(column_of))
     most_used = np.argsort(-uses, kind="stable")[: np.count_nonzero(uses >= LEAST_USES)]
-    kept = np.concatenate([np.arange(common), most_used[most_used >= common]])[:MOST_TOKENS]
+    kept = np.concatenate([np.arange(common_count), most_used[most_used >= common_count]])[:MOST_TOKENS]
     counts = counts[:, kept]
     tokens = np.array(list(column_of), object)[kept].tolist()
+    candidates = np.flatnonzero(np.isin(kept, most_used[:_CANDIDATES]))
+
     blocks = (encoder.own_vectors(tokens[span]) for span in blocks_of(slice(0, len(tokens))))
     part.save_blocks("vectors", (len(tokens), result.dim), np.float32, blocks)
-    rows = sample.some_fitted(MAPPED_TEXTS)
+    mapped_texts = sample.some_fitted(MAPPED_TEXTS)
+    text_vectors = counts[mapped_texts] @ part.work.files.array("vectors")
     mean = taught.mean(np.arange(sample.own, sample.count))
-    candidates = np.flatnonzero(np.isin(kept, most_used[:_CANDIDATES]))
     arrays = {
         "centre": encoder.model.centre,
         "axes": encoder.model.axes,
         "rows": encoder.vocabulary.rows_of(tokens),
         "candidates": candidates,
         "mean": mean,
-        "map": linear_map(counts[rows] @ part.work.files.array("vectors"), taught.targets(rows, mean), _PRIOR_TEXTS),
+        "map": linear_map(text_vectors, taught.targets(mapped_texts, mean), _PRIOR_TEXTS),
+        "counts-data": counts.data,
+        "counts-indices": counts.indices,
+        "counts-indptr": counts.indptr,
     }
-    for name, values in (arrays | {f"counts-{n}": getattr(counts, n) for n in ("data", "indices", "indptr")}).items():
+    for name, values in arrays.items():
         part.save(name, values)
     return {"tokens": len(tokens), "candidates": len(candidates)}
 
@@ -120,13 +132,13 @@ def _count_matrix(sample: Sample, vocabulary: Vocabulary, column_of: dict[str, i
 
     @lru_cache(2**16)
     def entries(chunk: str) -> tuple[list[int], list[float]]:
-        own = []
+        chunk_columns = []
         shares = []
         for token in filter(vocabulary.row_of.__contains__, vocabulary.tokenize(chunk)):
             parts = vocabulary.known_parts(token)
-            own += [column_of.setdefault(each, len(column_of)) for each in (token, *parts)]
+            chunk_columns += [column_of.setdefault(each, len(column_of)) for each in (token, *parts)]
             shares += [0.5 if parts else 1] * (1 + len(parts))
-        return own, shares
+        return chunk_columns, shares
 
     columns = array("i")
     values = array("f")
@@ -134,26 +146,31 @@ def _count_matrix(sample: Sample, vocabulary: Vocabulary, column_of: dict[str, i
     texts = mapped_words(sample.files, TEXTS)
     for span in blocks_of(slice(0, sample.count)):
         for text in texts[span].to_pylist():
-            for own, shares in map(entries, text.split()):
-                columns.extend(own)
+            for chunk_columns, shares in map(entries, text.split()):
+                columns.extend(chunk_columns)
                 values.extend(shares)
             starts.append(len(columns))
-    counts = sparse.csr_array(tuple(map(np.asarray, (values, columns, starts))), shape=(sample.count, len(column_of)))
+    arrays = (np.asarray(values), np.asarray(columns), np.asarray(starts))
+    counts = sparse.csr_array(arrays, shape=(sample.count, len(column_of)))
     counts.sum_duplicates()
     return counts
 
 
 def _find_neighbours(part: Part, span: slice) -> None:
+    """Store the nearest well-used tokens of these tokens, and the weights that rebuild each from them."""
     vectors = part.work.files.array("vectors")
     candidates = part.work.files.array("candidates")
     k = max(0, min(_NEIGHBOURS, len(candidates) - 1))
     lengths = np.linalg.norm(vectors[candidates], axis=1)
-    own = unit_rows(vectors[span])
+    queries = unit_rows(vectors[span])
     others = unit_rows(vectors[candidates])
-    itself = np.full(len(vectors), -1, np.int32)
-    itself[candidates] = np.arange(len(candidates))
-    near = exact_neighbours(own, itself[span], others, k) if k else np.empty((len(own), 0), np.int32)
-    weights = ridge_weights(own, others, near, _NEIGHBOUR_RIDGE)
+    place_in_candidates = np.full(len(vectors), -1, np.int32)
+    place_in_candidates[candidates] = np.arange(len(candidates))
+    if k > 0:
+        near = exact_neighbours(queries, place_in_candidates[span], others, k)
+    else:
+        near = np.empty((len(queries), 0), np.int32)
+    weights = ridge_weights(queries, others, near, _NEIGHBOUR_RIDGE)
     weights *= np.linalg.norm(vectors[span], axis=1, keepdims=True) / np.maximum(lengths[near], 1e-6)
     part.save(f"near-{part.name}", candidates[near].astype(np.int32))
     part.save(f"weight-{part.name}", weights.astype(np.float32))
