@@ -38,5 +38,7 @@ def command(sources: tuple[Source, ...], out: str | None, **options: Any) -> Non
         raise click.exceptions.Exit(_INTERRUPTED) from None
     manifest = read_manifest(version)
     click.echo("\n".join([headline(manifest), *release_lines(manifest)]))
-    click.echo(f"Version {version.name} is in {out or job.out}, after {time.perf_counter() - started:.1f} s.")
-    click.echo(next_commands(out or job.out), err=True)
+    folder = out or job.out
+    seconds = time.perf_counter() - started
+    click.echo(f"Version {version.name} is in {folder}, after {seconds:.1f} s.")
+    click.echo(next_commands(folder), err=True)

@@ -7,12 +7,17 @@ import click
 
 @click.command("versions")
 @click.argument("folder", metavar="DIR")
-@click.option("--use", "wanted", metavar="ID", help="Make this version the latest. The start of its id is enough.")
+@click.option(
+    "--use",
+    "wanted",
+    metavar="ID",
+    help="Make this version the latest. The start of its id is enough.",
+)
 @click.option("--pin", metavar="ID", help="Keep this version from `llme clean`.")
 @click.option("--unpin", metavar="ID", help="Let `llme clean` remove this version again.")
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
 def command(folder: str, wanted: str | None, pin: str | None, unpin: str | None, as_json: bool) -> None:
-    """List a folder's versions, go back to one, or pin one."""
+    """List a folder's versions, switch to one, or pin one."""
     from llme_dask.result.summary import print_versions, version_facts
     from llme_dask.store.versions import existing_output, list_versions, pin_version, use_version
 

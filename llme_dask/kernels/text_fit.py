@@ -55,7 +55,8 @@ def ridge_steps(
         solution += length * direction
         residual -= length * change
         scaled = residual / diagonal
-        size, earlier = _column_products(residual, scaled), size
+        earlier = size
+        size = _column_products(residual, scaled)
         direction = scaled + size / (earlier + _TINY) * direction
     return solution
 

@@ -17,7 +17,7 @@ from llme_dask.release.writing import write_manifest
 from llme_dask.result.reader import Result
 from llme_dask.result.summary import alignment_fault
 from llme_dask.store import Folder, Output
-from llme_dask.store.manifest import by_language, read_manifest
+from llme_dask.store.manifest import Manifest, by_language, read_manifest
 from llme_dask.store.output import HELD_BACK, HeldBackError
 from llme_dask.store.versions import rejected_as
 
@@ -51,8 +51,7 @@ def release_version(context: JobContext, version: Folder) -> None:
     if version == output.latest():
         return
     changes = manifest.get("changes")
-    followed = next((own["changes"]["previous"] for own in by_language(manifest).values() if "changes" in own), None)
-    before = output.version(followed) if followed else last_sound(output) if release.align else None
+    before = _compared_with(output, manifest, bool(release.align))
     reasons = list(faults(manifest, read_manifest(before) if before else None, bool(release.align)))
     if rejected := rejected_as(output, manifest):
         reasons.append(f"you went back from version {rejected}, which had the same sources and settings")
@@ -68,6 +67,14 @@ def release_version(context: JobContext, version: Folder) -> None:
     output.point_to(version)
 
 
+def _compared_with(output: Output, manifest: Manifest, keep_rows: bool) -> Folder | None:
+    """The version that any of the manifest's languages follows. With kept rows, it is otherwise the last sound one."""
+    for own in by_language(manifest).values():
+        if "changes" in own:
+            return output.version(own["changes"]["previous"])
+    return last_sound(output) if keep_rows else None
+
+
 def _hold_back(output: Output, version: Folder, reason: str) -> HeldBackError:
     output.check_permit()
     version.write_text(HELD_BACK, reason)
@@ -79,8 +86,8 @@ def _hold_back(output: Output, version: Folder, reason: str) -> HeldBackError:
 def gate(executor: StageExecutor, version: Folder, previous: Folder | None, tasks: str, margin: float) -> list[str]:
     """Score `version` into its manifest, and say where it falls by more than `margin` below `previous`."""
     # Both are scored now, since the tasks may have changed, and analogies need the same candidates.
-    giver = Result(previous or version)
-    candidates = giver.words_at(giver.common_rows[:_ANALOGY_CANDIDATES])
+    reference = Result(previous or version)
+    candidates = reference.words_at(reference.common_rows[:_ANALOGY_CANDIDATES])
     new = _evaluate(version, tasks, candidates)
     manifest = read_manifest(version)
     if "scores" not in manifest or version.name not in executor.output.history():

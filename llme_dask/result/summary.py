@@ -21,9 +21,11 @@ def printable(text: str) -> str:
 
 
 def size_text(size: float) -> str:
+    if size >= 2**30:
+        return f"{size / 2**30:.1f} GiB"
     if 0 < size < 2**20:
         return f"{max(1, size / 2**10):.0f} KiB"
-    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
+    return f"{size / 2**20:.0f} MiB"
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -37,17 +39,22 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def headline(manifest: Manifest) -> str:
-    sources = manifest["sources"]
+    """What a result is, in one line."""
+    count = len(manifest["sources"])
+    sources = "1 source" if count == 1 else f"{count} sources"
+    text = f"{manifest['words']:,} words x {manifest['dim']} dimensions from {sources}"
+    is_only_mapped = "tie" in manifest and count == 1  # a further language's lone source is not merged
+    if not is_only_mapped:
+        text += f", by {manifest['settings']['method']}"
+    text += "."
+    if "language" in manifest:
+        text = f"{manifest['language']}: {text}"
     stages = manifest["stages"]
-    text = f"{manifest['words']:,} words x {manifest['dim']} dimensions from {len(sources)} "
-    text += f"source{'s' * (len(sources) > 1)}"
-    text += "." if "tie" in manifest and len(sources) == 1 else f", by {manifest['settings']['method']}."
-    text = f"{manifest['language']}: {text}" if "language" in manifest else text
-    if recalls := [stage["recall"] for stage in stages if stage["stage"] == "neighbours"]:
-        text += f" Lowest neighbour recall {min(recalls):.3f}."
-    for stage in stages:
-        if stage["stage"] == "solve":
-            text += f" Residual {stage['residual']:.2g}" + ("." if stage["converged"] else ", short of the tolerance.")
+    recalls = [stage["recall"] for stage in stages if "recall" in stage]
+    if recalls:
+        text += f" The search found at least {min(recalls):.1%} of each source's true neighbours."
+    if not all(stage.get("converged", True) for stage in stages):
+        text += " The solver stopped short of the tolerance."
     return text
 
 
@@ -116,28 +123,33 @@ def next_commands(folder: str) -> str:
 
 
 def _change_lines(changes: Changes, dim: int) -> list[str]:
+    rows_kept = ", whose row numbers are kept" if changes["rows_kept"] else ""
     lines = [
-        f"Since version {changes['previous']}" + (", whose row numbers are kept:" if changes["rows_kept"] else ":")
+        f"Since version {changes['previous']}{rows_kept}:",
+        _count_line("Words gained", changes["gained"], changes["gained_examples"]),
+        _count_line("Words lost", changes["lost"], changes["lost_examples"]),
     ]
-    for kind, count, examples in (
-        ("gained", changes["gained"], changes["gained_examples"]),
-        ("lost", changes["lost"], changes["lost_examples"]),
-    ):
-        lines.append(f"  Words {kind}: {count:,}" + (f" ({_listing(examples, count)})" if examples else ""))
     if changes["retired"]:
-        lines.append(f"  Words in no source now, which keep their rows and last vectors: {changes['retired']:,}")
+        lines.append(f"  Retired words, which no source has now but which keep their rows: {changes['retired']:,}")
     if fault := alignment_fault(changes, dim):
         lines.append(f"  Not aligned, as {fault}.")
     elif changes["mean_cosine"] is not None:
-        lines.append(f"  Drift: after rotation, a word's mean cosine to its old vector is {changes['mean_cosine']:.3f}")
-    if near := changes["neighbours"]:
+        lines.append(f"  A word's mean cosine to its old vector is {changes['mean_cosine']:.3f}")
+    if neighbours := changes["neighbours"]:
         lines.append(
-            f"  Among the {near['words']:,} commonest words, {near['share_kept']:.0%} of the nearest {near['k']} stay"
-            + (". Moved most:" if near["moved_most"] else "")
+            f"  The {neighbours['words']:,} commonest words kept {neighbours['share_kept']:.0%} "
+            f"of their {neighbours['k']} nearest neighbours"
         )
-        for moved in near["moved_most"][:_SHOWN]:
+        if neighbours["moved_most"]:
+            lines.append("  Words whose neighbours changed most (before -> after):")
+        for moved in neighbours["moved_most"][:_SHOWN]:
             lines.append(f"    {printable(moved['word'])}: {_listing(moved['before'])} -> {_listing(moved['after'])}")
     return lines
+
+
+def _count_line(title: str, count: int, examples: Sequence[str]) -> str:
+    line = f"  {title}: {count:,}"
+    return f"{line} ({_listing(examples, count)})" if examples else line
 
 
 def _listing(words: Sequence[str], count: int = 0) -> str:
@@ -145,8 +157,9 @@ def _listing(words: Sequence[str], count: int = 0) -> str:
 
 
 def version_facts(version: Version) -> dict[str, Any]:
+    """A version's entry in `llme versions --json`."""
     manifest = version.manifest
-    scores = version.manifest.get("scores")
+    scores = manifest.get("scores")
     changes = manifest.get("changes")
     return {
         "version": version.folder.name,
@@ -186,17 +199,15 @@ def print_manifest(version: str, manifest: Manifest) -> None:
     overlap = manifest["overlap"]
     print(f"Version {version}, made {manifest['created']}, format {manifest['format_version']}")
     print("\n".join([headline(manifest), *release_lines(manifest)]))
-    print(
-        "Settings:", ", ".join(f"{name}={value}" for name, value in manifest["settings"].items() if value is not None)
-    )
+    settings = [f"{name}={value}" for name, value in manifest["settings"].items() if value is not None]
+    print("Settings:", ", ".join(settings))
     print("\nSources, and the words that each two share:")
-    print_table(
-        ["source", "dim", "weight", "only here", *(source["name"] for source in sources)],
-        (
-            [source["name"], str(source["dim"]), f"{source['weight']:g}", *(f"{count:,}" for count in (only, *shared))]
-            for source, only, shared in zip(sources, overlap["only"], overlap["shared"], strict=True)
-        ),
-    )
+    rows = []
+    for source, only, shared in zip(sources, overlap["only"], overlap["shared"], strict=True):
+        word_counts = [f"{count:,}" for count in (only, *shared)]
+        rows.append([source["name"], str(source["dim"]), f"{source['weight']:g}", *word_counts])
+    names = [source["name"] for source in sources]
+    print_table(["source", "dim", "weight", "only here", *names], rows)
     counts = (f"{count:,} in {number}" for number, count in enumerate(overlap["by_source_count"], 1))
     print(f"Words by number of sources: {'; '.join(counts)}\n")
     print_table(

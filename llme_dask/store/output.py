@@ -110,9 +110,13 @@ class Output:
     def history(self) -> list[str]:
         """The versions that have been the latest, most recently first."""
         latest = self.latest()
-        return list(dict.fromkeys([*([latest.name] if latest else []), *(self.root.read_text(_HISTORY) or "").split()]))
+        names = (self.root.read_text(_HISTORY) or "").split()
+        if latest:
+            names.insert(0, latest.name)
+        return list(dict.fromkeys(names))
 
     def point_to(self, version: Folder) -> None:
+        """Make `version` the latest."""
         history = self.history()
         if history[:1] == [version.name] and self.latest():
             return
@@ -125,11 +129,13 @@ class Output:
 def output_of(version: Folder) -> Output | None:
     """The output folder that a version lies in. One that was copied elsewhere has none."""
     root, _, name = version.url.rstrip("/").rpartition("/versions/")
-    return output if name == version.name and (output := Output(Folder(root))).latest() else None
+    output = Output(Folder(root))
+    return output if name == version.name and output.latest() else None
 
 
 def find_version(location: Folder) -> Folder | None:
     """The version that a location means: itself, or the latest of an output folder."""
-    if isinstance(manifest := location.read_json(MANIFEST), dict) and "format_version" in manifest:
+    manifest = location.read_json(MANIFEST)
+    if isinstance(manifest, dict) and "format_version" in manifest:
         return location
     return Output(location).latest()

@@ -104,7 +104,7 @@ class Work:
 
 @dataclass
 class Part:
-    """What one task writes through."""
+    """One task's way to write files. It notes each one's size and checksum, for the task's receipt."""
 
     work: Work
     name: str
@@ -116,7 +116,8 @@ class Part:
             yield path
             entry = FileEntry(bytes=path.stat().st_size, xxh3=_checksum(path.open("rb")))
             self.work.check_permit()
-        if not (files := self.work.files).is_local:
+        files = self.work.files
+        if not files.is_local:
             with files.translating_errors() as filesystem:
                 entry["etag"] = filesystem.info((files / file_name).url)["ETag"]
         self.written[file_name] = entry
@@ -154,24 +155,28 @@ class RowParts:
     @classmethod
     def cut_as(cls, files: Folder, spans: Sequence[slice]) -> "RowParts":
         """With these consecutive spans as its parts."""
-        return cls(files, spans[-1].stop, max(s.stop - s.start for s in spans), tuple(s.start for s in spans))
+        largest = max(span.stop - span.start for span in spans)
+        starts = tuple(span.start for span in spans)
+        return cls(files, spans[-1].stop, largest, starts)
 
     @cached_property
     def ranges(self) -> dict[str, slice]:
-        cut = [slice(*ends) for ends in pairwise([*self.starts, self.count])]
-        return {
-            f"{self.prefix}-{number:05}": rows for number, rows in enumerate(cut or row_ranges(self.count, self.size))
-        }
+        """Each part's rows, by its name."""
+        if self.starts:
+            spans = [slice(start, stop) for start, stop in pairwise([*self.starts, self.count])]
+        else:
+            spans = row_ranges(self.count, self.size)
+        return {f"{self.prefix}-{number:05}": span for number, span in enumerate(spans)}
 
     def each(self, rows: slice | None = None) -> Iterator[tuple[slice, np.ndarray]]:
         """Each part's share of a range of rows, or of all: its span, and its values."""
         rows = rows or slice(0, self.count)
         for name, span in self.ranges.items():
-            if (start := max(span.start, rows.start)) < (stop := min(span.stop, rows.stop)):
-                yield (
-                    slice(start, stop),
-                    self.files.rows(name, slice(start - span.start, stop - span.start), shared=True),
-                )
+            start = max(span.start, rows.start)
+            stop = min(span.stop, rows.stop)
+            if start < stop:
+                within_part = slice(start - span.start, stop - span.start)
+                yield slice(start, stop), self.files.rows(name, within_part, shared=True)
 
     def read(self, rows: slice | None = None) -> np.ndarray:
         """A copy of a range of rows, or of all."""

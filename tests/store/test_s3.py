@@ -123,6 +123,7 @@ def test_a_text_model_that_is_fitted_on_s3_equals_a_local_one(store, out, source
     local, remote = (llme_dask.run(sources, place, **options) for place in (tmp_path / "out", out))
     texts = Path(options["texts"]).read_text().splitlines()
     assert remote.manifest["text"]["fit"]["used"]
+    assert not {key.split("/")[-3] for key in store.find(f"{out}/work")} & {"texts", "teach", "tokens"}
     np.testing.assert_allclose(remote.encode(texts), local.encode(texts), atol=1e-5)
 
 

@@ -50,7 +50,7 @@ def _cost(sizes: Sizes) -> Cost:
 
 @pipeline_stage("fit", version=1, cost=_cost)
 def fit_tokens(executor: StageExecutor, sample: Sample, taught: Taught, tokens: Tokens) -> Fitted:
-    """A task solves for a panel of the encoder's dimensions. The panels share only the texts' lengths."""
+    """Fit the corrections. A task solves for a panel of the encoder's dimensions; panels share only texts' lengths."""
     panels = row_ranges(taught.dim, _PANEL_WIDTH)
     with executor.stage(tokens.key, returns=FitFacts) as stage:
         if not stage.done:
@@ -69,8 +69,8 @@ def fit_tokens(executor: StageExecutor, sample: Sample, taught: Taught, tokens: 
 def _solve_panel(
     part: Part, own: tuple[int, slice], earlier: list[str], sample: Sample, taught: Taught, tokens: Tokens
 ) -> None:
-    """The first round only measures the mapped vectors."""
-    (place, panel) = own
+    """Improve one panel's corrections from the `earlier` round's. The first round only measures the mapped vectors."""
+    place, panel = own
     files = part.work.files
     rows = sample.fitted
     counts = tokens.counts()[rows]

@@ -67,8 +67,11 @@ def _make_model(
             model = fitted.model()
     encoder = TextEncoder(result.guesser_of(result.common_rows[:_WORDS]), model)
     model = encoder.model
-    if like and (first := Result(like[0], manifest=like[1]).text_model):
-        model = model._replace(axes=first.axes, projection=first.projection)
+    if like:
+        first_folder, first_manifest = like
+        first = Result(first_folder, manifest=first_manifest).text_model
+        if first:
+            model = model._replace(axes=first.axes, projection=first.projection)
     if earlier and earlier.dim == result.dim:
         old = _earlier_encoder(earlier, result)
         if any(old.tokens()) and any(encoder.tokens()):

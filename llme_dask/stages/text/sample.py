@@ -95,7 +95,7 @@ def _cost(sizes: Sizes) -> Cost:
 def sample_texts(
     executor: StageExecutor, settings: TextSettings, fingerprints: Sequence[str], folder: Folder, draft: Manifest
 ) -> Sample:
-    """The texts with the lowest hashes are taken, so that a file that grows keeps most of its sample."""
+    """Sample the texts. Those with the lowest hashes are taken, so that a file that grows keeps most of its sample."""
     most = settings.max_texts
     rows = content_of(draft["files"])
     with executor.stage(sorted(fingerprints), settings.texts_column, most, rows, returns=Sampling) as stage:
@@ -111,7 +111,8 @@ def sample_texts(
 
 def _cleaned(location: str, settings: TextSettings) -> Iterator[list[str]]:
     for batch in read_texts(location, settings.texts_column, settings.texts_encoding, private=True):
-        yield list(filter(None, (" ".join(text.strip()[:MOST_CHARACTERS].split()) for text in batch)))
+        shortened = (text.strip()[:MOST_CHARACTERS] for text in batch)
+        yield [" ".join(text.split()) for text in shortened if text]
 
 
 def _sample_file(part: Part, location: str, settings: TextSettings) -> dict[str, int]:
@@ -124,8 +125,11 @@ def _sample_file(part: Part, location: str, settings: TextSettings) -> dict[str,
         hashes.append(own[own <= highest])
         texts.append(pa.array(batch, pa.large_string()).filter(own <= highest))
         if sum(map(len, hashes)) > 1.25 * most:
-            hashes[:], texts[:] = zip(_lowest(hashes, texts, most), strict=True)
-            highest = hashes[0][-1] if len(hashes[0]) == most else highest
+            lowest, chosen = _lowest(hashes, texts, most)
+            hashes = [lowest]
+            texts = [chosen]
+            if len(lowest) == most:
+                highest = lowest[-1]
     lowest, chosen = _lowest(hashes, texts, most)
     part.save(part.name, lowest)
     save_words(part, part.name, chosen)
@@ -141,7 +145,8 @@ def _lowest(hashes: list[np.ndarray], texts: list[pa.Array], most: int | None) -
 def _quota(counts: list[int], most: int) -> int:
     """The most texts that one file may give, so that a large file crowds out no small one."""
     for number, count in enumerate(sorted(counts)):
-        if count > (share := most // (len(counts) - number)):
+        share = most // (len(counts) - number)
+        if count > share:
             return share
         most -= count
     return max(counts)
@@ -166,7 +171,8 @@ def _list_texts(part: Part, names: list[str], quota: int, folder: Folder, draft:
 def _random_texts(result: Result) -> list[str]:
     """Common tokens, drawn by their frequency. Fitting to these too keeps texts on other subjects from suffering."""
     known = result.guesser_of(result.common_rows[:_RANDOM_WORDS]).vocabulary.row_of
-    if not (tokens := list(filter(is_token, known))):
+    tokens = list(filter(is_token, known))
+    if not tokens:
         raise LlmeError("none of the words can be a token of a text, so --texts has nothing to fit")
     shares = zipf_probabilities(np.arange(len(tokens)))
     shape = min(RANDOM_TEXTS, 1000 + 2 * len(tokens)), _RANDOM_LENGTH
