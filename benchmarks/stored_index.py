@@ -1,90 +1,100 @@
-"""Whether text vectors that were stored with one version work with the next, under a real `llme serve`.
+"""What an index of text vectors loses when it is searched with the next version, and whether --align holds that back.
 
-    python benchmarks/stored_index.py SMALL FOLDER WORK [--port N]
+    python benchmarks/stored_index.py SMALL FOLDER WORK
 
-SMALL holds the small sources, and FOLDER banking77-train.csv and banking77-test.csv. Three sources are merged. Then
-one that is trained on the tickets arrives, then a general one, and then the last version is taken back.
+SMALL holds the small sources, and FOLDER banking77-train.csv and banking77-test.csv. The training tickets are the
+index, and a test ticket is right if the nearest of them has its label. The limit on the trial search,
+`MOST_SEARCH_CHANGE` in llme_dask/release/checks.py, should lie between the changes that lose over three points and
+the others.
 """
 
 import argparse
-import shutil
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
-from gensim.models import Word2Vec
+from gensim.models import KeyedVectors, Word2Vec
 from gensim.utils import simple_preprocess
-from measuring import llme, print_markdown
-from model2vec import StaticModel
+from measuring import print_markdown
 from texts import columns
 
 import llme_dask
-from llme_dask.result.reader import is_result
+from llme_dask.store.output import HeldBackError
 
 FIRST = ("glove840.txt", "word2vec.bin", "glove50.txt.gz")
-GENERAL = "bert.parquet"
-PATIENCE = 900
 
 
-def next_version(out, last, server):
-    deadline = time.monotonic() + PATIENCE
-    while not is_result(out) or (last and last.is_latest):
-        if server.poll() is not None or time.monotonic() > deadline:
-            sys.exit("llme serve published no version")
-        time.sleep(1)
-    return llme_dask.load(out)
+def write_table(path, words, vectors):
+    table = KeyedVectors(vectors.shape[1])
+    table.add_vectors(words, vectors)
+    table.save_word2vec_format(str(path), binary=True)
+    return path
 
 
-def serve(small, tickets, work, port):
-    """The latest version at the start, after each arrival, and after the step back."""
-    folder = work / "sources"
-    out = work / "out"
-    versions = []
-    folder.mkdir(parents=True)
-    for name in FIRST:
-        shutil.copy(small / name, folder)
+def trained_on(tickets, path):
     sentences = [simple_preprocess(text, min_len=1) for text in tickets]
-    model = Word2Vec(sentences, vector_size=100, window=10, min_count=2, sg=1, epochs=20, workers=1)
-    model.wv.save_word2vec_format(str(work / "tickets.vec"))
-    flags = ["--sources", folder, "--out", out, "--port", str(port), "--every", "2", "--settle", "1"]
-    with subprocess.Popen([Path(sys.executable).with_name("llme"), "serve", *flags], stdout=sys.stderr) as server:
-        try:
-            versions.append(next_version(out, None, server))
-            for arrival in (work / "tickets.vec", small / GENERAL):
-                shutil.copy(arrival, folder)
-                versions.append(next_version(out, versions[-1], server))
-            llme("versions", out, "--use", versions[1].version)
-            return [*versions, next_version(out, versions[-1], server)]
-        finally:
-            server.terminate()
+    table = Word2Vec(sentences, vector_size=100, window=10, min_count=2, sg=1, epochs=20, workers=1).wv
+    return write_table(path, table.index_to_key, table.vectors)
+
+
+def arrivals(small, tickets, work):
+    """Each change's title, its sources before and after, and its method."""
+    first = [small / name for name in FIRST]
+    four = [*first, small / "bert.parquet"]
+    yield "A third general source arrives", first[:2], first, "anchored"
+    yield "A fourth arrives", first, four, "anchored"
+    yield "A fifth arrives", four, [*four, small / "explosion.vec"], "anchored"
+    own = trained_on(tickets, work / "tickets.bin")
+    yield "A source trained on the tickets brings `the`, `my` and `to`", first, [*first, own], "anchored"
+
+
+def damages(small, work):
+    """As `arrivals`, for a single source that is damaged by degrees."""
+    source = small / FIRST[0]
+    table = llme_dask.run([source], work / "single", method="avg")
+    words = table.words
+    vectors = table[words]
+    rng = np.random.default_rng(0)
+    for share in (0.05, 0.1, 0.2, 0.3):
+        rows = np.flatnonzero(rng.random(len(words)) < share)
+        shuffled = vectors.copy()
+        shuffled[rows] = vectors[rng.permutation(rows)]
+        damaged = write_table(work / f"shuffled-{share}.bin", words, shuffled)
+        yield f"{share:.0%} of a lone source's rows are shuffled", [source], [damaged], "avg"
+    shorter = write_table(work / "shorter.bin", words[300:], vectors[300:])
+    yield "It loses its first 300 words", [source], [shorter], "avg"
+    yield "It regains them", [shorter], [source], "avg"
+
+
+def follow(before, after, method, out):
+    """The version of the sources `before`, and the one that --align makes next, even if it is held back."""
+    old = llme_dask.run(before, out, method=method, align=False)
+    try:
+        return old, llme_dask.run(after, out, method=method, align=True)
+    except HeldBackError as error:
+        return old, llme_dask.load(error.version.url)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("small", "folder", "work"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--port", type=int, default=4377)
     options = parser.parse_args()
-    (train, labels), (test, wanted) = (columns(options.folder / f"banking77-{n}.csv", 1) for n in ("train", "test"))
-    versions = serve(options.small, train, options.work, options.port)
-    models = []
-    rows = []
-    for number, version in enumerate(versions):
-        llme("export", version.folder.url, options.work / f"model-{number}", "--as", "model2vec")
-        models.append(StaticModel.from_pretrained(options.work / f"model-{number}"))
-        print(version.version, version.manifest["text"], file=sys.stderr)
+    options.work.mkdir(parents=True, exist_ok=True)
+    train, labels = columns(options.folder / "banking77-train.csv", 1)
+    test, wanted = columns(options.folder / "banking77-test.csv", 1)
 
-    def accuracy(index, query):
-        nearest = (query.encode(test) @ index.encode(train).T).argmax(axis=1)
+    def accuracy(stored_with, searched_with):
+        nearest = (searched_with.encode(test) @ stored_with.encode(train).T).argmax(axis=1)
         return f"{100 * np.mean(np.take(labels, nearest) == wanted):.1f}"
 
-    for name, encoders in (("`encode`", versions), ("Exported", models)):
-        changes = ("A source trained on the tickets arrives", "A general source arrives", "A step back")
-        for change, old, new in zip(changes, encoders, encoders[1:], strict=False):
-            rows.append([change, name, accuracy(old, old), accuracy(old, new), accuracy(new, new)])
-    print_markdown(["Change", "Model", "Before", "Stored index", "Encoded again"], rows)
+    rows = []
+    changes = [*arrivals(options.small, train, options.work), *damages(options.small, options.work)]
+    for title, before, after, method in changes:
+        old, new = follow(before, after, method, options.work / "out")
+        scores = [accuracy(old, old), accuracy(old, new), accuracy(new, new)]
+        trial = f"{new.manifest['text']['search_change']:.1%}"
+        rows.append([title, *scores, trial, "published" if new.is_latest else "held back"])
+    print_markdown(["Change", "Before", "Stored index", "Encoded again", "Trial search", "Outcome"], rows)
 
 
 if __name__ == "__main__":

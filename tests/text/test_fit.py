@@ -141,7 +141,7 @@ def test_bad_texts_end_the_run_before_the_merge(world, tmp_path, content, option
 
 def test_the_fit_is_planned_as_it_runs(world, results):
     folder, _ = world
-    flags = ["--encoder", folder / "mini", "--texts", folder / "texts.csv", "--json"]
+    flags = ["--encoder", folder / "mini", "--texts", folder / "texts.csv", "--texts-column", "ticket", "--json"]
     planned = CliRunner().invoke(main, list(map(str, ["plan", folder / "source.txt", *flags]))).stdout
     for stage in ("texts", "embed", "teach", "tokens", "fit", "text"):
         assert f'"{stage}"' in planned and stage_of(results[1], stage)
