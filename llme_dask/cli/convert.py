@@ -23,6 +23,7 @@ def writes_vectors(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def write(source: Source, dest: str, *, dim: int | None = None, float16: bool, spaces: str) -> None:
+    """Write a source to `dest`, in `dim` dimensions if that is given."""
     from llme_dask.formats import check_writable, files_written, read_batches, refuse_overwriting, write_vectors
     from llme_dask.formats.readers.folders import open_result
     from llme_dask.formats.writers.reduction import reduced_batches
@@ -31,8 +32,10 @@ def write(source: Source, dest: str, *, dim: int | None = None, float16: bool, s
     check_writable(dest, float16=float16, spaces=spaces)
     refuse_overwriting(files_written(dest), [source])
     origin = None
-    if (result := open_result(source)) is not None:
-        origin = Origin(result.version, set(result.words_at(result.retired.nonzero()[0])))
+    result = open_result(source)
+    if result is not None:
+        (retired_rows,) = result.retired.nonzero()
+        origin = Origin(result.version, set(result.words_at(retired_rows)))
     # A result keeps its row numbers, unless respelling may make two words one.
     every_row = origin is not None and not (source.lowercase or source.strip_prefix)
     batches = read_batches(source, every_row=every_row) if dim is None else reduced_batches(source, dim, every_row)

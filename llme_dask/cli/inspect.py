@@ -1,4 +1,4 @@
-"""llme inspect"""
+"""`llme inspect`: how a result was made."""
 
 import json
 
@@ -23,8 +23,9 @@ def command(folder: str, language: str | None, as_json: bool, verify: bool) -> N
     manifest = read_manifest(version)
     name = version_of(version).name
     manifests = by_language(manifest)
-    for code, own in language_folders(version, manifest).items() if verify else ():
-        verify_files(own, manifests[code])
+    if verify:
+        for code, language_folder in language_folders(version, manifest).items():
+            verify_files(language_folder, manifests[code])
     if as_json:
         click.echo(json.dumps({"version": name, **manifest}, indent=2))
     else:

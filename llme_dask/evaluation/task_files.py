@@ -12,7 +12,14 @@ from llme_dask.evaluation.classification import FOLDS, TRAINING_ONLY
 from llme_dask.evaluation.related_pairs import RelatedPairs
 from llme_dask.evaluation.similarity import RatedPairs
 from llme_dask.evaluation.text_tasks import LabelledCounts, LabelledTexts, RatedSentences, Retrieval
-from llme_dask.formats.cells import BETWEEN_SPACES, finite_number, is_whole, may_group_thousands
+from llme_dask.formats.cells import (
+    BETWEEN_SPACES,
+    decimal_marks,
+    finite_number,
+    is_whole,
+    may_group_thousands,
+    thousands_doubt,
+)
 from llme_dask.formats.containers.lines import read_lines
 from llme_dask.formats.containers.opening import suffix_and_codec
 from llme_dask.formats.rows import composed
@@ -132,9 +139,10 @@ def _rated(path: Path, shape: Shape) -> tuple[list[list[str]], list[float]]:
         if table.separator == "," and all(is_whole("".join(row.cells[2:4])) for row in wide):
             raise table.fault(wide[0].line, f"the row has a cell too many; expected {shape.expected}")
         log.warning("%s has no header, so only its first 3 columns were read", path)
-    unclear = next((row for row in rows if may_group_thousands(row.cells[2])), None)
-    if unclear and any("." in row.cells[2] for row in rows):
-        cause = f"the comma in {unclear.cells[2]} could mark decimals or thousands"
+    marks = decimal_marks(row.cells[2] for row in rows)
+    unclear = next((row for row in rows if may_group_thousands(row.cells[2], marks)), None)
+    if unclear and all(any(mark in row.cells[2] for row in rows) for mark in ".,"):
+        cause = thousands_doubt(unclear.cells[2])
         raise table.fault(unclear.line, f"{cause}; write all ratings with a decimal point only")
     pairs = [row.cells[:2] for row in rows]
     ratings = [cast(float, finite_number(row.cells[2])) for row in rows]  # The shape has checked them.

@@ -144,9 +144,9 @@ class Retrieval(TextTask):
         for block in row_ranges(len(self), max(1, _COSINES_AT_ONCE // len(self.labels))):
             cosines = queries[block] @ documents
             cosines = cosines if isinstance(cosines, np.ndarray) else cosines.toarray()
-            found = zip(
-                cosines.argmax(axis=1), cosines.max(axis=1) > cosines.min(axis=1), self.wanted[block], strict=True
-            )
+            # A query that is as near to every document as to any other has found nothing.
+            has_match = cosines.max(axis=1) > cosines.min(axis=1)
+            found = zip(cosines.argmax(axis=1), has_match, self.wanted[block], strict=True)
             right += [matched and self.labels[nearest] in wanted for nearest, matched, wanted in found]
         return float(np.mean(right)), np.array(right)
 
@@ -176,15 +176,19 @@ class LabelledCounts:
 
     def evaluate(self, lookup: WordVectors) -> Outcome:
         """Classify the means of the texts' known words."""
-        owners = np.repeat(np.arange(len(self.counts)), [len(counts) for counts in self.counts])
+        text_of_entry = np.repeat(np.arange(len(self.counts)), [len(counts) for counts in self.counts])
         rows = lookup.rows(word for counts in self.counts for word in counts)
         counts = np.array([count for counts in self.counts for count in counts.values()], np.float32)
         found = rows >= 0
-        tested = np.array(self.folds)[owners] != TRAINING_ONLY
-        bags = sparse.csr_array((counts[found], (owners[found], rows[found])), (len(self.counts), len(lookup.vectors)))
-        means = bags @ lookup.vectors / np.where(nonzero_rows(bags), bags.sum(axis=1), 1)[:, None]
+        tested = np.array(self.folds)[text_of_entry] != TRAINING_ONLY
+        bags = sparse.csr_array(
+            (counts[found], (text_of_entry[found], rows[found])), (len(self.counts), len(lookup.vectors))
+        )
+        lengths = np.where(nonzero_rows(bags), bags.sum(axis=1), 1)
+        means = bags @ lookup.vectors / lengths[:, None]
         right = classified_right(means, self.labels, self.folds)
-        return Outcome(right.mean(), float(counts[found & tested].sum() / max(counts[tested].sum(), 1)), right)
+        coverage = counts[found & tested].sum() / max(counts[tested].sum(), 1)
+        return Outcome(right.mean(), float(coverage), right)
 
 
 def _describe_classes(tested: int, labels: list[str]) -> str:

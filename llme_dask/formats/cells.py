@@ -19,7 +19,7 @@ MAX_TITLES = 30
 BETWEEN_SPACES = re.compile(r"[^ \t\n]+")  # `str.split` would also cut words at characters such as U+0085
 QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _QUOTED_BETWEEN_SPACES = re.compile(r'"(?! )((?:[^"]|"")++)(?<! )"(?![^ \t\n])|([^ \t\n]+)')
-_COMMA_BEFORE_THREE_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_MARK_BEFORE_THREE_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _ROWS_BELOW_TITLE = 4  # how far below a title that holds the separator the header may stand
 
 
@@ -65,9 +65,24 @@ def is_whole(cell: str) -> bool:
     return cell.strip().lstrip("+-").isdecimal()
 
 
-def may_group_thousands(cell: str) -> bool:
-    """Whether the comma in a number could mark thousands as well as decimals, as in `1,200`."""
-    return _COMMA_BEFORE_THREE_DIGITS.fullmatch(cell) is not None
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The marks that surely stand for decimals in some of these cells, as in `0,5` but not in `1,200`."""
+    clear = [
+        cell for cell in cells if not _MARK_BEFORE_THREE_DIGITS.fullmatch(cell) and finite_number(cell) is not None
+    ]
+    return {mark for mark in ".," if any(mark in cell for cell in clear)}
+
+
+def may_group_thousands(cell: str, marks: set[str]) -> bool:
+    """Whether a number such as `1,200` may be a thousand and more, in a table with these decimal `marks`."""
+    if not _MARK_BEFORE_THREE_DIGITS.fullmatch(cell):
+        return False
+    return "," not in marks if "," in cell else marks == {","}
+
+
+def thousands_doubt(cell: str) -> str:
+    mark = "comma" if "," in cell else "point"
+    return f"the {mark} in {cell} could mark decimals or thousands"
 
 
 def plain_name(name: str) -> str:

@@ -40,25 +40,20 @@ def choose_columns(
     filled = sorted({*kinds.texts, *kinds.numbers, *kinds.lists})
     word = None
     if has_words:
-        likely = given or kinds.lists or _dimensions(names, kinds.numbers)
-        numbers = [n for n in kinds.numbers if n not in given]
-        ids = [n for n in numbers if names_an_id(names[n]) or names_a_word(names[n])]
-        # The first column may hold ids, and so may one of whole numbers that is no dimension and no mere count.
-        ids += [n for n in numbers if n == filled[0] and n in kinds.integers]
-        spare = [n for n in numbers if n in kinds.integers and n not in likely]
-        ids += [n for n in spare if not (ids and BOOKKEEPING.fullmatch(names[n].strip()))]
-        word = choose_word_column(names, kinds.texts, source.word_column, sorted(set(ids)), kinds.repeating)
-        if word not in (*kinds.texts, *numbers):
+        ids = _possible_ids(names, kinds, given, filled)
+        word = choose_word_column(names, kinds.texts, source.word_column, ids, kinds.repeating)
+        if word in given or word not in (*kinds.texts, *kinds.numbers):
             raise LlmeError(f"column {listed(names, [word])} holds neither text nor ids, so it cannot give the words")
     values = given or kinds.lists or _dimensions(names, [n for n in kinds.numbers if n != word])
     if not values:
         raise LlmeError("no column holds numbers or lists of numbers")
-    if values[0] in kinds.lists and values[1:]:
+    if values[0] in kinds.lists and len(values) > 1:
         choices = listed(names, values)
         raise LlmeError(f"cannot tell which column has the vectors; choose one of {choices} with --vector-column")
     if not given and word and word < max(values):  # Whole numbers before the word are row numbers.
         values = [n for n in values if n > word or n not in kinds.integers]
-    for column in sorted(set(filled) - {word, *values}) if not given else ():
+    left_out = [] if given else sorted(set(filled) - {word, *values})
+    for column in left_out:
         example = shown(names[column]) if names[column] else f"column {column + 1}"
         notices.add("columns that are neither the word nor a dimension were left out", example)
     return word, values
@@ -67,7 +62,8 @@ def choose_columns(
 def find_column(names: Sequence[str], wanted: str, flag: str) -> int:
     """The place of the column that a user gave by its name, in any letter case, or by its number from 1."""
     for spell in (str, lambda name: name.strip().lower()):
-        if spell(wanted) in (spelt := list(map(spell, names))):
+        spelt = [spell(name) for name in names]
+        if spell(wanted) in spelt:
             return spelt.index(spell(wanted))
     if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
         return int(wanted) - 1
@@ -76,7 +72,7 @@ def find_column(names: Sequence[str], wanted: str, flag: str) -> int:
 
 def listed(names: Sequence[str], columns: Sequence[int]) -> str:
     labels = [shown(names[column]) if names[column] else str(column + 1) for column in columns[:10]]
-    return ", ".join(labels) + (", ..." if columns[10:] else "")
+    return ", ".join(labels) + (", ..." if len(columns) > 10 else "")
 
 
 def choose_word_column(
@@ -95,8 +91,12 @@ def choose_word_column(
         best = min(named, key=lambda column: _WORD_NAMES.index(names[column].strip().lower()))
         if not (ids and names[best].strip().lower() == "label"):
             return best
-    rivals = (ids or integers) if repeating else [n for n in ids if not BOOKKEEPING.fullmatch(names[n].strip())]
-    candidates = sorted([*texts, *rivals]) if texts else ids or list(integers)
+    if not texts:
+        candidates = ids or list(integers)
+    elif repeating:
+        candidates = sorted([*texts, *(ids or integers)])
+    else:
+        candidates = sorted([*texts, *(n for n in ids if not BOOKKEEPING.fullmatch(names[n].strip()))])
     if len(candidates) != 1:
         choices = listed(names, candidates or range(len(names)))
         raise LlmeError(f"cannot tell which column has the words; choose one of {choices} with --word-column")
@@ -108,9 +108,24 @@ def is_repeating(cells: Sequence[object]) -> bool:
     return 2 * len(set(cells)) <= len(cells)
 
 
+def _possible_ids(names: Sequence[str], kinds: Kinds, given: list[int], filled: list[int]) -> list[int]:
+    """The columns of numbers that may hold ids. `given` are those of `--vector-column`, and `filled` all in use."""
+    dimensions = given or kinds.lists or _dimensions(names, kinds.numbers)
+    numbers = [n for n in kinds.numbers if n not in given]
+    named = [n for n in numbers if names_an_id(names[n]) or names_a_word(names[n])]
+    first = [n for n in numbers if n == filled[0] and n in kinds.integers]
+    ids = {*named, *first}
+    spare = [n for n in numbers if n in kinds.integers and n not in dimensions]
+    if ids:
+        # A count or a row number is no rival to them.
+        spare = [n for n in spare if not BOOKKEEPING.fullmatch(names[n].strip())]
+    return sorted({*ids, *spare})
+
+
 def _given_columns(names: Sequence[str], wanted: str, kinds: Kinds) -> list[int]:
     """The columns that `--vector-column` gives: one, or all from `FIRST:LAST`."""
-    ends = [find_column(names, end, "--vector-column") for end in ([wanted] if wanted in names else wanted.split(":"))]
+    end_names = [wanted] if wanted in names else wanted.split(":")
+    ends = [find_column(names, name, "--vector-column") for name in end_names]
     given = list(range(min(ends), max(ends) + 1))
     if not (set(given) <= set(kinds.numbers) or given in [[column] for column in kinds.lists]):
         raise LlmeError(f"{wanted!r} is neither one column of lists of numbers nor columns of numbers")
@@ -120,6 +135,7 @@ def _given_columns(names: Sequence[str], wanted: str, kinds: Kinds) -> list[int]
 def _dimensions(names: Sequence[str], candidates: list[int]) -> list[int]:
     """The candidates that are dimensions, in order: not a row number, an id or a count."""
     columns = [n for n in candidates if not (BOOKKEEPING.fullmatch(names[n].strip()) or names_an_id(names[n]))]
+    # With each number written as 0, the names d1 and d2 have one stem.
     stems = {column: re.sub(r"\d+", "0", names[column].strip().lower()) for column in columns}
     stem, count = Counter(stems.values()).most_common(1)[0] if stems else ("", 0)
     if "0" in stem and count >= 2 and 2 * count > len(columns):

@@ -54,6 +54,7 @@ def test_the_sample_files():
         ("t.json", json.dumps([{"body": text} for text in TEXTS], indent=2)),
         ("t.json", json.dumps(TEXTS)),
         ("t.txt", "id\ttext\n1\tcard lost\n2\tcafé, late\n"),
+        ("t.csv", 'sep=,\ntext\ncard lost\n"café, late"\n'),
         ("t.csv", 'Our tickets\n\ntext\ncard lost\n"café, late"\n'),
     ],
     ids=lambda value: value[:12],

@@ -31,9 +31,10 @@ def read_lines(location: str | Path, encoding: str = "utf-8", option: str | None
     with errors_prefixed_by(str(location)), open_file(str(location)) as file:
         for number, line in enumerate(text_lines(file, encoding, option), 1):
             if "\0" in line:
-                raise LlmeError(f"line {number}: {not_text(encoding, option)}")
+                raise LlmeError(f"line {number}: it holds a NUL character, so {not_text(encoding, option)}")
             if not line:
-                check_filler(blank := blank + 1, number - blank, MAX_BLANK_LINES, "blank lines")
+                blank += 1
+                check_filler(blank, number - blank, MAX_BLANK_LINES, "blank lines")
             yield number, line
 
 
@@ -63,10 +64,9 @@ def text_chunks(file: Opened, encoding: str) -> Iterator[Chunk]:
 @contextmanager
 def _decoded(file: Opened, encoding: str, option: str | None) -> Iterator[io.TextIOWrapper]:
     newline = "\n" if b"\n" in file.head else None  # Beside line feeds, a lone carriage return belongs to a word.
+    codec = "utf-8-sig" if is_utf8(encoding) else encoding
     try:
-        with io.TextIOWrapper(
-            file.stream, "utf-8-sig" if is_utf8(encoding) else encoding, "surrogateescape", newline
-        ) as text:
+        with io.TextIOWrapper(file.stream, codec, "surrogateescape", newline) as text:
             yield text
     except UnicodeError:
         raise LlmeError(not_text(encoding, option)) from None
@@ -130,8 +130,12 @@ def next_line(stream: IO[bytes], offset: int) -> int:
     """The first byte from `offset` on that follows a line feed. The search ends past the longest line allowed."""
     offset = stream.seek(offset - 1)
     stop = offset + MAX_LINE
-    while offset <= stop and (block := stream.read(1 << 16)):
-        if (end := block.find(b"\n")) >= 0:
+    while offset <= stop:
+        block = stream.read(1 << 16)
+        if not block:
+            break
+        end = block.find(b"\n")
+        if end >= 0:
             return offset + end + 1
         offset += len(block)
     return offset

@@ -46,8 +46,10 @@ class Matrix(NamedTuple):
 
     def values(self, stream: IO[bytes], count: int) -> np.ndarray:
         data = bytearray()
-        while missing := count * self.dtype.itemsize - len(data):
-            if not (more := stream.read(min(missing, 2 * BLOCK_BYTES))):
+        size = count * self.dtype.itemsize
+        while len(data) < size:
+            more = stream.read(min(size - len(data), 2 * BLOCK_BYTES))
+            if not more:
                 raise self._truncated()
             data += more
         values = np.frombuffer(data, self.dtype)
@@ -65,7 +67,8 @@ def npy_header(stream: IO[bytes]) -> Matrix:
 def safetensors_header(stream: IO[bytes]) -> tuple[dict[str, Matrix], dict[str, Any], int]:
     """Read the tensors, the metadata and the header's length. The library reads neither streams nor bfloat16."""
     length = int.from_bytes(stream.read(8), "little")
-    if length > MAX_SAFETENSORS_HEADER or len(text := stream.read(length)) < length:
+    text = stream.read(length) if length <= MAX_SAFETENSORS_HEADER else b""
+    if len(text) < length:
         raise LlmeError("the safetensors header is truncated or damaged")
     header = json.loads(text)
     with parsing("the safetensors header"):

@@ -48,7 +48,8 @@ class Opened:
             yield self.local_path
             return
         with tempfile.TemporaryDirectory(prefix="llme-") as folder:
-            with (copy := Path(folder, "copy")).open("wb") as file:
+            copy = Path(folder, "copy")
+            with copy.open("wb") as file:
                 shutil.copyfileobj(self.stream, file, BLOCK_BYTES)
             yield copy
 
@@ -133,7 +134,7 @@ def _stored(location: str, stack: ExitStack) -> Opened:
     head = stream.read(_HEAD_BYTES)
     size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
-    return Opened(stream, head, name, size, True, Path(path) if is_local else None)
+    return Opened(stream, head, name, size, is_plain=True, local_path=Path(path) if is_local else None)
 
 
 def _streamed(stream: Any, name: str, size: int | None = None) -> Opened:

@@ -104,7 +104,8 @@ def _on_the_hub(path: str) -> tuple[fsspec.AbstractFileSystem, str]:
     try:
         files.resolve_path(path)
     except Exception as error:
-        if is_transient(error) and (parts := _HUB_PATH.fullmatch(path)):
+        parts = _HUB_PATH.fullmatch(path)
+        if parts and is_transient(error):
             kind, repo, revision, inside = parts.groups()
             with suppress(FileNotFoundError):
                 folder = snapshot_download(repo, repo_type=kind, revision=revision, local_files_only=True)

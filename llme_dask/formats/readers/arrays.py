@@ -22,6 +22,7 @@ from llme_dask.store import npy_headers
 
 
 def choose_tensor(likely: Collection[str], names: Collection[str], source: Source) -> str:
+    """The tensor that the source names, or else the only `likely` one."""
     if source.tensor in names:
         return str(source.tensor)
     if len(likely) == 1 and not source.tensor:
@@ -39,7 +40,7 @@ def read_npy(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
 def read_npz(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
     with file.seekable() as packed, zipfile.ZipFile(packed) as archive:
         arrays = _npz_headers(archive)
-        name = choose_tensor([name for name, array in arrays.items() if len(array.shape) == 2], arrays, source)
+        name = choose_tensor(_matrices(arrays), arrays, source)
         arrays[name].check(archive.getinfo(f"{name}.npy").file_size)
         lists = [key for key, array in arrays.items() if _holds_words(array) and array.shape == arrays[name].shape[:1]]
         words = None
@@ -59,7 +60,8 @@ def holds_its_words(source: Source) -> bool:
     """Whether the source is a `.npz` or safetensors file with words inside, so that a list beside it is not read."""
     with open_file(source.path, source.member) as file:
         if file.suffix == ".safetensors":
-            return "words" in safetensors_header(file.stream)[1]
+            _, metadata, _ = safetensors_header(file.stream)
+            return "words" in metadata
         if file.suffix != ".npz":
             return False
         with file.seekable() as packed, zipfile.ZipFile(packed) as archive:
@@ -69,7 +71,12 @@ def holds_its_words(source: Source) -> bool:
 
 
 def _npz_headers(archive: zipfile.ZipFile) -> dict[str, Matrix]:
-    return {name[:-4]: npy_header(archive.open(name)) for name in archive.namelist() if name.endswith(".npy")}
+    names = [name for name in archive.namelist() if name.endswith(".npy")]
+    return {name.removesuffix(".npy"): npy_header(archive.open(name)) for name in names}
+
+
+def _matrices(arrays: dict[str, Matrix]) -> list[str]:
+    return [name for name, array in arrays.items() if len(array.shape) == 2]
 
 
 def _holds_words(array: Matrix) -> bool:
@@ -78,18 +85,22 @@ def _holds_words(array: Matrix) -> bool:
 
 def read_safetensors(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
     tensors, metadata, position = safetensors_header(file.stream)
-    matrix = tensors[choose_tensor([name for name in tensors if len(tensors[name].shape) == 2], tensors, source)]
+    name = choose_tensor(_matrices(tensors), tensors, source)
+    matrix = tensors[name]
     matrix.check(file.size)
-    while skipped := len(file.stream.read(min(max(0, matrix.offset - position), BLOCK_BYTES))):
-        position += skipped
-    yield from _with_words(
-        matrix, file.stream, source, words_of_json(str(metadata["words"])) if "words" in metadata else None
-    )
+    while position < matrix.offset:  # A compressed stream cannot seek.
+        skipped = file.stream.read(min(matrix.offset - position, BLOCK_BYTES))
+        if not skipped:
+            break
+        position += len(skipped)
+    words = words_of_json(str(metadata["words"])) if "words" in metadata else None
+    yield from _with_words(matrix, file.stream, source, words)
 
 
 def _with_words(matrix: Matrix, stream: IO[bytes], source: Source, words: list[str] | None) -> Iterator[Rows]:
     if source.word_list or words is None:
-        if not (word_list := find_word_list(source)):
+        word_list = find_word_list(source)
+        if not word_list:
             raise LlmeError("the file names no words; give them with --word-list, or give a model's whole folder")
         words = read_row_names(word_list, source)
     check_word_count(words, matrix.shape[0])

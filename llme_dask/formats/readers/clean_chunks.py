@@ -22,9 +22,10 @@ from llme_dask.formats.readers.fields import (
 
 def parse_clean(style: Style, numbered: Chunk) -> tuple[list[str], np.ndarray] | None:
     """Parse a chunk in which every line is a plain row, or return None."""
-    chunk = numbered[1]
+    _, chunk = numbered
     if isinstance(style, Spaced):
-        style = Delimited(" ", style.decimal, style.dim, False, 0, tuple(range(1, style.dim + 1)), style.dim + 1)
+        columns = tuple(range(1, style.dim + 1))
+        style = Delimited(" ", style.decimal, style.dim, quoted=False, value_columns=columns, width=style.dim + 1)
     # pyarrow would drop a byte order mark that starts a word.
     if not isinstance(style, Delimited) or style.packed or style.padded or chunk.startswith(codecs.BOM_UTF8):
         return None
@@ -45,8 +46,8 @@ def parse_clean(style: Style, numbered: Chunk) -> tuple[list[str], np.ndarray] |
         )
     except pa.ArrowInvalid:
         return None
-    spare = (pc.max(pc.binary_length(table[name])).as_py() for name in names[style.width :])
-    if len(table) != count_lines(chunk) or any(spare):
+    has_extra_cells = any(pc.max(pc.binary_length(table[name])).as_py() for name in names[style.width :])
+    if len(table) != count_lines(chunk) or has_extra_cells:
         return None
     words = [""] * len(table) if style.word_column is None else table[style.word_column].to_pylist()
     if style.quoted:
@@ -61,13 +62,15 @@ def parse_plain(style: Style, numbered: Chunk) -> tuple[list[str], np.ndarray] |
     """As `parse_clean`, but first by a quicker kernel that takes only the commonest kind of line."""
     from llme_dask.kernels.decimals import parse_lines  # loading it would slow the reading of a small file
 
-    if isinstance(style, Spaced) and style.decimal == "." and (chunk := numbered[1]).endswith(b"\n"):
+    _, chunk = numbered
+    if isinstance(style, Spaced) and style.decimal == "." and chunk.endswith(b"\n"):
         text = np.frombuffer(chunk, np.uint8)
         lines = count_lines(chunk)
         if 2 * lines * style.dim < len(text):
             vectors = np.empty((lines, style.dim), np.float32)
             words = np.empty_like(text)
-            if (size := parse_lines(text, vectors, words)) > 0:
+            size = parse_lines(text, vectors, words)
+            if size > 0:
                 with suppress(UnicodeDecodeError):
                     return words[: size - 1].tobytes().decode().split("\n"), vectors
     return parse_clean(style, numbered)

@@ -50,7 +50,8 @@ def detect_format(file: Opened, source: Source) -> str:
 
 def _is_word2vec_binary(file: Opened) -> bool:
     """Text and binary files share the count line. They differ in whether the next lines end in digits."""
-    if not (header := COUNT_LINE.match(file.head)):
+    header = COUNT_LINE.match(file.head)
+    if not header:
         return False
     body = file.head[header.end() :]
     dim = int(header[2])

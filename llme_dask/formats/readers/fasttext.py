@@ -65,10 +65,13 @@ def _ngrams(word: bytes, model: _Model) -> list[bytes]:
         return []
     marked = b"<%b>" % word
     starts = [character.start() for character in _CHARACTER.finditer(marked)] + [len(marked)]
-    lengths = range(max(1, model.min_n), min(model.max_n, len(starts) - 1) + 1)
-    # The marks on their own are no n-grams.
-    places = ((n, first) for n in lengths for first in range(n == 1, len(starts) - n - (n == 1)))
-    return [marked[starts[first] : starts[first + n]] for n, first in places]
+    characters = len(starts) - 1
+    ngrams = []
+    for length in range(max(1, model.min_n), min(model.max_n, characters) + 1):
+        # The marks `<` and `>` on their own are no n-grams.
+        firsts = range(1, characters - 1) if length == 1 else range(characters - length + 1)
+        ngrams += [marked[starts[first] : starts[first + length]] for first in firsts]
+    return ngrams
 
 
 def _read_model(path: Path) -> _Model:
@@ -90,16 +93,19 @@ def _read_model(path: Path) -> _Model:
         words = []
         offset = data.tell()
         for _ in range(entries):
-            if (end := data.find(b"\0", offset, offset + 4 * MAX_WORD)) < 0:
+            end = data.find(b"\0", offset, offset + 4 * MAX_WORD)
+            if end < 0:
                 raise LlmeError("the fastText model is truncated or damaged inside its word list")
             words.append(data[offset:end])
             offset = end + _AFTER_WORD
         data.seek(min(len(data), offset + 8 * max(pruned, 0)))
-        if is_new and take("<?")[0]:
+        is_quantised = is_new and take("<?")[0]
+        if is_quantised:
             raise LlmeError("this fastText model is quantised (.ftz); use the .bin or .vec that it was made from")
         if take("<2q") != (count + buckets, dim) or not 0 <= count <= entries:
             raise LlmeError("the fastText model is damaged: its matrix does not fit its word list")
-        if (offset := data.tell()) + 4 * (count + buckets) * dim > len(data):
+        offset = data.tell()
+        if offset + 4 * (count + buckets) * dim > len(data):
             raise LlmeError(_TRUNCATED)
     if version <= 11 and kind == _SUPERVISED:
         max_n = 0  # These classifiers record n-gram lengths that they never used.

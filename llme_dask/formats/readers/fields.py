@@ -45,7 +45,10 @@ def with_arrays_joined(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, 
     """Join the numbered lines over which NumPy has wrapped an array in a cell."""
     lines = iter(lines)
     for number, line in lines:
-        while len(line) <= 2 * MAX_WORD and _is_open_array(line) and (following := next(lines, None)):
+        while len(line) <= 2 * MAX_WORD and _is_open_array(line):
+            following = next(lines, None)
+            if following is None:
+                break
             line += f" {following[1]}"
         yield number, line
 

@@ -34,7 +34,8 @@ def fingerprint(source: Source) -> str:
     suffixes = [suffixes_of(file_name(location or "")) for location in (source.path, source.keep, word_list)]
     # Results record the first part, so its recipe, with this 1, stays as it is.
     digest = xxhash.xxh3_128_hexdigest(json.dumps([1, options, content, lists], sort_keys=True).encode())
-    return f"{digest}-{xxhash.xxh32_hexdigest(json.dumps([_READER_VERSION, suffixes]).encode())}"
+    reading = xxhash.xxh32_hexdigest(json.dumps([_READER_VERSION, suffixes]).encode())
+    return f"{digest}-{reading}"
 
 
 def same_content(first: str, second: str) -> bool:
@@ -49,21 +50,24 @@ def files_read(source: Source) -> list[str]:
         if word_list and not source.word_list and holds_its_words(source):
             word_list = None
         lists = list(filter(None, (source.keep, word_list)))
-        if (result := open_result(source)) is not None:
+        result = open_result(source)
+        if result is not None:
             return [(result.folder / name).url for name in result.folder.sizes()] + lists
         folder = find_folder(source)
         return (folder.locations if folder else [source.path, *_gensim_arrays(source)]) + lists
 
 
 def _gensim_arrays(source: Source) -> list[str]:
-    if not (source.allow_pickle and (model := Path(source.path)).is_file()):
+    model = Path(source.path)
+    if not (source.allow_pickle and model.is_file()):
         return []
     beside = (path for path in model.parent.iterdir() if path.name.startswith(f"{model.name}."))
     return [str(path) for path in sorted(beside) if path.suffix in (".npy", ".npz")]
 
 
 def _content(source: Source) -> Iterator[str]:
-    if (result := open_result(source)) is not None:
+    result = open_result(source)
+    if result is not None:
         # A version never changes, and its manifest covers all that it was made from.
         yield json.dumps([result.version, result.manifest], sort_keys=True, default=str)
     elif folder := find_folder(source):

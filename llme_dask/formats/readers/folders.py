@@ -85,7 +85,8 @@ def _find_model(files: fsspec.AbstractFileSystem, path: str, depth: int) -> Sour
     if entries.keys() >= set(_SPACY_FILES[:3]):
         return SourceFolder("spacy", files, {name: entries[name] for name in _SPACY_FILES if name in entries})
     weights = _weight_files(files, entries)
-    if weights and (tokenizer := next((name for name in _TOKENIZER_FILES if name in entries), None)):
+    tokenizer = next((name for name in _TOKENIZER_FILES if name in entries), None)
+    if weights and tokenizer:
         return SourceFolder("model", files, {name: entries[name] for name in [tokenizer, *weights]})
     # Where spaCy, its installed packages and sentence-transformers nest their tables.
     inner = [name for name in entries if re.fullmatch(r"vocab|0_\w+|\w+-\d+\.\d+\.\d+", name)]
@@ -102,7 +103,8 @@ def _weight_files(files: fsspec.AbstractFileSystem, entries: dict[str, dict[str,
         return sorted(name for name in entries if name.endswith(".safetensors"))
     with parsing(_SHARD_INDEX):
         shard_of = json.loads(files.cat_file(entries[_SHARD_INDEX]["name"]))["weight_map"]
-        if missing := {shard for name, shard in shard_of.items() if _TOKEN_TABLE.search(name)} - entries.keys():
+        needed = {shard for name, shard in shard_of.items() if _TOKEN_TABLE.search(name)}
+        if missing := needed - entries.keys():
             raise LlmeError(f"{min(missing)}, which holds the token table, is missing")
         return sorted(entries.keys() & set(shard_of.values()))
 
@@ -142,7 +144,8 @@ def read_result(result: Result, every_row: bool) -> Iterator[Rows]:
     """Every row in its order, or else the words that are not retired, commonest first."""
     batches = result.batches()
     done = 0
-    if not every_row and not np.array_equal(rows := result.common_rows, np.arange(len(result))):
+    if not every_row and not np.array_equal(result.common_rows, np.arange(len(result))):
+        rows = result.common_rows
         spans = row_ranges(len(rows), 8 * rows_per_block(result.dim))
         batches = ((result.words_at(rows[span]), result.take(rows[span])) for span in spans)
     for words, vectors in batches:
@@ -157,22 +160,22 @@ def read_spacy(folder: SourceFolder, source: Source, notices: Notices) -> Iterat
         raise LlmeError("this spaCy model has floret vectors, which come with no list of words")
     import srsly
 
-    owners: dict[int, str] = {}
-    sharers = []
+    first_words: dict[int, str] = {}
+    further_words = []
     for key, row in srsly.msgpack_loads(folder.read("key2row")).items():
         if key not in strings:
             notices.add("vectors whose word is not in strings.json were dropped", f"row {row + 1}")
-        elif row in owners:
-            sharers.append((row, strings[key]))
+        elif row in first_words:
+            further_words.append((row, strings[key]))
         else:
-            owners[row] = strings[key]
-    if not owners:
+            first_words[row] = strings[key]
+    if not first_words:
         raise LlmeError("this spaCy model has no word vectors; the md and lg models do")
-    yield from _spacy_rows(folder, list(owners.items()))
-    if sharers:
-        yield from _spacy_rows(folder, sharers)
-        kind = f"words that share another word's vector come last (--first {len(owners)} leaves them out)"
-        notices.add(kind, repr(sharers[0][1]), count=len(sharers))
+    yield from _spacy_rows(folder, list(first_words.items()))
+    if further_words:
+        yield from _spacy_rows(folder, further_words)
+        kind = f"words that share another word's vector come last (--first {len(first_words)} leaves them out)"
+        notices.add(kind, repr(further_words[0][1]), count=len(further_words))
 
 
 def _spacy_rows(folder: SourceFolder, wanted: list[tuple[int, str]]) -> Iterator[Rows]:
@@ -188,20 +191,23 @@ def read_model(folder: SourceFolder, source: Source, notices: Notices) -> Iterat
     tensors: dict[str, tuple[str, Matrix]] = {}
     for file in weight_files:
         with folder.open(file) as stream:
-            tensors |= {name: (file, matrix) for name, matrix in safetensors_header(stream)[0].items()}
+            matrices, _, _ = safetensors_header(stream)
+        tensors |= {name: (file, matrix) for name, matrix in matrices.items()}
     likely = [name for name in tensors if _TOKEN_TABLE.search(name)]
     # An encoder and a decoder may each store a copy of the table that they share.
     name = choose_tensor([name for name in likely if "shared" in name] or likely, tensors, source)
     file, table = tensors[name]
     table.check(None)
     with parsing(tokenizer_file):
-        tokens = tensors.get("mapping", tensors[name])[1].shape[0] if name == "embeddings" else table.shape[0]
+        has_mapping = name == "embeddings" and "mapping" in tensors
+        _, with_row_per_token = tensors["mapping" if has_mapping else name]
         parse = json.loads if tokenizer_file.endswith(".json") else wordpiece_tokenizer
-        words = whole_words(parse(folder.read(tokenizer_file)), tokens)
+        words = whole_words(parse(folder.read(tokenizer_file)), with_row_per_token.shape[0])
     with folder.open(file) as stream:
 
         def per_token(name: str) -> np.ndarray:
-            stream.seek((matrix := tensors[name][1]).offset)
+            _, matrix = tensors[name]
+            stream.seek(matrix.offset)
             if len(matrix.shape) != 1 or not all(0 <= token < matrix.shape[0] for token, _ in words):
                 raise LlmeError(f"the tensor {name!r} does not have one value for each token")
             return matrix.values(stream, matrix.shape[0])
@@ -211,7 +217,7 @@ def read_model(folder: SourceFolder, source: Source, notices: Notices) -> Iterat
         if name == "embeddings" and "weights" in tensors:
             weights = per_token("weights")
             scale = {word: weights[token] for token, word in reversed(words)}
-        if name == "embeddings" and "mapping" in tensors:
+        if has_mapping:
             mapping = per_token("mapping")
             words = [(int(mapping[token]), word) for token, word in words]
         stream.seek(table.offset)

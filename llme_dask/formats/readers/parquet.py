@@ -46,11 +46,14 @@ def split_parquet(
         with _naming_part(location, source), open_plain(location) as stream:
             table = _open(stream)
             layout = layout or _find_layout(stream, table, source, notices)
-            start = rows = 0
+            start = 0
+            rows = 0
             sizes = [table.metadata.row_group(group).num_rows for group in range(table.num_row_groups)]
             for group, size in enumerate(sizes, 1):
                 rows += size
-                if layout and rows and (group == len(sizes) or rows + sizes[group] > most_rows(layout.dim)):
+                if not (layout and rows):
+                    continue
+                if group == len(sizes) or rows + sizes[group] > most_rows(layout.dim):
                     pieces.append(Piece(partial(_read_piece, location, range(start, group), layout), rows))
                     start = group
                     rows = 0
@@ -94,7 +97,7 @@ def _batches(stream: IO[bytes], groups: range, word: str, values: list[str]) -> 
     chosen = set(values)
     leaves = [leaf for leaf, path in enumerate(paths) if path in chosen or path.startswith(f"{values[0]}.")]
     # Left as a dictionary, a word that is repeated takes no more memory.
-    coded = _open(stream, metadata=plain.metadata, read_dictionary=[word])
+    with_dictionary = _open(stream, metadata=plain.metadata, read_dictionary=[word])
     # One row group at a time: asked for several, pyarrow keeps what it has read.
     for number in groups:
         group = plain.metadata.row_group(number)
@@ -102,12 +105,14 @@ def _batches(stream: IO[bytes], groups: range, word: str, values: list[str]) -> 
         rows = max(1, group.num_rows)
         if words.total_uncompressed_size > 4 * MAX_WORD * (rows + 1):
             raise LlmeError(f"row group {number + 1}: a word is longer than the limit of {MAX_WORD:,} characters")
-        if (width := sum(group.column(leaf).num_values for leaf in leaves) // rows) > MAX_DIM + 3:
+        width = sum(group.column(leaf).num_values for leaf in leaves) // rows
+        if width > MAX_DIM + 3:  # Spark's vector type has three more fields.
             check_dim(width)
-        step = min(65_536, BLOCK_BYTES // (1 + 4 * width + words.total_uncompressed_size // rows))
+        row_bytes = 1 + 4 * width + words.total_uncompressed_size // rows
+        step = min(65_536, BLOCK_BYTES // row_bytes)
         if "DELTA_BYTE_ARRAY" in words.encodings:
             step = min(step, 64)  # Each word may repeat the whole of the one before, at no cost in the file.
-        table = coded if words.has_dictionary_page else plain
+        table = with_dictionary if words.has_dictionary_page else plain
         yield from table.iter_batches(step, [number], [word, *values], use_threads=False)
 
 
@@ -148,11 +153,12 @@ def _find_layout(stream: IO[bytes], table: pq.ParquetFile, source: Source, notic
     if len(texts) == 1 and integers:
         sample = next(_batches(stream, groups, names[texts[0]], [names[integers[0]]]), None)
     repeating = sample is not None and is_repeating(_cells(sample[names[texts[0]]][:_SAMPLE_ROWS]))
-    # Beside a list of values, other columns are no surprise.
     found = Kinds(texts, numbers, integers, lists, repeating)
+    # Beside a list of values, other columns are no surprise, so they get no warning.
     word, values = choose_columns(names, found, source, Notices() if lists else notices)
     layout = _Layout(names[word or 0], [names[column] for column in values], len(values))
-    if (first := next(_batches(stream, groups, layout.word, layout.values), None)) is None:
+    first = next(_batches(stream, groups, layout.word, layout.values), None)
+    if first is None:
         return None
     if values[0] in lists:
         lengths = _lengths(_as_lists(first[layout.values[0]]))
@@ -190,6 +196,8 @@ def _numbers(column: pa.Array) -> np.ndarray:
 
 
 def _from_lists(lists: pa.Array, dim: int, places: range) -> np.ndarray:
-    if len(wrong := np.flatnonzero((lengths := _lengths(lists)) != dim)):
+    lengths = _lengths(lists)
+    wrong = np.flatnonzero(lengths != dim)
+    if len(wrong):
         raise LlmeError(f"row {places[wrong[0]]}: the row has {lengths[wrong[0]]} values where {dim} are expected")
     return _numbers(lists.flatten()).reshape(-1, dim)

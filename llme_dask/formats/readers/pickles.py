@@ -37,4 +37,5 @@ def read_gensim(file: Opened, source: Source, notices: Notices) -> Iterator[Rows
     for start in range(0, len(table.index_to_key), step):
         # Slots that were reserved and never filled have no key.
         words = ["" if key is None else str(key) for key in table.index_to_key[start : start + step]]
-        yield Rows(words, np.array(table.vectors[start : start + len(words)]), range(start + 1, start + len(words) + 1))
+        stop = start + len(words)
+        yield Rows(words, np.array(table.vectors[start:stop]), range(start + 1, stop + 1))

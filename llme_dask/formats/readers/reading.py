@@ -105,7 +105,8 @@ def check_readable(source: Source) -> None:
 def _read_whole(
     source: Source, notices: Notices, position: Position, every_row: bool = False
 ) -> Generator[Rows, None, None]:
-    if (result := open_result(source)) is not None:
+    result = open_result(source)
+    if result is not None:
         yield from read_result(result, every_row and not source.first)
     elif folder := find_folder(source):
         yield from _FOLDER_READERS[folder.format](folder, source, notices)

@@ -20,15 +20,15 @@ def duplicates_warning(source: Source) -> str:
 class Selection:
     """Picks the wanted rows: unique words, with vectors that are finite and not zero. See `read_batches` for the flags.
 
-    With a `memory`, it forgets the words that it has seen each time they pass that number, unless `first` needs them.
+    With `max_seen`, it forgets the words that it has seen each time they pass that number, unless `first` needs them.
     """
 
     def __init__(
-        self, source: Source, notices: Notices, memory: int = 0, *, compose: bool = False, every_row: bool = False
+        self, source: Source, notices: Notices, max_seen: int = 0, *, compose: bool = False, every_row: bool = False
     ) -> None:
         self._source = source
         self._notices = notices
-        self._memory = 0 if source.first else memory
+        self._max_seen = 0 if source.first else max_seen
         self._compose = compose
         self._every_row = every_row
         self._kept = 0
@@ -46,7 +46,7 @@ class Selection:
         """Yield the wanted rows of `blocks` in float32, and count all rows in `position`."""
         for rows in blocks:
             position.rows += len(rows.words)
-            if self._memory and len(self.seen) > self._memory:
+            if self._max_seen and len(self.seen) > self._max_seen:
                 self.seen.clear()
             taken, fault = self._take(rows)
             if taken.words:
@@ -67,7 +67,8 @@ class Selection:
             )
         if self._wanted and kept != self._source.first:
             found = {composed(word).strip(" \t") for word in words}
-            if absent := {word.strip(" \t") for word in self._wanted} - found - {""}:
+            absent = {word.strip(" \t") for word in self._wanted} - found - {""}
+            if absent:
                 kind = "words of the --keep list that it does not have"
                 self._notices.add(kind, shown(min(absent)), count=len(absent))
 
@@ -91,7 +92,8 @@ class Selection:
                 place = f"{rows.unit} {rows.places[row]}"
                 fault = f"{place}: a value of {shown(spelling)} is not a finite number in float32"
                 break
-            if (word := self._respelt(spelling)) is None:
+            word = self._respelt(spelling)
+            if word is None:
                 continue
             if self._every_row or (word and has_value and word not in self.seen):
                 self.seen.add(word)

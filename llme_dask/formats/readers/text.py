@@ -3,6 +3,7 @@
 import codecs
 import io
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
@@ -62,22 +63,28 @@ def split_text(file: Opened, source: Source, notices: Notices, most_rows: Callab
         return []
     head = _head(text_chunks(file, source.encoding))
     layout, body = _read_layout(head, file, source, False, notices)
-    if isinstance(layout.style, Delimited) or not (lines := count_lines(body)):
+    lines = count_lines(body)
+    if isinstance(layout.style, Delimited) or not lines:
         return []
-    origin = len(head) - len(body) + len(codecs.BOM_UTF8) * file.head.startswith(codecs.BOM_UTF8)
+    origin = len(head) - len(body)  # where the first row starts
+    if file.head.startswith(codecs.BOM_UTF8):
+        origin += len(codecs.BOM_UTF8)
     # A little short of the most, so that a piece with shorter lines still fits.
     rows = max(1, most_rows(layout.style.dim) * 19 // 20)
     step = min(rows * len(body) // lines, _MAX_PIECE_BYTES)
     if file.size - origin <= step:
         return []
-    last_bytes = file.stream.seek(max(origin, file.size - MAX_LINE))
-    if (end := last_bytes + file.stream.read().rfind(b"\n") + 1) == last_bytes:
+    tail_start = file.stream.seek(max(origin, file.size - MAX_LINE))
+    last_line_end = file.stream.read().rfind(b"\n")
+    if last_line_end < 0:
         return []
-    count = -(-(end - origin) // step)
+    end = tail_start + last_line_end + 1
+    count = math.ceil((end - origin) / step)
     cuts = [origin + (end - origin) * number // count for number in range(count + 1)]
     pieces = [Piece(partial(_read_range, layout, range(*ends), origin, file.size), rows) for ends in pairwise(cuts)]
     # What follows the last line end may be a cut row, and only then can the count line be checked.
-    return [*pieces, Piece(partial(_read_range, layout, range(end, file.size), origin, file.size, last=True), 0, True)]
+    read_tail = partial(_read_range, layout, range(end, file.size), origin, file.size, last=True)
+    return [*pieces, Piece(read_tail, rows=0, needs_position=True)]
 
 
 def _read_range(
@@ -92,8 +99,11 @@ def _read_range(
 ) -> Iterator[Rows]:
     with open_plain(source.path) as stream:
         if stream.seek(0, io.SEEK_END) != size:
-            raise LlmeError("a worker finds a file of another size at this path")
-        start, stop = (offset if offset == origin else next_line(stream, offset) for offset in (span.start, span.stop))
+            raise LlmeError(
+                "a worker sees a file of another size here; it has changed, or the machines do not share it"
+            )
+        start = origin if span.start == origin else next_line(stream, span.start)
+        stop = origin if span.stop == origin else next_line(stream, span.stop)
         parser = Parser(layout, source, notices, position)
         chunks = range_chunks(stream, start, stop, layout.first_line + position.lines)
         yield from parser.parse(chunks, is_piece=True, to_the_end=last)
@@ -104,7 +114,9 @@ def _read_layout(head: bytes, file: Opened, source: Source, has_list: bool, noti
     layout = find_layout(_sample(head), source, file.name.lower(), has_list, notices)
     if layout.count is not None:
         CountLine(layout.count, source).check_size(file.size, 2 * layout.style.dim)
-    return layout, b"".join(head.split(b"\n", layout.first_line - 1)[layout.first_line - 1 :])
+    lines_above = layout.first_line - 1
+    parts = head.split(b"\n", lines_above)
+    return layout, parts[lines_above] if len(parts) > lines_above else b""
 
 
 def _head(chunks: Iterator[Chunk]) -> bytes:
@@ -124,6 +136,7 @@ def _sample(head: bytes) -> list[tuple[int, str]]:
         raise LlmeError("this is not UTF-8 text or a known binary format; for UTF-16, give --encoding utf-16")
     lines = enumerate(head.decode("utf-8", "surrogateescape").split("\n"), 1)
     filled = ((number, line.rstrip("\r")) for number, line in lines if not BLANK.fullmatch(line))
-    if not (sample := list(itertools.islice(with_arrays_joined(filled), _SAMPLE_LINES))):
+    sample = list(itertools.islice(with_arrays_joined(filled), _SAMPLE_LINES))
+    if not sample:
         raise LlmeError("the file holds no vectors")
     return sample

@@ -51,10 +51,11 @@ def _word_rule(tokenizer: dict[str, Any]) -> Callable[[str], str]:
         decode = _from_byte_level
     if suffix := model.get("end_of_word_suffix"):
         return lambda token: decode(token.removesuffix(suffix)) if token.endswith(suffix) else ""
-    # model2vec respells a vocabulary as Unigram and leaves the old decoder, so the decoder's word counts last.
+    # model2vec respells a vocabulary as Unigram and leaves the old decoder, so the decoder is the last thing to go by.
     marks_starts = steps.keys() & {"ByteLevel", "Metaspace", "ByteFallback"}
     by_decoder = None if marks_starts else steps.get("WordPiece", {}).get("prefix")
-    if prefix := model.get("continuing_subword_prefix") or by_decoder:
+    prefix = model.get("continuing_subword_prefix") or by_decoder
+    if prefix:
         return lambda token: "" if token.startswith(prefix) else token
     if "ByteLevel" in steps:
         return lambda token: decode(token[1:]) if token.startswith("Ġ") else ""

@@ -24,7 +24,8 @@ _TRIED_RECORDS = 50
 
 
 def read_word2vec(file: Opened, source: Source, notices: Notices) -> Iterator[Rows]:
-    if not (header := COUNT_LINE.match(file.head)):
+    header = COUNT_LINE.match(file.head)
+    if not header:
         raise LlmeError("this is not word2vec binary, which starts with a line of two counts")
     if header[3]:
         raise LlmeError("this binary file was damaged by a change to Windows line ends; copy it again as binary")
@@ -42,39 +43,50 @@ def read_word2vec(file: Opened, source: Source, notices: Notices) -> Iterator[Ro
         following = file.stream.read(BLOCK_BYTES)
         # A record near the end waits for the next block, in case its word runs on.
         start = 0
-        stop = len(data) - size - (_LONGEST_PHRASE + 2 if following else 0)
+        stop = len(data) - size
+        if following:
+            stop -= _LONGEST_PHRASE + 2
         words: list[str] = []
         values = []
-        while 0 <= (space := data.find(b" ", start)) < stop:
+        space = data.find(b" ")
+        while 0 <= space < stop:
             number = found + len(words) + 1
             if _MORE_OF_A_PHRASE.match(data, space + 1):
                 space = _end_of_phrase(data, start, space, dim, dtype, source.encoding)
-            if b"\0" in (word := data[start:space].lstrip(b"\n")):
+            word = data[start:space].lstrip(b"\n")
+            if b"\0" in word:
                 raise LlmeError(f"record {number}: binary data stands where a word should; the file is damaged")
             words.append(decode_word(word, source.encoding, ("record", number), notices))
             start = space + 1 + size
             values.append(data[space + 1 : start])
+            space = data.find(b" ", start)
         vectors = np.frombuffer(bytearray().join(values), dtype).reshape(-1, dim)
         yield Rows(words, vectors, range(found + 1, found + len(words) + 1), "record")
-        found = found + len(words)
+        found += len(words)
         rest = data[start:]
         if len(rest) > 4 * MAX_WORD + size + _LONGEST_PHRASE + 4:
             raise LlmeError(f"record {found + 1}: the word is longer than the limit of {MAX_WORD:,} characters")
         if not following:
             break
         data = rest + following
-    count_line.check_found(found, notices, f"record {found + 1} of {count_line.count}" if rest.strip(b"\n") else None)
+    cut_inside = f"record {found + 1} of {count_line.count}" if rest.strip(b"\n") else None
+    count_line.check_found(found, notices, cut_inside)
 
 
 def _fits(data: bytes, size: int, count: int, encoding: str) -> bool:
     """Whether the first records are words of text, each with `size` bytes after it. A few may hold odd words."""
-    start = odd = 0
-    for _ in range(tried := min(count, _TRIED_RECORDS)):
-        if (space := data.find(b" ", start)) < 0:
+    tried = min(count, _TRIED_RECORDS)
+    start = 0
+    odd_words = 0
+    for _ in range(tried):
+        space = data.find(b" ", start)
+        if space < 0:
             return False
-        odd += not (_WORD.match(data, start) and _is_text(data[start:space], encoding))
+        if not (_WORD.match(data, start) and _is_text(data[start:space], encoding)):
+            odd_words += 1
         start = space + 1 + size
-    return start <= len(data) and 5 * odd < tried and (tried < count or not data[start:].strip(b"\n"))
+    has_surplus = tried == count and bool(data[start:].strip(b"\n"))
+    return start <= len(data) and 5 * odd_words < tried and not has_surplus
 
 
 def _end_of_phrase(data: bytes, start: int, space: int, dim: int, dtype: np.dtype, encoding: str) -> int:
@@ -95,7 +107,8 @@ def _end_of_phrase(data: bytes, start: int, space: int, dim: int, dtype: np.dtyp
     while more := _MORE_OF_A_PHRASE.match(data, end + 1, min(space + _LONGEST_PHRASE, len(data) - size)):
         if not _is_text(more[0], encoding):
             break
-        if makes_sense(end := more.end() - 1) and data.startswith(after, end + 1 + size):
+        end = more.end() - 1
+        if makes_sense(end) and data.startswith(after, end + 1 + size):
             return end
     return space
 

@@ -7,7 +7,15 @@ from functools import lru_cache
 from itertools import chain, combinations, islice, product
 
 from llme_dask.errors import LlmeError, log
-from llme_dask.formats.cells import Row, finite_number, is_whole, may_group_thousands, plain_name
+from llme_dask.formats.cells import (
+    Row,
+    decimal_marks,
+    finite_number,
+    is_whole,
+    may_group_thousands,
+    plain_name,
+    thousands_doubt,
+)
 from llme_dask.formats.columns import BOOKKEEPING, is_repeating
 from llme_dask.formats.containers.hashes import fingerprint_of_file
 from llme_dask.formats.containers.lines import is_utf8, read_lines
@@ -97,7 +105,8 @@ def _is_rule(cells: list[str]) -> bool:
 @lru_cache(1024)
 def _weight(cell: str) -> float | None:
     """The number that a cell holds, or the sign that it names."""
-    if (number := finite_number(cell)) is not None:
+    number = finite_number(cell)
+    if number is not None:
         return number
     return next((sign for sign, names in _SIGNS.items() if re.fullmatch(names, cell.lower())), None)
 
@@ -107,16 +116,14 @@ class _Weights:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        numbers = [cell for _, cells in table.sample for cell in cells if finite_number(cell) is not None]
-        self._has_decimal_commas = any("," in cell and not may_group_thousands(cell) for cell in numbers)
+        self._marks = decimal_marks(cell for _, cells in table.sample for cell in cells)
 
     def read(self, cell: str, line: int) -> float | None:
         weight = _weight(cell)
         if weight is not None and abs(weight) > _MAX_WEIGHT:
             raise self._table.fault(line, f"the weight {shown(cell)} is past the limit of {_MAX_WEIGHT:g}")
-        if "," in cell and may_group_thousands(cell) and not self._has_decimal_commas:
-            cause = f"the comma in {cell} could mark decimals or thousands"
-            raise self._table.fault(line, f"{cause}; write all weights with a decimal point only")
+        if may_group_thousands(cell, self._marks):
+            raise self._table.fault(line, f"{thousands_doubt(cell)}; write all weights with a decimal point only")
         return weight
 
 

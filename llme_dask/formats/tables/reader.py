@@ -97,6 +97,9 @@ def open_table(
     """Read a table's first lines. `lines` replace those of the file in UTF-8."""
     name = str(location)
     lines = lines or read_lines(location)
+    if not shape.has_texts:
+        # Words that were pasted from a web page may have no-break spaces between them.
+        lines = ((number, line.replace("\N{NO-BREAK SPACE}", " ")) for number, line in lines)
     sample = list(islice(lines, SAMPLED_LINES))
     best = max((_split_table(name, iter(sample), separator, shape) for separator in shape.separators), key=_merit)
     has_one_column = best.header is not None and len(best.header.cells) == 1
@@ -152,8 +155,9 @@ def _split_table(name: str, lines: Iterator[Line], separator: str, shape: Shape)
     filled = [[cell for cell in row.cells if cell] for row in sample[: MAX_TITLES + 1]]
 
     def is_header(place: int) -> bool:
-        # A lone name is a header only at the top, or below the empty row that ends a title.
-        stands_out = len(filled[place]) > 1 or place == 0 or not filled[place - 1]
+        # A lone name is a header only at the top, or below a comment or the empty row that ends a title.
+        above = filled[place - 1] if place else []
+        stands_out = len(filled[place]) > 1 or not above or shape.is_comment(above, separator)
         return stands_out and bool(shape.columns(sample[place].cells))
 
     def is_data(place: int) -> bool:

@@ -31,7 +31,9 @@ class TextColumn(NamedTuple):
     def place_in(self, table: Table) -> int:
         """The column's place in a table that was opened with `places` as its shape's columns."""
         if table.header is None:
-            raise self._missing(table.name, table.sample[0].cells if table.sample else [], "header with a column")
+            if not table.sample:
+                raise LlmeError(f"{table.name} has no texts")
+            raise self._missing(table.name, table.sample[0].cells, "header with a column")
         line, names = table.header
         (place,) = self.places(names)
         if not self.name and _may_be_data(names, place, [row.cells for row in table.sample]):

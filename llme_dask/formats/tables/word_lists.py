@@ -116,11 +116,12 @@ def words_of_json(text: str | bytes) -> list[str]:
 
 def _gathered(blocks: Iterable[list[str]]) -> list[str]:
     """Join blocks of words, and refuse early a list that is mostly filler or has a word that is too long."""
-    words = list[str]()
-    distinct = set[str]()
+    words: list[str] = []
+    distinct: set[str] = set()
     weight = 0
     for block in blocks:
-        if len(longest := max(block, key=len)) > MAX_WORD:
+        longest = max(block, key=len)
+        if len(longest) > MAX_WORD:
             line = len(words) + block.index(longest) + 1
             raise LlmeError(f"line {line}: the word is longer than the limit of {MAX_WORD:,} characters")
         words += block

@@ -41,10 +41,12 @@ def read_wordnet(folder: str) -> Iterator[Link]:
     for key in synsets:
         for symbol, other_key, first, second in _pairs_of(key, synsets):
             if first != second and first.islower() and second.islower():
-                link = min(first, second), max(first, second), symbol == _ANTONYM
+                is_opposite = symbol == _ANTONYM
+                link = (min(first, second), max(first, second), is_opposite)
                 rank = rank_of(first, key) * rank_of(second, other_key)
                 weights[link] = max(weights.get(link, 0), rank**-0.5)
-    yield from ((first, second, -1.0 if apart else weight) for (first, second, apart), weight in weights.items())
+    for (first, second, is_opposite), weight in weights.items():
+        yield first, second, -1.0 if is_opposite else weight
 
 
 def read_glosses(folder: str) -> Iterator[str]:
@@ -60,12 +62,14 @@ def _pairs_of(key: str, synsets: dict[str, _Synset]) -> Iterator[tuple[str, str,
     yield from (("", key, first, second) for first, second in combinations(words, 2))
     for symbol, other_key, own, other in pointers:
         others = synsets[other_key].words if other_key in synsets else []
+        # The words' numbers count from 1, and 0 stands for all.
         pairs = product(words[own - 1 : own], others[other - 1 : other]) if own else product(words, others)
         yield from ((symbol, other_key, first, second) for first, second in pairs)
 
 
 def _files(folder: str, kind: str) -> list[str]:
-    files = [file for part in _PARTS_OF_SPEECH if exists(file := f"{folder.rstrip('/')}/{kind}.{part}")]
+    possible = [f"{folder.rstrip('/')}/{kind}.{part}" for part in _PARTS_OF_SPEECH]
+    files = [file for file in possible if exists(file)]
     if kind == "data" and not files:
         raise LlmeError(f"{folder} is a folder without WordNet's data.noun; name a file in it")
     return files

@@ -101,7 +101,8 @@ def write_vectors(
     dtype = np.dtype("<f2" if float16 else "<f4")
     words: list[str] = []
     batches = _checked(batches, dtype, words)
-    if (first := next(batches, None)) is None:
+    first = next(batches, None)
+    if first is None:
         raise LlmeError(f"{dest}: there are no vectors to write")
     dim = first.vectors.shape[1]
     if suffix == ".parquet":
@@ -119,13 +120,16 @@ def write_vectors(
         if "" in spellings[: fixed_rows()]:
             lost = shown(words[spellings.index("")])
             raise LlmeError(f"{dest}: it cannot hold the word {lost}, so later rows would move; write .parquet")
-        if origin and suffix != ".safetensors" and (retired := origin.retired & set(words)):
+        retired = origin.retired & set(words) if origin else set()
+        if retired and suffix != ".safetensors":
             unmarked = "retired words keep their rows, and only .parquet and .safetensors mark them"
             notices.add(unmarked, shown(min(retired)), count=len(retired))
-        if not (held := list(filter(None, spellings))):
+        held = [spelling for spelling in spellings if spelling]
+        if not held:
             raise LlmeError(f"{dest}: this format can hold none of the words; write .parquet")
         file = stack.enter_context(_compressing(files[0], codec)) if codec else files[0]
-        kind.write(file, serializers.Table(held, dim, dtype, _unspooled(spool, spellings, dim, dtype), origin))
+        rows = _unspooled(spool, spellings, dim, dtype)
+        kind.write(file, serializers.Table(held, dim, dtype, rows, origin))
         if kind.has_list:
             serializers.write_word_list(files[1], held)
     notices.report(dest, warn)
@@ -158,7 +162,8 @@ def _checked(batches: Iterable[Batch], dtype: np.dtype, words: list[str]) -> Ite
     for batch_words, values in batches:
         with np.errstate(over="ignore"):
             vectors = np.ascontiguousarray(values, dtype)
-        if not (finite := np.isfinite(vectors).all(axis=1)).all():
+        finite = np.isfinite(vectors).all(axis=1)
+        if not finite.all():
             raise LlmeError(f"a value of {shown(batch_words[finite.argmin()])} is not a finite number in {dtype}")
         words += batch_words
         step = rows_per_block(vectors.shape[1])
@@ -176,21 +181,22 @@ def _spellings(words: list[str], kind: _Format, spaces: str, notices: Notices) -
     is_first = True
     for word in words:
         spelling = word
-        done = None
+        warning = None
         # At the start of a word list, U+FEFF would be read as a byte order mark.
         if unfit.search(word) or (is_first and kind.has_list and word.startswith("\ufeff")):
             spelling = ""
-            done = "words that this format cannot hold were left out (.parquet holds any)"
+            warning = "words that this format cannot hold were left out (.parquet holds any)"
         elif kind.spaced and " " in word:
-            spelling, done = _without_spaces(word, spaces, taken)
-        if done:
-            notices.add(done, shown(word))
+            spelling, warning = _without_spaces(word, spaces, taken)
+        if warning:
+            notices.add(warning, shown(word))
         spellings.append(spelling)
         is_first = is_first and not spelling
     return spellings
 
 
 def _without_spaces(word: str, spaces: str, taken: set[str]) -> tuple[str, str]:
+    """How a word with a space is written, or "", and the warning that goes with that."""
     if spaces == "skip":
         return "", "words with a space were left out"
     if spaces == "keep":
@@ -198,7 +204,8 @@ def _without_spaces(word: str, spaces: str, taken: set[str]) -> tuple[str, str]:
         if word != " " and (word != word.strip(" ") or is_value(last, ".")):
             return "", "words that start or end with a space, or end in a number after one, were left out"
         return word, "words with a space were kept, so gensim cannot load the file"
-    if (joined := word.replace(" ", "_")) in taken:
+    joined = word.replace(" ", "_")
+    if joined in taken:
         return "", "words with a space were left out because their spelling with _ is another word"
     taken.add(joined)
     return joined, "words with a space were written with _ in its place (see --spaces)"

@@ -23,7 +23,8 @@ def refuse_overwriting(written: Iterable[Location | None], read: Iterable[Source
         for location in files_read(item) if isinstance(item, Source) else [os.fspath(item)]:
             taken[_identity(location)] = location
     for location in (os.fspath(item) for item in written if item):
-        if (identity := _identity(location)) in taken:
+        identity = _identity(location)
+        if identity in taken:
             alias = "" if taken[identity] == location else f" (as {taken[identity]})"
             raise LlmeError(f"{location} is already an input or output of this command{alias}; write to another name")
         taken[identity] = location

@@ -52,9 +52,9 @@ def _principal_axes(batches: Iterator[Batch], width: int, dim: int) -> tuple[np.
     gram = np.zeros((width, width))
     for batch in batches:
         vectors = batch.vectors.astype(np.float64)
-        count = count + len(vectors)
-        total = total + vectors.sum(axis=0)
-        gram = gram + vectors.T @ vectors
+        count += len(vectors)
+        total += vectors.sum(axis=0)
+        gram += vectors.T @ vectors
     if count <= dim:
         raise LlmeError(f"PCA to {dim} dimensions needs more than {dim} words, and the source has {count}")
     centre = total / count

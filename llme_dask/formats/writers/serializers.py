@@ -1,4 +1,4 @@
-"""One function per export format. Each streams batches into an open file."""
+"""Lays rows out as the bytes of each export format. Each function streams batches into an open file."""
 
 import json
 from collections.abc import Iterable, Iterator, Set

@@ -18,7 +18,8 @@ EncodedBatch = tuple[Texts, np.ndarray]
 
 def write_text_vectors(dest: str, batches: Iterable[EncodedBatch], dim: int, version: str) -> None:
     """Write a `.npy` matrix, or Parquet with every column and `version`. Nothing appears unless all goes well."""
-    if (suffix := Path(dest).suffix.lower()) not in (".npy", ".parquet"):
+    suffix = Path(dest).suffix.lower()
+    if suffix not in (".npy", ".parquet"):
         raise LlmeError(f"{dest}: the name must end in .npy or .parquet")
     with writing_file(dest) as path:
         if suffix == ".npy":
@@ -31,7 +32,10 @@ def _write_npy(path: Path, batches: Iterable[EncodedBatch], dim: int) -> None:
     header = {"descr": "<f4", "fortran_order": False, "shape": (0, dim)}
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-        count = sum(file.write(vectors.tobytes()) for _, vectors in batches) // (4 * dim)
+        count = 0
+        for _, vectors in batches:
+            file.write(vectors.tobytes())
+            count += len(vectors)
         file.seek(0)  # NumPy pads a header so that the count can grow
         np.lib.format.write_array_header_1_0(file, header | {"shape": (count, dim)})
 
@@ -47,5 +51,6 @@ def _write_parquet(path: Path, batches: Iterable[EncodedBatch], dim: int, versio
                     name += "_"
                 columns[name] = column
             table = pa.table(columns, metadata={VERSION_KEY: version})
-            writer = writer or stack.enter_context(pq.ParquetWriter(path, table.schema, **options))
+            if writer is None:
+                writer = stack.enter_context(pq.ParquetWriter(path, table.schema, **options))
             writer.write_table(table)
