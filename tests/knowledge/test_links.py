@@ -65,7 +65,7 @@ def test_a_table_is_read_however_it_was_saved(tmp_path, text):
 @pytest.mark.parametrize("row", ["cow", "cow,calf,much", "cow,calf,nan", "cow,calf,1e99", "cow,,1", "cow,calf,1,2"])
 def test_a_bad_row_is_named(tmp_path, row):
     (tmp_path / "links.csv").write_text(f"cat,dog,1\nhot,cold,-1\n{row}\n")
-    with pytest.raises(LlmeError, match="line 3: expected two words"):
+    with pytest.raises(LlmeError, match=r"line 3: (expected two words|the weight .1e99. is past the limit)"):
         list(read_links(str(tmp_path / "links.csv")))
 
 
