@@ -1,5 +1,6 @@
 """Checks that a cluster can do a run's work, before it is given any."""
 
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from llme_dask.errors import LlmeError, TransientError
 from llme_dask.store import Output
 
 _PACKAGE = "llme-dask"
+_LEAVING_SECONDS = 5  # how long the scheduler may take to notice that a worker has died
 
 
 def check_workers(client: Client, workers: list[str], output: Output, sources: Sequence[Source]) -> None:
@@ -21,18 +23,32 @@ def check_workers(client: Client, workers: list[str], output: Output, sources: S
     # A function of the standard library first, since a worker may be unable to import ours.
     answers = client.run(version, _PACKAGE, workers=workers, on_error="return")
     faults = {worker: _package_fault(answer) for worker, answer in answers.items()}
-    if fit := [worker for worker, fault in faults.items() if not fault]:
-        answers = client.run(_own_fault, build_name(), output, sources, workers=fit, on_error="return")
-        faults |= {w: f"cannot run llme ({a})" if isinstance(a, Exception) else a for w, a in answers.items()}
-    present = client.nthreads()
+    with_package = [worker for worker, fault in faults.items() if not fault]
+    if with_package:
+        answers |= client.run(_own_fault, build_name(), output, sources, workers=with_package, on_error="return")
+    for worker in with_package:
+        answer = answers[worker]
+        faults[worker] = f"cannot run llme ({answer})" if isinstance(answer, Exception) else answer
+    disconnected = {worker for worker, answer in answers.items() if isinstance(answer, OSError)}
+    present = _workers_after_leaving(client, disconnected)
     unfit = defaultdict(list)
     for worker, fault in sorted(faults.items()):
         if fault and worker in present:
             unfit[fault].append(worker)
     if unfit:
         # Transient, since the job itself is sound: it succeeds once these workers are mended or gone.
-        sentences = (f"the Dask worker at {' and at '.join(at)} {fault}" for fault, at in unfit.items())
+        sentences = (f"the Dask worker at {' and at '.join(addresses)} {fault}" for fault, addresses in unfit.items())
         raise TransientError("; ".join(sentences))
+
+
+def _workers_after_leaving(client: Client, disconnected: set[str]) -> set[str]:
+    """The scheduler's workers, once it has had the time to drop those that broke off their connection."""
+    deadline = time.monotonic() + _LEAVING_SECONDS
+    while True:
+        present = set(client.nthreads())
+        if present.isdisjoint(disconnected) or time.monotonic() > deadline:
+            return present
+        time.sleep(0.05)
 
 
 def _package_fault(found: str | Exception) -> str | None:
