@@ -47,7 +47,9 @@ class ProgressArtifacts(Progress):
 
     def _advance(self, title: str, share: float, text: str) -> None:
         self._shares[title] = max(share, self._shares.get(title, 0))
-        self._now = (min(99.0, round(100 * sum(list(self._shares.values())) / self._expected, 1)), text)
+        stages_done = sum(list(self._shares.values()))  # a copy, as other threads add stages
+        percent = round(100 * stages_done / self._expected, 1)
+        self._now = (min(99.0, percent), text)
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -69,7 +71,8 @@ class ProgressArtifacts(Progress):
         last = False
         while not last:
             last = ended.wait(_REFRESH_SECONDS)
-            percent, text = now = self._now
+            now = self._now
+            percent, text = now
             with _optional():
                 if bar is None:
                     bar = artifacts.create_progress_artifact(percent, "progress", as_text(text))  # type: ignore[assignment]
@@ -120,7 +123,9 @@ def describe(facts: Mapping[str, Any]) -> str:
             sections.append(heading + table(value))
         else:
             plain.append({"name": name.replace("_", " "), "value": value})
-    return "\n\n".join(([table(plain)] if plain else []) + sections)
+    if plain:
+        sections.insert(0, table(plain))
+    return "\n\n".join(sections)
 
 
 def table(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -133,7 +138,9 @@ def _cell(value: Any) -> str:
         return ", ".join(map(_cell, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "" if value is None else as_text(f"{round(value, 3):g}" if isinstance(value, float) else str(value))
+    if isinstance(value, float):
+        return as_text(f"{round(value, 3):g}")
+    return "" if value is None else as_text(str(value))
 
 
 def as_text(text: str) -> str:

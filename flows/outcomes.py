@@ -38,7 +38,8 @@ class _ToRunLog(logging.Handler):
         self._flow_log = get_run_logger()
 
     def emit(self, record: logging.LogRecord) -> None:
-        (get_run_logger() if TaskRunContext.get() else self._flow_log).log(record.levelno, "%s", record.getMessage())
+        run_log = get_run_logger() if TaskRunContext.get() else self._flow_log
+        run_log.log(record.levelno, "%s", record.getMessage())
 
 
 @contextmanager
@@ -46,12 +47,13 @@ def logging_to_prefect() -> Iterator[None]:
     """Send the `llme` log to the log of the task or flow that is running."""
     for name in ("prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_is_not_an_echo)  # it must outlast the flow's function
-    before = log.handlers, log.level, log.propagate
+    handlers, level, propagate = log.handlers, log.level, log.propagate
     log.handlers = [_ToRunLog()]
     log.propagate = False
     log.setLevel(logging.INFO)
     try:
         yield
     finally:
-        log.handlers, level, log.propagate = before
+        log.handlers = handlers
+        log.propagate = propagate
         log.setLevel(level)

@@ -77,29 +77,32 @@ def takes_sources(function: Callable[..., Any]) -> Callable[..., Any]:
     def with_sources(sources: str | Iterable[str], source_option: Iterable[tuple[str, str]], **options: Any) -> Any:
         for_all = {name: options.pop(name) for name in Source.model_fields if name not in _SOURCE_ONLY}
         for_all = {name: value for name, value in for_all.items() if value is not None}
-        paths = [sources] if isinstance(sources, str) else sources
+        paths = [sources] if isinstance(sources, str) else list(sources)
         configured = read_config(options["config"])
         given_encoders = (options["encoder"] or configured.get("encoder")) if "encoder" in options else None
-        paths = list(paths)
         listed = configured.get("sources", [])
         # `extend` can work from an encoder alone.
         chosen = choose_sources(paths, listed) if paths or listed or not given_encoders else ()
         language = for_all.pop("language", None)
         own = {source.name: source.model_dump(exclude_defaults=True) | for_all for source in chosen}
         encoders = _encoder_entries(given_encoders, chosen)
-        entries = own | encoders
         for name, assignment in source_option:
-            key, equals, value = assignment.partition("=")
-            entry = entries.get(name) or entries.get(as_source(name).name)
-            if entry is None or not equals:
-                raise LlmeError(f"-s {name} {assignment}: give one of {', '.join(entries)}, then KEY=VALUE")
-            entry[key.replace("-", "_")] = value
+            _set_option(own | encoders, name, assignment)
         if encoders:
             options["encoder"] = list(encoders.values())
         finished = [as_source(entry).with_default_language(language) for entry in own.values()]
         return function(sources=choose_sources(finished, []) if finished else (), **options)
 
     return with_sources
+
+
+def _set_option(entries: dict[str, dict[str, Any]], name: str, assignment: str) -> None:
+    """Apply one `-s NAME KEY=VALUE` to the source or encoder that has this name or path."""
+    key, equals, value = assignment.partition("=")
+    entry = entries.get(name) or entries.get(as_source(name).name)
+    if entry is None or not equals:
+        raise LlmeError(f"-s {name} {assignment}: give one of {', '.join(entries)}, then KEY=VALUE")
+    entry[key.replace("-", "_")] = value
 
 
 def _encoder_entries(given: Any, sources: Iterable[Source]) -> dict[str, dict[str, Any]]:

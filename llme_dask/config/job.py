@@ -40,7 +40,8 @@ def make_job(
         raise LlmeError("sources must be a list, even of one source")
     chosen = choose_sources(sources, options.pop("sources", []))
     configured_out = options.pop("out", None)
-    if not (out := out or configured_out):
+    out = out or configured_out
+    if not out:
         raise LlmeError("no output folder: give --out, or `out` in the config file")
     release = Release.taken_from(options)
     resources = Resources.taken_from(options)
@@ -91,24 +92,30 @@ def read_config(path: Location | None) -> dict[str, Any]:
         config = _underscored(tomllib.loads(Path(path).read_text("utf-8-sig")))
     except (OSError, ValueError) as error:
         raise LlmeError(f"cannot read the config file {path}: {error}") from None
-    if not isinstance(entries := config.get("sources", []), list):
+    entries = config.get("sources", [])
+    if not isinstance(entries, list):
         raise LlmeError(f"{path}: `sources` must be a list of paths, or [[sources]] tables")
     config["sources"] = [_underscored(entry) if isinstance(entry, dict) else {"path": entry} for entry in entries]
     if not all(isinstance(entry.get("path"), str) for entry in config["sources"]):
         raise LlmeError(f"{path}: every source needs a `path`")
+    _locate_paths(config, Path(path).parent)
+    return config
+
+
+def _locate_paths(config: dict[str, Any], base: Path) -> None:
+    """Make the config's paths absolute, in place. A value of the wrong shape is left for the options to refuse."""
     for table in [config, *config["sources"]]:
         for key in table.keys() & {"path", "keep", "word_list", "out", "gate_benchmarks"}:
-            table[key] = absolute(str(table[key]), Path(path).parent)
-    if isinstance(encoders := listed(config.get("encoder")), list):
-        config["encoder"] = [_located_encoder(entry, Path(path).parent) for entry in encoders]
+            table[key] = absolute(str(table[key]), base)
+    encoders = listed(config.get("encoder"))
+    if isinstance(encoders, list):
+        config["encoder"] = [_located_encoder(entry, base) for entry in encoders]
     for key in ("links", "texts"):
-        if isinstance(files := listed(config.get(key)), list):
-            config[key] = [absolute(str(entry), Path(path).parent) for entry in files]
+        files = listed(config.get(key))
+        if isinstance(files, list):
+            config[key] = [absolute(str(entry), base) for entry in files]
     if "dictionary" in config:
-        config["dictionary"] = [
-            _located_dictionary(e, Path(path).parent) for e in listed_dictionaries(config["dictionary"])
-        ]
-    return config
+        config["dictionary"] = [_located_dictionary(entry, base) for entry in listed_dictionaries(config["dictionary"])]
 
 
 def _located_dictionary(entry: Any, base: Path) -> Any:

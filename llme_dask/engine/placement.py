@@ -4,6 +4,7 @@ A step's tasks take consecutive ranges of rows, so the task that is a third of t
 what was written a third of the way through the last. Each such position therefore keeps its worker.
 """
 
+import math
 from collections.abc import Sequence
 
 _POSITIONS = 1024
@@ -18,15 +19,21 @@ class Placement:
 
     def workers_for(self, source: str | None, count: int, workers: Sequence[str]) -> list[str]:
         """The preferred one of `workers` for each of a step's `count` tasks."""
-        share, shares = (self._sources.index(source), len(self._sources)) if source in self._sources else (0, 1)
+        if source in self._sources:
+            share, shares = self._sources.index(source), len(self._sources)
+        else:
+            share, shares = 0, 1
         chosen = []
         for number in range(count):
-            position = (2 * number + 1) * _POSITIONS // (2 * count)
-            first = workers[(share * _POSITIONS + position) * len(workers) // (shares * _POSITIONS)]
-            chosen.append(moved if (moved := self._moved.get((source, position), first)) in workers else first)
+            position = (2 * number + 1) * _POSITIONS // (2 * count)  # the middle of this task's rows
+            usual = workers[(share * _POSITIONS + position) * len(workers) // (shares * _POSITIONS)]
+            moved_to = self._moved.get((source, position), usual)
+            chosen.append(moved_to if moved_to in workers else usual)
         return chosen
 
     def note_move(self, source: str | None, number: int, count: int, worker: str) -> None:
         """An idle worker took this task, so it now has the rows that the following steps need."""
-        positions = range(number * _POSITIONS // count, -(-(number + 1) * _POSITIONS // count))
-        self._moved |= {(source, position): worker for position in positions}
+        start = number * _POSITIONS // count
+        stop = math.ceil((number + 1) * _POSITIONS / count)
+        for position in range(start, stop):
+            self._moved[source, position] = worker

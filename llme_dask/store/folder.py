@@ -130,9 +130,12 @@ class Folder:
 
         They can still be replaced and deleted. Objects, and open files on Windows, cannot change in place anyway.
         """
-        for name in self.sizes() if self.is_local and os.name == "posix" else ():
+        if not self.is_local or os.name != "posix":
+            return
+        for name in self.sizes():
+            path = Path(self.url, name)
             with suppress(OSError):  # not every file system has modes
-                if (path := Path(self.url, name)).is_file():
+                if path.is_file():
                     path.chmod(path.stat().st_mode & ~0o222)
 
     @contextmanager
@@ -175,16 +178,19 @@ class Folder:
         """As `array`, for a range of its rows. Of an object, only they are downloaded."""
         try:
             path = self.path(f"{name}.npy") if self.is_local or span is None else self._path_of_rows(name, span)
-            if shared:
-                status = path.stat()
-                identity = (path, status.st_ino, status.st_mtime_ns * self.is_local)  # a copy only fills up
-                if (mapping := _mappings.get(identity)) is None:
-                    mapping = _mappings.setdefault(identity, map_array(path))
-            else:
-                mapping = map_array(path)
+            mapping = self._shared_mapping(path) if shared else map_array(path)
         except (ValueError, EOFError) as error:
             raise OSError(f"{(self / name).url}.npy is cut short or damaged") from error
         return mapping.view(np.ndarray) if span is None else mapping.view(np.ndarray)[span]
+
+    def _shared_mapping(self, path: Path) -> np.memmap:
+        status = path.stat()
+        changed = status.st_mtime_ns if self.is_local else 0  # an object's local copy changes only by filling up
+        identity = (path, status.st_ino, changed)
+        mapping = _mappings.get(identity)
+        if mapping is None:
+            mapping = _mappings.setdefault(identity, map_array(path))
+        return mapping
 
     def _path_of_rows(self, name: str, span: slice) -> Path:
         before_reading.get()()
@@ -193,8 +199,11 @@ class Folder:
         with self.translating_errors() as filesystem:
             path = cache.fetch(filesystem, url, _NPY_HEADER)
         with path.open("rb") as file:
-            (_, *row), _, kind = read_header(file)
-            start, stop = (file.tell() + int(n) * math.prod(row) * kind.itemsize for n in (span.start, span.stop))
+            shape, _, dtype = read_header(file)
+            header_bytes = file.tell()
+        row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        start = header_bytes + int(span.start) * row_bytes
+        stop = header_bytes + int(span.stop) * row_bytes
         with self.translating_errors() as filesystem:
             return cache.fetch(filesystem, url, range(start, stop))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -42,6 +42,7 @@ class Permit:
 
 @contextmanager
 def exclusive(root: Folder) -> Iterator[Permit]:
+    """Be the folder's only writer for the block, or raise `BusyError`."""
     with _file_lock(root) if root.is_local else _lease(root):
         for name in root.sizes():
             if name.startswith(_PERMIT_PREFIX):
@@ -58,7 +59,7 @@ def exclusive(root: Folder) -> Iterator[Permit]:
 def is_locked(root: Folder) -> bool:
     """Whether a living process holds the folder. It writes nothing, and makes no run fail."""
     if not root.is_local:
-        return _Lease(root)._read()[2] > 0
+        return _Lease(root).read().seconds_left > 0
     try:
         with root.path(_LOCK).open("rb") as file:
             if sys.platform == "win32":
@@ -108,6 +109,12 @@ def _lease(root: Folder) -> Iterator[None]:
             lease.extend(0)
 
 
+class _LeaseState(NamedTuple):
+    holder: str | None
+    condition: dict[str, str]  # under which a put replaces just this state
+    seconds_left: float  # by the store's own clock
+
+
 class _Lease:
     """An object that names its holder and its term. It is only ever replaced by a conditional put."""
 
@@ -116,35 +123,38 @@ class _Lease:
         self._holder = uuid.uuid4().hex
 
     def take(self) -> None:
-        condition, left = self._read()[1:]
-        if left <= 0:
+        state = self.read()
+        if state.seconds_left <= 0:
             try:
-                return self._put(LEASE_SECONDS, condition)
+                self._put(LEASE_SECONDS, state.condition)
+                return
             except OSError:
-                holder, _, left = self._read()
-                if holder == self._holder:  # the put arrived, though its answer did not
-                    return None
-                if left <= 0:
+                state = self.read()
+                if state.holder == self._holder:  # the put arrived, though its answer did not
+                    return
+                if state.seconds_left <= 0:
                     raise
-        raise BusyError(f"another run is writing to {self._root.url}; if it has died, its lock ends in {left:.0f} s")
+        raise BusyError(
+            f"another run is writing to {self._root.url}; if it has died, its lock ends in {state.seconds_left:.0f} s"
+        )
 
     def extend(self, seconds: float) -> None:
         """If the lease has passed to another run, that run has also taken this one's permit."""
-        holder, condition, _ = self._read()
-        if holder == self._holder:
-            self._put(seconds, condition)
+        state = self.read()
+        if state.holder == self._holder:
+            self._put(seconds, state.condition)
 
-    def _read(self) -> tuple[str | None, dict[str, str], float]:
-        """The holder, the condition for replacing it, and the seconds left by the store's own clock."""
+    def read(self) -> _LeaseState:
         try:
             head = self._call("head_object")
         except FileNotFoundError:
-            return None, {"IfNoneMatch": "*"}, 0
+            return _LeaseState(None, {"IfNoneMatch": "*"}, 0)
         now = parsedate_to_datetime(head["ResponseMetadata"]["HTTPHeaders"]["date"])
+        age = (now - head["LastModified"]).total_seconds()
         terms = self._root.read_json(_LOCK) or {}
         seconds = terms.get("seconds", 0)
-        left = seconds and seconds - (now - head["LastModified"]).total_seconds()
-        return terms.get("holder"), {"IfMatch": head["ETag"]}, left
+        seconds_left = seconds - age if seconds else 0  # a released lease is free, even if its age is negative
+        return _LeaseState(terms.get("holder"), {"IfMatch": head["ETag"]}, seconds_left)
 
     def _put(self, seconds: float, condition: dict[str, str]) -> None:
         # The nonce gives each renewal a new ETag, so a run that saw the lease expire cannot replace a renewed one.
