@@ -19,3 +19,11 @@ def free_port():
                 return listener.getsockname()[1]
         except OSError:
             continue
+
+
+def is_listening(port):
+    try:
+        socket.create_connection(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True

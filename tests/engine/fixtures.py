@@ -30,7 +30,8 @@ def tls(local_cluster):
 def _stock(tmp_path_factory, tls):
     traps = Traps(tmp_path_factory.mktemp("traps"))
     with StockCluster(tmp_path_factory.mktemp("cluster"), "tls", tls | traps.env) as cluster:
-        cluster.traps, cluster.worker = traps, cluster.add_worker()
+        cluster.traps = traps
+        cluster.worker = cluster.add_worker()
         yield cluster
 
 

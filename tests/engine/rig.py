@@ -87,6 +87,12 @@ class Processes(ExitStack):
         start = [sys.executable, "-c", f"{setup}\nfrom llme_dask.cli import main; main()"] if setup else [LLME]
         return self.start([*start, *arguments], env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
+    def respawning(self, *arguments, env):
+        """Start respawning.py. Its `stdout` has a line with the exit status of each attempt."""
+        script = Path(__file__).with_name("respawning.py")
+        one_thread = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        return self.start([sys.executable, "-P", script, *arguments], env | one_thread, stdout=subprocess.PIPE)
+
     @staticmethod
     def end(process):
         if process.returncode is None or group_of(process):
@@ -112,8 +118,11 @@ class StockCluster(Processes):
 
     def __init__(self, folder, protocol="tcp", env=None):
         super().__init__()
-        self.folder, self.env, self.port = folder, env or {}, free_port()
-        self.address, self._protocol = f"{protocol}://127.0.0.1:{self.port}", protocol
+        self.folder = folder
+        self.env = env or {}
+        self.port = free_port()
+        self.address = f"{protocol}://127.0.0.1:{self.port}"
+        self._protocol = protocol
 
     def __enter__(self):
         with ExitStack() as undo:
@@ -128,7 +137,8 @@ class StockCluster(Processes):
         name = f"worker-{uuid.uuid4().hex[:8]}"
         arguments = ["worker", self.address, "--host=127.0.0.1", "--nthreads=1", "--memory-limit=8GiB", "--no-nanny"]
         worker = self._dask([*arguments, f"--name={name}"], name, python, env)
-        worker.name, worker.scratch = name, self.folder / name
+        worker.name = name
+        worker.scratch = self.folder / name
         return worker
 
     def address_of(self, worker):

@@ -25,7 +25,7 @@ from tests.engine.rig import (
 )
 from tests.support import LLME, built_stages, wait_until
 
-pytestmark = pytest.mark.xdist_group("stock-cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("stock-cluster")]
 
 
 @pytest.fixture
@@ -34,44 +34,49 @@ def traps(tmp_path_factory):
     return Traps(tmp_path_factory.mktemp("traps"))
 
 
-def trap_every_stage(traps, undisturbed, action):
-    """Midway through each stage, with a partition's files written but not yet vouched for."""
+def trap_every_stage(traps, undisturbed):
+    """Kill the worker midway through each stage, with a partition's files written but its receipt not."""
     by_stage = defaultdict(list)
     for stage, part in undisturbed.parts:
         by_stage[stage].append(part)
     assert {"load", "neighbours", "weights", "solve", "publish"} <= by_stage.keys()
     assert any(part.startswith("round-002") for part in by_stage["solve"])
     for stage, parts in by_stage.items():
-        traps.before_receipt(stage, parts[len(parts) // 2], action)
+        traps.before_receipt(stage, parts[len(parts) // 2], "kill")
     return len(by_stage)
 
 
-def test_a_worker_killed_in_every_stage_does_not_stop_the_run(cluster, sources, undisturbed, tmp_path):
-    stages, deaths = trap_every_stage(cluster.traps, undisturbed, "kill worker"), 0
-    run = in_background(llme_dask.run, sources, tmp_path, scheduler=cluster.address, **OPTIONS)
-    while wait_until(lambda: run.done() or cluster.worker.poll()) == -signal.SIGKILL:
-        cluster.worker, deaths = cluster.add_worker(), deaths + 1
-    assert_same(run.result(), undisturbed.result)
-    assert deaths == stages
-    assert cluster.traps.finished_parts(tmp_path) == undisturbed.parts
+def test_a_worker_killed_in_every_stage_does_not_stop_the_run(processes, cluster, sources, undisturbed, tmp_path):
+    stages = trap_every_stage(cluster.traps, undisturbed)
+    out = tmp_path / "out"
+    cluster.remove(cluster.worker)
+    workers = processes.respawning("worker", cluster.address, env=cluster.env | {"TMPDIR": str(tmp_path)})
+    try:
+        result = llme_dask.run(sources, out, scheduler=cluster.address, **OPTIONS)
+    finally:
+        os.killpg(workers.pid, signal.SIGKILL)
+        wait_until(lambda: not cluster.client.nthreads())
+    assert_same(result, undisturbed.result)
+    assert list(map(int, workers.stdout)) == [-signal.SIGKILL] * stages
+    assert cluster.traps.finished_parts(out) == undisturbed.parts
 
 
-def test_the_whole_group_killed_in_every_stage_resumes(processes, traps, sources, undisturbed, tmp_path):
-    stages, out = trap_every_stage(traps, undisturbed, "kill group"), tmp_path / "out"
-    for attempt in range(stages + 1):
+def test_a_run_killed_with_its_cluster_in_every_stage_resumes(processes, traps, sources, undisturbed, tmp_path):
+    stages = trap_every_stage(traps, undisturbed)
+    out = tmp_path / "out"
+    runs = processes.respawning("run", *sources, "--out", out, *FLAGS, env=traps.env | {"TMPDIR": str(tmp_path)})
+    for _ in range(stages):
+        assert int(runs.stdout.readline()) == -signal.SIGKILL
         assert not (out / "LATEST").exists()
-        run = processes.llme(
-            "run", *sources, "--out", out, "--workers=1", *FLAGS, env=traps.env | {"TMPDIR": str(tmp_path)}
-        )
-        output = run.communicate()[0]
-        assert run.returncode == (0 if attempt == stages else -signal.SIGKILL), output
+    assert int(runs.stdout.readline()) == 0
     assert_same(llme_dask.load(out), undisturbed.result)
     assert traps.finished_parts(out) == undisturbed.parts
     assert not list(out.rglob("*.partial")) + list(out.glob(".writer-*"))
 
 
 def test_signals_leave_no_process_and_the_run_resumes(processes, cluster, traps, sources, undisturbed, tmp_path):
-    out, env = tmp_path / "out", traps.env | {"TMPDIR": str(tmp_path)}
+    out = tmp_path / "out"
+    env = traps.env | {"TMPDIR": str(tmp_path)}
     faults = [
         ("prepare", lambda run: os.killpg(run.pid, signal.SIGINT), 130, "Stopped. Run again to resume."),
         ("weights", lambda run: run.terminate(), 130, "Stopped. Run again to resume."),
@@ -165,7 +170,8 @@ def test_a_partition_damaged_during_the_run(processes, cluster, tls, sources, un
     cluster.traps.pause_in("layout")
     run = processes.llme("run", *sources, "--out", tmp_path, "--scheduler", cluster.address, *FLAGS, env=tls)
     cluster.traps.wait_for_pause()
-    truncate(damaged := min(tmp_path.glob("work/prepare/*/part-00000.npy")))
+    damaged = min(tmp_path.glob("work/prepare/*/part-00000.npy"))
+    truncate(damaged)
     cluster.traps.resume()
     output = run.communicate()[0]
     assert run.returncode == 1
@@ -193,7 +199,8 @@ def test_a_damaged_solver_round_restarts_the_solver_alone(cluster, sources, undi
 
 def test_a_full_disk(processes, traps, sources, undisturbed, tmp_path):
     """On a small tmpfs that only this test's processes can see, which then grows."""
-    disk, private = tmp_path / "disk", ["unshare", "--map-root-user", "--mount"]
+    disk = tmp_path / "disk"
+    private = ["unshare", "--map-root-user", "--mount"]
     disk.mkdir()
     mount = ["mount", "-t", "tmpfs", "tmpfs", str(disk)]
     if not shutil.which("unshare") or subprocess.run([*private, *mount], capture_output=True).returncode:

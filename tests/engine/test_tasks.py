@@ -88,7 +88,8 @@ def test_a_lasting_network_fault_is_transient_and_a_denied_write_is_not(context,
 
 def test_stages_that_run_side_by_side_share_a_workers_memory(context, tmp_path):
     context.executor.at_once.update(a=1, b=1)
-    (running := tmp_path / "running").mkdir()
+    running = tmp_path / "running"
+    running.mkdir()
 
     def run(name):
         return run_stage(context.executor, stage_functions.count_running, 4, running, name=name)
@@ -119,11 +120,9 @@ def test_a_failure_withdraws_the_tasks_of_the_other_threads(context, tmp_path):
 
 
 def test_a_run_checks_a_finished_stage_at_most_once(context, scheduler, tmp_path, monkeypatch):
-    job, checks, are_sound = (
-        make_job(write_sources(tmp_path), tmp_path / "other", scheduler=scheduler),
-        [],
-        work.are_sound,
-    )
+    job = make_job(write_sources(tmp_path), tmp_path / "other", scheduler=scheduler)
+    checks = []
+    are_sound = work.are_sound
     monkeypatch.setattr(work, "are_sound", lambda *arguments: checks.append(1) or are_sound(*arguments))
     for expected in (0, 1):
         with open_job(job) as run:
@@ -146,7 +145,8 @@ def cluster_in_a_thread():
             opened.set()
             closing.wait()
 
-    (thread := threading.Thread(target=hold)).start()
+    thread = threading.Thread(target=hold)
+    thread.start()
     try:
         assert opened.wait(180)
         yield lambda: closing.set() or thread.join()

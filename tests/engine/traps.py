@@ -34,10 +34,8 @@ def dask_setup(worker):
 
 
 def spring(action, folder):
-    if action == "kill worker":
+    if action == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
-    elif action == "kill group":
-        os.killpg(0, signal.SIGKILL)
     (folder / "paused").touch()
     while (folder / "paused").exists():
         time.sleep(0.02)

@@ -13,8 +13,6 @@ from pathlib import Path
 import httpx
 import psutil
 
-from tests.support import wait_until
-
 ROOT = Path(__file__).parents[2]
 ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
@@ -102,8 +100,11 @@ class Api:
         return self.call("GET", f"/flow_runs/{run}")["state"]
 
     def end(self, run):
-        wait_until(lambda: self.state(run)["type"] in ENDED)
-        return self.state(run)
+        deadline = time.monotonic() + 180
+        while (state := self.state(run))["type"] not in ENDED:
+            assert time.monotonic() < deadline, "the run did not end"
+            time.sleep(0.4)  # each request takes processor time from the run
+        return state
 
     def runs(self, name):
         """The ids of a deployment's runs, oldest first."""

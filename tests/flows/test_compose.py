@@ -16,7 +16,7 @@ import pytest
 import llme_dask
 from llme_dask.engine.keys import client_environment
 from tests.flows.servers import ROOT, Api, environment, running
-from tests.ports import free_port
+from tests.ports import free_port, is_listening
 from tests.programs import program
 from tests.support import make_tables, wait_until, write_sources
 
@@ -51,7 +51,8 @@ def test_there_is_no_default_password(tmp_path, missing):
 def postgres(settings, port, log_file):
     """What the postgres image does with its settings. It refuses root, so root hands over to nobody."""
     with tempfile.TemporaryDirectory() as name:
-        folder, programs = Path(name), Path(program("postgres")).resolve().parent
+        folder = Path(name)
+        programs = Path(program("postgres")).resolve().parent
         options = {"cwd": folder, "env": {"LC_ALL": "C"}}
         if os.geteuid() == 0:
             options["user"] = "nobody"
@@ -98,6 +99,9 @@ class OneHost:
 
     def is_healthy(self, service):
         check = [self.moved(word, service) for word in service["healthcheck"]["test"][1:]]
+        port = re.search(r"(?:127\.0\.0\.1:|--port=)(\d+)", " ".join(check))[1]
+        if not is_listening(int(port)):
+            return False  # without the cost of a process for each try
         return subprocess.run(check, env=environment(self.folder), capture_output=True).returncode == 0
 
 
@@ -105,10 +109,11 @@ class OneHost:
 def stack(tmp_path_factory):
     """Every service but `deployments`, which is given as its definition."""
     program("postgres")
-    host = OneHost(folder := tmp_path_factory.mktemp("compose"))
+    folder = tmp_path_factory.mktemp("compose")
+    host = OneHost(folder)
     for volume in ("sources", "keys"):
         (folder / volume).mkdir()
-    (folder / "llme.toml").write_text((ROOT / "deploy/llme.toml").read_text() + "dim = 8\nneighbours = 8\n")
+    (folder / "llme.toml").write_text((ROOT / "deploy/llme.toml").read_text() + 'dim = 8\nmethod = "gcca"\n')
     places = {"LLME_SOURCES": str(folder / "sources"), "LLME_CONFIG_DIR": str(folder), "LLME_EVERY": "1"}
     services = json.loads(compose_config(folder, **places, **SECRETS).stdout)["services"]
     deployments = services.pop("deployments")
@@ -129,12 +134,14 @@ def stack(tmp_path_factory):
         yield host, Api(f"http://127.0.0.1:{host.ports['4200']}/api", ("admin", "sesame")), deployments
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_the_services_publish_what_is_dropped_in_with_nobody_watching(stack):
     host, api, deployments = stack
     assert httpx.post(f"{api.url}/flows/filter", trust_env=False).status_code == 401
     assert "postgres" in api.call("GET", "/admin/settings")["server"]["database"]["driver"]
-    earlier, looks = api.runs("full"), api.runs("watch")
+    earlier = api.runs("full")
+    looks = api.runs("watch")
     with host.start("deployments", deployments) as process:
         wait_until(lambda: process.poll() is not None or host.is_healthy(deployments), 400)
         write_sources(host.folder / "arriving")
@@ -153,13 +160,14 @@ def test_the_services_publish_what_is_dropped_in_with_nobody_watching(stack):
     assert [answer.status_code for answer in answers] == [200, 403]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_prefect_yaml_deploys_the_same_flows_to_a_process_pool(stack, tmp_path):
     host, api, _ = stack
     write_sources(tmp_path / "sources", make_tables()[:2])
-    (tmp_path / "llme.toml").write_text(f'dim = 6\nneighbours = 8\nscheduler = "tls://127.0.0.1:{host.ports["8786"]}"')
+    (tmp_path / "llme.toml").write_text(f'dim = 6\nmethod = "gcca"\nscheduler = "tls://127.0.0.1:{host.ports["8786"]}"')
     team = environment(tmp_path / "home", PREFECT_API_URL=api.url, PREFECT_API_AUTH_STRING="admin:sesame")
-    team |= {"PREFECT_WORKER_QUERY_SECONDS": "2", "LLME_POOL": "ours", "LLME_CONFIG": str(tmp_path / "llme.toml")}
+    team |= {"PREFECT_WORKER_QUERY_SECONDS": "0.5", "LLME_POOL": "ours", "LLME_CONFIG": str(tmp_path / "llme.toml")}
     team |= {"LLME_SOURCES": str(tmp_path / "sources"), "LLME_OUT": str(tmp_path / "out")}
     team |= client_environment(host.folder / "keys/key.pem")
     worker = ["prefect", "worker", "start", "--pool=ours", "--type=process"]

@@ -57,7 +57,7 @@ def test_words_stay_text_in_artifacts(word):
 )
 def test_the_type_of_a_fault_decides_on_another_try_and_a_traceback(monkeypatch, caplog, error, name, has_traceback):
     assert outcomes.failure(error).name == name
-    assert caplog.text.count(f"\n{type(error).__name__}") == has_traceback
+    assert caplog.text.count(f"\n{type(error).__name__}") == (1 if has_traceback else 0)
     monkeypatch.setenv("LLME_DEBUG", "1")
     outcomes.failure(error)
     assert type(error).__name__ in caplog.messages[-1].splitlines()[-1]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import tomllib
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -20,21 +21,26 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client, Event
-from llme_dask.flows import watch
+from llme_dask.flows import full, watch
+from prefect import flow_engine, settings
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 
 import llme_dask
 from llme_dask.store import Folder, Output
 from llme_dask.store.locks import exclusive
-from tests.engine.rig import command
+from tests.engine.rig import command, in_background
 from tests.flows.servers import ROOT, Api, environment, recording_server, running, web_server
 from tests.knowledge.miniature import write_lesson
 from tests.ports import free_port
 from tests.store.test_versions import exam  # noqa: F401 - a fixture
 from tests.support import LLME, built_stages, cosines, llme, make_tables, wait_until, write_source, write_sources
 
-pytestmark = pytest.mark.xdist_group("serve")
-SMALL = {"dim": 8, "neighbours": 8}
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("serve")]
+# A deployment with the parameters of `full` that nothing serves. This process does its runs, to save time.
+HERE = "here"
+QUICK = {"method": "gcca", "dim": 8}
 
 
 @dataclass
@@ -65,18 +71,33 @@ class Served:
         return next(child for child in children if word in child.cmdline())
 
     def point_at(self, folder, **more):
-        """Change the deployment's parameters, as its page in Prefect does."""
+        """Change the parameters of `full` and of HERE, as their pages in Prefect do."""
         parameters = self.parameters | {"sources": str(folder / "sources"), "out": str(folder / "out")} | more
-        self.api.call("PATCH", f"/deployments/{self.api.deployment('full')['id']}", {"parameters": parameters})
+        for name in ("full", HERE):
+            self.api.call("PATCH", f"/deployments/{self.api.deployment(name)['id']}", {"parameters": parameters})
 
-    def look(self, settle=0):
+    def look(self, name="full"):
         """What a run of meta-embed/watch does, without the cost of its process."""
         with self.client() as client:
-            return watch.Watcher(client, "meta-embed/full", settle).look()
+            return watch.Watcher(client, f"meta-embed/{name}", 0).look()
 
     def look_and_merge(self):
         assert self.look().startswith("Started")
         return self.api.end(self.api.runs("full")[-1])
+
+    def look_and_merge_here(self):
+        assert self.look(HERE).startswith("Started")
+        return self.run_here(self.api.runs(HERE)[-1])
+
+    def run_here(self, run):
+        """Do in this process what the runner's child does, and return the state that the server has then."""
+        server = {settings.PREFECT_API_URL: self.api.url, settings.PREFECT_API_AUTH_STRING: self.password}
+        with settings.temporary_settings(server), self.client() as client:
+            flow_run = client.read_flow_run(run)
+            flow_engine.run_flow(full.full, flow_run, flow_run.parameters, return_type="state")
+            APILogWorker.drain_all()
+            EventsWorker.drain_all()
+        return self.api.state(run)
 
 
 @contextmanager
@@ -91,7 +112,9 @@ def serving(folder):
         wait_until(lambda: "deployment run" in log_file.read_text() or process.poll() is not None, 500)
         password = (folder / f"home/llme-{port}/password").read_text().strip()
         api = Api(f"http://127.0.0.1:{port}/api", tuple(password.split(":")))
-        yield Served(folder, process, api, api.deployment("full")["parameters"], password)
+        deployment = api.deployment("full")
+        api.call("POST", "/deployments/", {"name": HERE, "flow_id": deployment["flow_id"]})
+        yield Served(folder, process, api, deployment["parameters"], password)
 
 
 @pytest.fixture(scope="module")
@@ -140,7 +163,8 @@ def test_the_printed_command_runs_the_job_as_tasks_and_leaves_artifacts(served, 
     assert requests == [], "the password goes to no other server"
     assert done.returncode == 0
 
-    result, run = llme_dask.load(served.folder / "out"), served.api.runs("full")[-1]
+    result = llme_dask.load(served.folder / "out")
+    run = served.api.runs("full")[-1]
     assert set(result.words) == {word for words, _ in make_tables() for word in words}
     assert (result.dim, result.manifest["settings"]["neighbours"]) == (8, 8)
     titles = {f"{stage} source{n}" for stage in ("load", "index", "neighbours") for n in range(3)} | {"publish"}
@@ -169,6 +193,15 @@ def test_only_this_user_on_this_machine_and_prefects_own_page_are_served(served)
     assert served.password not in served.printed + str([process.cmdline() for process in family])
 
 
+def test_the_servers_folder_alone_also_leads_prefect_to_it(served):
+    (home,) = served.folder.glob("home/llme-*")
+    profiles = tomllib.loads((home / "profiles.toml").read_text())
+    assert profiles["profiles"][profiles["active"]] == {
+        "PREFECT_API_URL": served.api.url,
+        "PREFECT_API_AUTH_STRING": served.password,
+    }
+
+
 def test_the_schedule_and_the_limits_of_parameters_reach_prefect(served):
     assert served.api.deployment("watch")["schedules"][0]["schedule"]["cron"] == "0 2 29 2 *"
     for wrong in ({"dim": 0}, {"method": "magic"}):
@@ -177,18 +210,20 @@ def test_the_schedule_and_the_limits_of_parameters_reach_prefect(served):
 
 
 def test_the_watcher_follows_a_folder_through_a_third_a_corrupt_and_a_lost_source(served, tmp_path):
-    tables, sources, out = make_tables(), tmp_path / "sources", tmp_path / "out"
+    tables = make_tables()
+    sources = tmp_path / "sources"
+    out = tmp_path / "out"
     write_sources(sources, tables[:2])
     served.point_at(tmp_path)
-    assert served.look_and_merge()["type"] == "COMPLETED"
+    assert served.look_and_merge_here()["type"] == "COMPLETED"
     first = llme_dask.load(out)
     (sources / "README.md").write_text("Our embeddings")
     assert served.look() == "Nothing has changed."
 
     write_source(sources / "third.parquet", *tables[2])
-    assert "added" in served.api.end(served.api.start("watch"))["message"]
-    run = served.api.runs("full")[-1]
-    assert served.api.end(run)["type"] == "COMPLETED"
+    assert "added" in served.api.end(served.api.start("watch", deployment=f"meta-embed/{HERE}", settle=0))["message"]
+    run = served.api.runs(HERE)[-1]
+    assert served.run_here(run)["type"] == "COMPLETED"
     second = llme_dask.load(out)
     assert second.version != first.version
     assert {source for stage, source in built_stages(second) if stage in ("load", "prepare", "index")} == {"third"}
@@ -198,7 +233,7 @@ def test_the_watcher_follows_a_folder_through_a_third_a_corrupt_and_a_lost_sourc
 
     assert command("versions", out, "--use", first.version).exit_code == 0
     (sources / "third.parquet").touch()
-    assert second.version in served.look_and_merge()["message"]
+    assert second.version in served.look_and_merge_here()["message"]
     assert llme_dask.load(out).version == first.version, "going back holds"
     assert served.look().startswith("Nothing has changed since")
     assert command("versions", out, "--use", second.version).exit_code == 0
@@ -217,12 +252,13 @@ def test_the_watcher_follows_a_folder_through_a_third_a_corrupt_and_a_lost_sourc
 
     (sources / "worker.txt").unlink()
     (sources / "third.parquet").unlink()
-    assert "now missing" in served.look_and_merge()["message"]
+    assert "now missing" in served.look_and_merge_here()["message"]
     assert llme_dask.load(out).version == second.version
-    assert (status := command("status", out)).exit_code == 1
+    status = command("status", out)
+    assert status.exit_code == 1
     assert "now missing" in status.output
     served.point_at(tmp_path, allow_removed=True)
-    assert served.look_and_merge()["type"] == "COMPLETED"
+    assert served.look_and_merge_here()["type"] == "COMPLETED"
     assert len(llme_dask.load(out).manifest["sources"]) == 2
 
 
@@ -272,7 +308,8 @@ def test_a_second_serve_needs_its_own_name_and_leaves_the_first_alone(served, tm
 
 
 def test_a_file_that_is_still_growing_is_left_for_the_next_look(served, unserved, tmp_path, monkeypatch):
-    (look, set_state), growing = unserved, tmp_path / "sources" / "big.txt"
+    look, set_state = unserved
+    growing = tmp_path / "sources" / "big.txt"
 
     class Copying:
         @staticmethod
@@ -330,7 +367,8 @@ def test_two_looks_at_once_or_an_interrupted_one_start_one_run(served, unserved,
 
 
 def test_a_folder_that_has_gone_starts_one_run_which_then_reports_it(served, unserved, tmp_path):
-    (look, set_state), out = unserved, tmp_path / "out"
+    look, set_state = unserved
+    out = tmp_path / "out"
     shutil.copytree(ROOT / "tests/result/stored/format-1", out)
     (out / "llme.json").write_text('{"written_by": "llme"}')
     shutil.rmtree(tmp_path / "sources")
@@ -347,8 +385,8 @@ def test_the_alert_in_the_docs_reaches_a_webhook(served, unserved):
     script = (ROOT / "docs/operations.md").read_text().partition("```python\n")[2].partition("```")[0]
     with recording_server() as (address, received):
         (home,) = served.folder.glob("home/llme-*")
-        env = environment(home, ALERT_URL=f"{address}/")
-        subprocess.run([sys.executable, "-c", script], env=env, check=True)
+        env = environment(served.folder / "home", ALERT_URL=f"{address}/")
+        subprocess.run([home / "connect", "python", "-c", script], env=env, check=True)
         try:
             look()
             # The server takes up a new automation within seconds.
@@ -362,7 +400,8 @@ def test_the_alert_in_the_docs_reaches_a_webhook(served, unserved):
 class Private(SimpleHTTPRequestHandler):
     """Gives out files only with their signature. A download waits until the test lets it go on."""
 
-    asked, allowed = threading.Event(), threading.Event()
+    asked = threading.Event()
+    allowed = threading.Event()
 
     def send_head(self):
         self.asked.set()
@@ -374,7 +413,8 @@ class Private(SimpleHTTPRequestHandler):
 
 
 def test_a_private_source_is_read_but_never_shown_and_links_are_watched(served, tmp_path, monkeypatch):
-    tables, links = make_tables(), tmp_path / "sources/links.csv"
+    tables = make_tables()
+    links = tmp_path / "sources/links.csv"
     write_sources(tmp_path / "sources", tables[:1])
     write_source(tmp_path / "web/far.txt", *tables[1])
     links.write_text("first,second\n{},{}\n".format(*tables[0][0]))
@@ -390,7 +430,7 @@ def test_a_private_source_is_read_but_never_shown_and_links_are_watched(served, 
         Private.allowed.set()
         run = served.api.runs("full")[-1]
         assert served.api.end(run)["type"] == "COMPLETED"
-    assert [source["name"] for source in llme_dask.load(tmp_path / "out").manifest["sources"]] == ["source0", "far"]
+    assert [source["name"] for source in llme_dask.load(tmp_path / "out").manifest["sources"]] == ["far", "source0"]
     assert served.look() == "Nothing has changed."
     stored = [path.read_text() for path in tmp_path.glob("out/**/*.json")]
     shown = [served.api.call("GET", f"/flow_runs/{run}"), served.api.log(run), served.api.artifacts(run)]
@@ -403,20 +443,23 @@ def test_a_private_source_is_read_but_never_shown_and_links_are_watched(served, 
 
 
 def test_a_flow_run_fits_the_text_model(served, tmp_path):
-    write_sources(tmp_path / "sources", tables := make_tables())
+    tables = make_tables()
+    write_sources(tmp_path / "sources", tables)
     served.point_at(tmp_path, method="gcca", **write_lesson(tmp_path, tables[0][0], 1000))
-    assert served.look_and_merge()["type"] == "COMPLETED"
+    assert served.look_and_merge_here()["type"] == "COMPLETED"
     assert llme_dask.load(tmp_path / "out").manifest["text"]["fit"]["used"]
 
 
 def test_a_run_waits_its_turn_and_a_held_back_version_shows_its_scores(served, exam, tmp_path):  # noqa: F811
-    (good, noise, tasks, _), out = exam, str(tmp_path / "out")
+    good, noise, tasks, _ = exam
+    out = str(tmp_path / "out")
     first = llme_dask.run([good], out, method="conc", scheduler=served.parameters["scheduler"])
     with Output(Folder(out)).locked():
         options = {"method": "conc", "align": False, "gate_benchmarks": str(tasks)}
-        run = served.api.start("full", sources=[good, noise], out=out, **options)
+        run = served.api.start(HERE, sources=[good, noise], out=out, **options)
+        running_here = in_background(served.run_here, run)
         wait_until(lambda: "Waiting, as another run" in served.api.log(run))
-    state = served.api.end(run)
+    state = running_here.result()
     assert state["name"] == "Failed"
     assert "is held back: its mean score" in state["message"]
     assert "| own |" in served.api.artifacts(run)["scores"]
@@ -425,7 +468,7 @@ def test_a_run_waits_its_turn_and_a_held_back_version_shows_its_scores(served, e
 
 def test_a_run_outlives_the_prefect_server_and_the_worker(served, tmp_path):
     sources = write_sources(tmp_path / "sources")
-    served.point_at(tmp_path)
+    served.point_at(tmp_path, **QUICK)
     worker = max(served.child("llme_dask.engine.worker_process").children(), key=lambda child: child.memory_info().rss)
     worker.kill()
     wait_until(lambda: not worker.is_running())
@@ -440,7 +483,7 @@ def test_a_run_outlives_the_prefect_server_and_the_worker(served, tmp_path):
     assert served.api.end(run)["type"] == "COMPLETED"
     assert served.api.artifacts(run)["progress"] == 100
     result = llme_dask.load(tmp_path / "out")
-    calm = llme_dask.run(sources, tmp_path / "calm", scheduler=served.parameters["scheduler"], **SMALL)
+    calm = llme_dask.run(sources, tmp_path / "calm", scheduler=served.parameters["scheduler"], **QUICK)
     np.testing.assert_allclose(cosines(result, calm.words), cosines(calm, calm.words), atol=1e-4)
 
 
@@ -470,7 +513,8 @@ def test_a_run_that_ends_with_its_runner_is_due_again_and_ctrl_c_leaves_no_proce
     served.point_at(tmp_path)
     served.look()
     with Output(Folder(str(tmp_path / "out"))).locked():
-        run, runner = served.api.runs("full")[-1], served.child("llme_dask.flows.deployments")
+        run = served.api.runs("full")[-1]
+        runner = served.child("llme_dask.flows.deployments")
         wait_until(lambda: served.api.state(run)["type"] == "RUNNING")
         runner.terminate()
         wait_until(lambda: is_gone(runner))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from llme_dask.flows import watching
-from llme_dask.flows.full import refuse_vanished
+from llme_dask.flows.vanished import refuse_vanished
 from llme_dask.flows.watching import settled
 
 import llme_dask

@@ -1,1 +1,1 @@
-from tests.engine.fixtures import _stock, cluster, processes, sources, tls, undisturbed  # noqa: F401
+from tests.engine.fixtures import processes, sources  # noqa: F401

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -27,11 +26,11 @@ from tests.engine.rig import (
     wait_until,
 )
 from tests.knowledge.miniature import write_lesson
-from tests.ports import free_port
+from tests.ports import free_port, is_listening
 from tests.programs import program
 from tests.support import make_tables
 
-pytestmark = pytest.mark.xdist_group("stock-cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("s3")]
 CACHE_BYTES = 100_000
 
 
@@ -65,22 +64,18 @@ def store(tmp_path_factory):
         s3fs.S3FileSystem.clear_instance_cache()
 
 
-def is_listening(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
-
-
 @pytest.fixture
 def out(store):
     return f"s3://llme/{uuid.uuid4().hex}"
 
 
-def test_a_job_on_s3_survives_a_killed_run_and_a_killed_worker(store, out, processes, sources, undisturbed, tmp_path):
+def test_a_job_on_s3_survives_a_killed_run_and_a_killed_worker(store, out, processes, sources, scheduler, tmp_path):
     urls = [f"{out}-sources/{Path(source).name}" for source in sources]
     for source, url in zip(sources, urls, strict=True):
         store.put_file(source, url)
     with StockCluster(tmp_path, env={"LLME_CACHE_SIZE": str(CACHE_BYTES)}) as cluster:
         workers = [cluster.add_worker() for _ in range(3)]
+        undisturbed = llme_dask.run(sources, tmp_path / "undisturbed", scheduler=scheduler, **OPTIONS)
         for worker in workers:
             cluster.joined(worker)
         setup = "from llme_dask.store import locks; locks.LEASE_SECONDS = 4"
@@ -96,7 +91,7 @@ def test_a_job_on_s3_survives_a_killed_run_and_a_killed_worker(store, out, proce
         wait_until(lambda: command("clean", out, "--dry-run").exit_code == 0, 30)
 
         first = llme_dask.run(urls, out, scheduler=cluster.address, align=True, **OPTIONS)
-        assert_same(first, undisturbed.result)
+        assert_same(first, undisturbed)
         built = {stage["stage"]: stage for stage in first.manifest["stages"] if not stage["reused"]}
         assert built.keys() == {"weights", "solve", "sharpen", "place", "publish", "text"}
         assert built["weights"]["tasks"] - built["weights"]["tasks_reused"] == 1
@@ -114,13 +109,14 @@ def test_a_job_on_s3_survives_a_killed_run_and_a_killed_worker(store, out, proce
     assert {key.split("/")[-2] for key in store.find(f"{out}/versions")} == {first.version}
     lasting = {stage["key"] for stage in first.manifest["stages"] if stage["stage"] != "shard"}
     assert {key.split("/")[-2] for key in store.find(f"{out}/work")} == lasting
-    assert_same(llme_dask.load(out), undisturbed.result)
+    assert_same(llme_dask.load(out), undisturbed)
     assert second[second.words[-1]].shape == (8,)  # a reader outlives its version
 
 
-def test_a_text_model_that_is_fitted_on_s3_equals_a_local_one(store, out, sources, tmp_path):
+def test_a_text_model_that_is_fitted_on_s3_equals_a_local_one(store, out, sources, scheduler, tmp_path):
     options = write_lesson(tmp_path, make_tables()[0][0], 1000) | {"method": "gcca", "dim": 8}
-    local, remote = (llme_dask.run(sources, place, **options) for place in (tmp_path / "out", out))
+    local = llme_dask.run(sources, tmp_path / "out", scheduler=scheduler, **options)
+    remote = llme_dask.run(sources, out, **options)  # on a new cluster, which has the store's address
     texts = Path(options["texts"]).read_text().splitlines()
     assert remote.manifest["text"]["fit"]["used"]
     assert not {key.split("/")[-3] for key in store.find(f"{out}/work")} & {"texts", "teach", "tokens"}
@@ -130,7 +126,8 @@ def test_a_text_model_that_is_fitted_on_s3_equals_a_local_one(store, out, source
 def test_an_object_is_read_to_be_checked_only_if_it_was_replaced(store, out, monkeypatch):
     part = Part(Output(Folder(out)).work("stage", "key"), "part")
     part.save("rows", np.arange(100))
-    folder, url = part.work.files, f"{part.work.files.url}/rows.npy"
+    folder = part.work.files
+    url = f"{folder.url}/rows.npy"
     with monkeypatch.context() as patch:
         patch.setattr(store, "open", None)
         assert are_sound(folder, part.written)
@@ -172,7 +169,7 @@ def test_a_lease_that_was_renewed_since_it_was_read_is_not_replaced(out):
     """This fails if s3fs drops `IfMatch`."""
     holder, rival = locks._Lease(Folder(out)), locks._Lease(Folder(out))
     holder.take()
-    stale = rival._read()[1]
+    stale = rival.read().condition
     holder.extend(45)
     with pytest.raises(OSError):
         rival._put(45, stale)
@@ -199,7 +196,9 @@ def test_a_run_that_lost_its_lease_cannot_publish(out, monkeypatch):
 
 
 def test_a_task_fetches_each_object_once_and_the_cache_shrinks_after(store, out, tmp_path, monkeypatch):
-    cache, folder, requests = Cache(tmp_path, limit=2500), Folder(out), []
+    cache = Cache(tmp_path, limit=2500)
+    folder = Folder(out)
+    requests = []
 
     def put(name, value):
         with folder.writing(f"{name}.npy") as path, path.open("wb") as file:
@@ -234,8 +233,10 @@ def test_a_task_fetches_each_object_once_and_the_cache_shrinks_after(store, out,
 def test_only_the_range_of_rows_that_is_asked_for_is_fetched_and_only_once(store, out, tmp_path, monkeypatch):
     monkeypatch.setattr("llme_dask.store.cache._BLOCK_BYTES", 100)
     monkeypatch.setattr("llme_dask.store.cache._BLOCKS_PER_REQUEST", 50)
-    whole, rng = np.arange(1, 30_001, dtype=np.int16).reshape(-1, 10), np.random.default_rng(0)
-    parts, url = RowParts(Folder(out), 3000, 3000), f"{out}/part-00000.npy"
+    whole = np.arange(1, 30_001, dtype=np.int16).reshape(-1, 10)
+    rng = np.random.default_rng(0)
+    parts = RowParts(Folder(out), 3000, 3000)
+    url = f"{out}/part-00000.npy"
     with parts.files.writing("part-00000.npy") as path, path.open("wb") as file:
         np.save(file, whole)
     with Cache(tmp_path, limit=2**20).task() as reads:
