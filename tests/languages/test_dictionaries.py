@@ -49,6 +49,10 @@ def written(header, *rows):
         ("", '"{en}","{de}","EN","DE"'),
         ("", "{en},{de},EN,DE\n{en},{fr},EN,FR", "{de},{en},DE,EN-US"),
         ("", "en\tde\t{en}\t{de}"),
+        ("word,translation,language", "{en},{fr},fr\n{en},{de},de"),
+        ("", "{en},{fr},French\n{en},{de},German"),
+        ("", "{en},{de},NN", "{en},{de},pl", "{en},{de},sg"),
+        ("", "{en},en,{de}", "{en},en,{de}", "{en},ett,{de}"),
         ("", "{n},{en},{de}"),
         ("", "noun,{en},{de}", "verb,{en},{de}"),
         ("# EN-DE list\n", "{en}\t{de} {{m}}\tnoun\t", "to {en}\t{de}\tverb\t[med.]", "{en} [coll.]\t{de}\t\t"),
@@ -114,11 +118,13 @@ def test_what_is_left_out_is_named(tmp_path):
     [
         ("", "has no rows"),
         ("house\ncat\n", "line 1: expected a word and its translation"),
+        (written("en,fr,it", "{en},{fr},{de}"), "line 1: this header has no column for de"),
+        (written("English\tFrench", "{en}\t{fr}"), "line 1: this header has no column for de"),
         ("house,maison,EN,FR\ncat,chat,EN,FR\n", "no row for the languages en and de"),
         (written("", "{en},{de},0.5") + "cat,Katze,high\n", "line 31: expected a weight"),
         (written("", "{en} {de}") * 2, "more than 40 pairs"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_faults_are_named(tmp_path, monkeypatch, text, message):
     monkeypatch.setattr(dictionaries, "MAX_PAIRS", 40)

@@ -32,7 +32,7 @@ class Columns(NamedTuple):
     source: int
     target: int
     weight: int | None = None
-    languages: tuple[int, int] | None = None  # each row names the languages of its two cells, as DeepL writes them
+    languages: tuple[int, ...] = ()  # each row names the languages of its two cells, as DeepL's do, or that of one
     further: bool = False  # rows differ in length, because a row may go on with further translations
     labels: tuple[int, ...] = ()
 
@@ -54,7 +54,8 @@ def open_bilingual(location: str, shape: Shape, lines: Iterator[Line], warn: War
     sample = list(islice(lines, SAMPLED_LINES))
     headless = shape._replace(columns=lambda cells: [])
     rows = _data_rows(open_table(location, headless, iter(sample), warn=lambda message: None))
-    if rows and _code_columns(_filled_columns(rows)) and len(list(filter(_is_language, rows[0]))) >= 2:
+    codes = _code_columns(_filled_columns(rows))
+    if len(codes) == 2 and all(_is_language(_cell(rows[0], place)) for place in codes):
         shape = headless
     return open_table(location, shape, chain(sample, lines), warn)
 
@@ -65,12 +66,16 @@ def choose_columns(table: Table, source: str, target: str, warn: Warn) -> Column
     rows = _data_rows(table)
     if not rows:
         raise LlmeError(f"{table.name} has no rows; each should hold {table.shape.expected}")
+    if not names:
+        _refuse_other_header(table, source, target)
     filled = _filled_columns(rows)
     named = _named_columns(names, source, target)
     others = [place for place, cells in enumerate(filled) if cells and place not in named]
     numeric = [place for place in others if _share([_number(cell) is not None for cell in filled[place]]) > 0.5]
-    weights = [place for place in numeric if _may_be_weight(filled[place], "".join(names[place : place + 1]))]
+    weights = [place for place in numeric if _may_be_weight(filled[place], _cell(names, place))]
     codes = _code_columns(filled)
+    if len(codes) == 1 and not _holds_languages(_cell(names, codes[0]), filled[codes[0]], source, target):
+        codes = []
     texts = [place for place in others if place not in numeric and place not in codes]
     labels = texts if named else _label_columns(texts, filled)
     texts = named or [place for place in texts if place not in labels]
@@ -87,7 +92,7 @@ def choose_columns(table: Table, source: str, target: str, warn: Warn) -> Column
         source=texts[0],
         target=texts[1],
         weight=weights[0] if weights else None,
-        languages=(codes[0], codes[1]) if codes else None,
+        languages=tuple(codes),
         further=not named and not is_third_full,
         labels=tuple(labels),
     )
@@ -97,7 +102,7 @@ def bilingual_rows(table: Table, source: str, target: str, warn: Warn) -> Iterat
     """Stream the rows that are for these two languages. Those that lack a side are left out, with one warning."""
     columns = choose_columns(table, source, target, warn)
     header_width = len(table.header.cells) if table.header else None
-    not_translations = {columns.weight, *(columns.languages or ()), *columns.labels}
+    not_translations = {columns.weight, *columns.languages, *columns.labels}
     read = 0
     skipped = 0
     first_skipped = 0
@@ -110,11 +115,10 @@ def bilingual_rows(table: Table, source: str, target: str, warn: Warn) -> Iterat
             first_skipped = first_skipped or line
             continue
         if columns.languages:
-            languages = [_cell(cells, place) for place in columns.languages]
-            places = _language_columns(languages, source, target)
-            if not places:
+            order = _order_of_cells([_cell(cells, place) for place in columns.languages], source, target)
+            if not order:
                 continue
-            pair = [pair[place] for place in places]
+            pair = [pair[place] for place in order]
         elif columns.further:
             rest = range(columns.target + 1, len(cells))
             pair += [cells[place] for place in rest if place not in not_translations and _is_text(cells[place])]
@@ -128,6 +132,27 @@ def bilingual_rows(table: Table, source: str, target: str, warn: Warn) -> Iterat
     if skipped:
         count = f"this row and {skipped - 1:,} more are" if skipped > 1 else "this row is"
         warn(f"{table.name}, line {first_skipped}: expected {table.shape.expected}, so {count} left out")
+
+
+def _order_of_cells(languages: list[str], source: str, target: str) -> list[int]:
+    """Where a row that names these languages has the source's cell and the target's. A row for others has none."""
+    if len(languages) == 2:
+        return _language_columns(languages, source, target)
+    return [0, 1] if len(_unnamed_languages(languages, source, target)) < 2 else []
+
+
+def _unnamed_languages(names: list[str], source: str, target: str) -> list[str]:
+    return [code for code in (source, target) if not any(_closeness(name, code, (source, target)) for name in names)]
+
+
+def _refuse_other_header(table: Table, source: str, target: str) -> None:
+    """A header that names one of the two languages, and others, would pass for a row of data."""
+    line, cells = next(row for row in table.sample if any(row.cells))
+    names = list(filter(None, cells))
+    unnamed = _unnamed_languages(names, source, target)
+    if len(set(names)) > 1 and all(map(_is_language, names)) and len(unnamed) == 1:
+        advice = f"if it is no header, put the header {source},{target} above it"
+        raise table.fault(line, f"this header has no column for {unnamed[0]}; {advice}")
 
 
 def _cell(cells: list[str], place: int) -> str:
@@ -144,10 +169,17 @@ def _filled_columns(rows: Sequence[list[str]]) -> list[list[str]]:
 
 
 def _code_columns(filled: list[list[str]]) -> list[int]:
-    """The two columns that hold the languages of two others, or none."""
+    """The one or two columns that hold the languages of two others, or none."""
     used = [place for place, cells in enumerate(filled) if cells]
     codes = [place for place in used if _share([_is_language(cell) for cell in filled[place]]) > 0.5]
-    return codes if len(codes) == 2 and len(used) >= 4 else []
+    return codes if len(codes) <= 2 and len(used) >= len(codes) + 2 else []
+
+
+def _holds_languages(name: str, cells: list[str], source: str, target: str) -> bool:
+    """A lone column needs more evidence than two do, since articles and tags such as `el` and `pl` are codes too."""
+    if "lang" in name.lower():
+        return True
+    return all(map(_is_language, cells)) and len(_unnamed_languages(cells, source, target)) < 2
 
 
 def _share(answers: Sequence[bool]) -> float:
