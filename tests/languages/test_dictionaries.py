@@ -53,6 +53,7 @@ def written(header, *rows):
         ("", "{en},{fr},French\n{en},{de},German"),
         ("", "{en},{de},NN", "{en},{de},pl", "{en},{de},sg"),
         ("", "{en},en,{de}", "{en},en,{de}", "{en},ett,{de}"),
+        ("", "{en},{de},EN,DE", "{en},{de},\uff25\uff2e,German", "{en},{de},en,de"),
         ("", "{n},{en},{de}"),
         ("", "noun,{en},{de}", "verb,{en},{de}"),
         ("# EN-DE list\n", "{en}\t{de} {{m}}\tnoun\t", "to {en}\t{de}\tverb\t[med.]", "{en} [coll.]\t{de}\t\t"),

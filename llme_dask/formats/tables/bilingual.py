@@ -15,6 +15,7 @@ from llme_dask.formats.cells import finite_number, is_whole, plain_name
 from llme_dask.formats.containers.lines import Line
 from llme_dask.formats.rows import shown
 from llme_dask.formats.tables.reader import SAMPLED_LINES, Shape, Table, Warn, headed, open_table
+from llme_dask.result.spelling import fold
 
 _ITEM = "(word|w|term|token|concept|item|lemma|text|sentence|phrase)"
 _by_role = headed(
@@ -55,7 +56,7 @@ def open_bilingual(location: str, shape: Shape, lines: Iterator[Line], warn: War
     headless = shape._replace(columns=lambda cells: [])
     rows = _data_rows(open_table(location, headless, iter(sample), warn=lambda message: None))
     codes = _code_columns(_filled_columns(rows))
-    if len(codes) == 2 and all(_is_language(_cell(rows[0], place)) for place in codes):
+    if codes and all(_is_language(_cell(rows[0], place)) for place in codes):
         shape = headless
     return open_table(location, shape, chain(sample, lines), warn)
 
@@ -252,6 +253,7 @@ def _language_columns(names: list[str], source: str, target: str) -> list[int]:
 
 def _closeness(name: str, code: str, languages: tuple[str, str]) -> int:
     """How surely a heading names a language: `pt-BR`, then `Portuguese`, then `word (pt)`, and 0 for not at all."""
+    name = fold(name)
     if plain_name(name) == plain_name(code):
         return 4
     known = _names_of(_base_code(code), languages)
