@@ -1,6 +1,7 @@
 """A language is published only with a map that translates, and about as well as the last version's."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import llme_dask
 from llme_dask.errors import LlmeError
 from llme_dask.stages.languages.checking import require_good_map
+from llme_dask.stages.languages.pairs import commonest
 from llme_dask.store.output import HeldBackError
 from tests.languages.toy import COUNT, LISTED, dictionary, share_matched, source, vectors_of, words_of, write_ranked
 
@@ -57,6 +59,23 @@ def test_a_dictionary_that_is_mostly_not_found_stops_the_run_unless_plenty_is(ru
     assert "500 of its 800 pairs" in caplog.text
 
 
+def half_wrong(folder):
+    german = words_of("de")
+    german[::2] = np.random.default_rng(0).permutation(german[::2])
+    return write_pairs(folder / "half.txt", zip(words_of("en"), german, strict=True))
+
+
+def test_wrong_pairs_do_not_ruin_the_map(run, tmp_path):
+    assert share_translated(run(half_wrong(tmp_path))) > 0.8
+
+
+def test_each_words_commonest_translation_goes_first_when_there_are_too_many():
+    space = SimpleNamespace(is_ranked=True, spellings=1)
+    pairs = [(0, 0), (0, 1), (0, 2), (1, 0), (5, 6), (8, 7)]
+    assert commonest([(space, pairs)], space, 4)[:, 1:].tolist() == [[0, 0], [5, 6], [8, 7], [0, 1]]
+    assert len(commonest([(space, pairs)], space, 6)) == 6
+
+
 def test_a_small_sample_is_judged_by_its_lower_bound():
     facts = {"tied_to": ["en"], "listed": 150, "pairs": 65, "held_out": 13, "precision": 2 / 13}
     with pytest.raises(LlmeError, match="only 2 of 13 held-out words"):
@@ -66,11 +85,8 @@ def test_a_small_sample_is_judged_by_its_lower_bound():
 
 def test_a_map_that_translates_worse_than_the_last_is_held_back(run, tmp_path):
     good = run(dictionary(tmp_path, "en", "de"))
-    german = words_of("de")
-    german[::3] = np.random.default_rng(0).permutation(german[::3])
-    partly_wrong = write_pairs(tmp_path / "partly.txt", zip(words_of("en"), german, strict=True))
     with pytest.raises(HeldBackError, match="in de, the map translates worse than the last version's"):
-        run(partly_wrong)
+        run(half_wrong(tmp_path))
     assert good.is_latest
     assert run(dictionary(tmp_path, "en", "de", slice(100, COUNT), name="other"), align=True).version != good.version
 

@@ -40,6 +40,7 @@ _MOST_HELD_OUT = 500
 _HELD_OUT_SHARE = 0.2
 _RIVALS = 12  # of one pair
 _MOST_RIVALS = 60_000  # of all pairs
+_CLEARLY_WORSE = 0.02  # in precision
 _CENTRE_WORDS = 10_000
 _PART_VALUES = 1 << 23
 
@@ -51,6 +52,7 @@ _HELD_OUT_ANCHORS = "step-held-anchors"
 _GIVEN = "step-given"  # a starting map, with its pairs beside it
 _GROWN = "step-grown"  # the same, once pairs have been added to those that are spelt alike
 _TRIAL_MAP = "step-trial"
+_FULL_MAP = "step-full"
 _FINAL_MAP = "map"
 
 
@@ -77,7 +79,7 @@ def _cost(sizes: Sizes) -> Cost:
     return Cost(memory, tasks, 8.0 * own_dim * dim, search_seconds + 2 * fit_seconds, fit_seconds)
 
 
-@pipeline_stage("map", version=2, cost=_cost)
+@pipeline_stage("map", version=3, cost=_cost)
 def map_language(
     executor: StageExecutor, new: Space, first: Space, dictionaries: Sequence[DictionaryTo], *, seed: int
 ) -> MappedLanguage:
@@ -108,10 +110,10 @@ def _fit_and_measure(stage: Stage[MapResult], new: Space, grow: bool) -> float:
         start = _GROWN
         stage.one(_add_mutual_neighbours, new, searched, name=start)
         searched = _search(stage, new, start, _ANCHORS)
-    with_held_out = {_FINAL_MAP: True, _TRIAL_MAP: False}
+    with_held_out = {_FULL_MAP: True, _TRIAL_MAP: False}
     stage.map(_fit, with_held_out, new, start, searched, detail="fitting")
-    searched = _search(stage, new, _TRIAL_MAP, _HELD_OUT_ANCHORS)
-    return stage.one(_measure, new, searched, name="step-measure")["precision"]
+    trial_searched = _search(stage, new, _TRIAL_MAP, _HELD_OUT_ANCHORS)
+    return stage.one(_choose_map, new, start, searched, trial_searched, name=_FINAL_MAP)["precision"]
 
 
 def _choose_pairs(part: Part, new: Space, first: Space, dictionaries: Sequence[DictionaryTo], seed: int) -> MapResult:
@@ -241,11 +243,26 @@ def _fit(part: Part, with_held_out: bool, new: Space, start_name: str, searched:
     part.save(part.name, centring_map(files.array(_CENTRE), fitted))
 
 
-def _measure(part: Part, new: Space, searched: Sequence[str]) -> dict[str, float]:
+def _choose_map(
+    part: Part, new: Space, start_name: str, start_searched: Sequence[str], trial_searched: Sequence[str]
+) -> dict[str, float]:
+    """Store the fitted map or, if the held-out words show that the fit did harm, the starting map.
+
+    Loose or wrong pairs cannot beat their rivals, and a fit that tries to make them can ruin the map.
+    """
     files = part.work.files
-    answers = _nearest(files, searched, 1)
-    right = _are_translations(new, files.array(f"{_GIVEN}.pairs"), files.array(_HELD_OUT), answers)
-    return {"precision": float(right.mean())}
+    given = files.array(f"{_GIVEN}.pairs")
+    held_out = files.array(_HELD_OUT)
+    start_answers = _nearest(files, start_searched, 1)[held_out]
+    trial_answers = _nearest(files, trial_searched, 1)
+    start_precision = float(_are_translations(new, given, held_out, start_answers).mean())
+    trial_precision = float(_are_translations(new, given, held_out, trial_answers).mean())
+    if trial_precision >= start_precision - _CLEARLY_WORSE:
+        part.save(part.name, np.array(files.array(_FULL_MAP)))
+        return {"precision": trial_precision}
+    start = _starting_map(files, new, files.array(f"{start_name}.pairs"))
+    part.save(part.name, centring_map(files.array(_CENTRE), start))
+    return {"precision": start_precision}
 
 
 def _are_translations(new: Space, pairs: np.ndarray, anchors: np.ndarray, answers: np.ndarray) -> np.ndarray:

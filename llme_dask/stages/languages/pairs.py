@@ -1,5 +1,6 @@
 """Finds the rows of the word pairs that a language's map is fitted to: a dictionary's, or those spelt alike."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, product
@@ -48,10 +49,14 @@ class Space(NamedTuple):
         """Whether its common words come first."""
         return any(self.union.overlap["frequency_order"])
 
+    @property
+    def spellings(self) -> int:
+        """How many of a word's spellings a dictionary means: two, if the order does not tell the commonest."""
+        return 1 if self.is_ranked else 2
+
     def rows_of(self, terms: set[Term]) -> dict[Term, list[int]]:
-        """If the order does not tell which spelling of a word is the commonest, the first two are taken."""
         blocks = (self.union.words(span) for span in word_ranges(self.union.count).values())
-        return rows_of_terms(terms, blocks, self.language, spellings=1 if self.is_ranked else 2)
+        return rows_of_terms(terms, blocks, self.language, self.spellings)
 
 
 class DictionaryTo(NamedTuple):
@@ -160,13 +165,38 @@ def same_spellings(first: Space, new: Space) -> list[Pair]:
 
 
 def commonest(found: Iterable[tuple[Space, Sequence[Pair]]], new: Space, count: int) -> np.ndarray:
-    """Up to `count` distinct rows of (number in `found`, known row, new row), ordered by their rarer word."""
+    """Up to `count` distinct rows of (number in `found`, known row, new row), ordered by their rarer word.
+
+    Where there are more, each word's commonest translation goes first. A large dictionary gives its common words dozens
+    of loose translations, which would otherwise take all the places.
+    """
+    spellings = new.spellings
     rarity: dict[tuple[int, int, int], int] = {}
     for number, (known, pairs) in enumerate(found):
+        spellings = max(spellings, known.spellings)
         known_is_ranked = known.is_ranked
         new_is_ranked = new.is_ranked
         for known_row, new_row in pairs:
             known_rank = known_row if known_is_ranked else 0
             new_rank = new_row if new_is_ranked else 0
             rarity[number, known_row, new_row] = max(known_rank, new_rank)
-    return np.array(sorted(rarity, key=rarity.__getitem__)[:count], np.int64).reshape(-1, 3)
+    ordered = sorted(rarity, key=rarity.__getitem__)
+    if len(ordered) > count:
+        ordered = _repeats_last(ordered, spellings)
+    return np.array(ordered[:count], np.int64).reshape(-1, 3)
+
+
+def _repeats_last(ordered: list[tuple[int, int, int]], allowed: int) -> list[tuple[int, int, int]]:
+    """Move a pair to the end if either of its words is in `allowed` earlier pairs."""
+    known_uses = Counter[tuple[int, int]]()
+    new_uses = Counter[int]()
+    firsts = []
+    repeats = []
+    for number, known_row, new_row in ordered:
+        if known_uses[number, known_row] < allowed and new_uses[new_row] < allowed:
+            known_uses[number, known_row] += 1
+            new_uses[new_row] += 1
+            firsts.append((number, known_row, new_row))
+        else:
+            repeats.append((number, known_row, new_row))
+    return firsts + repeats
