@@ -55,7 +55,8 @@ def _onnx(model: Model) -> Runtime:
             "token_type_ids": np.zeros_like(ids),
             "position_ids": np.tile(np.arange(ids.shape[1]), (len(ids), 1)),
         }
-        if unknown := set(names) - known.keys():
+        unknown = set(names) - known.keys()
+        if unknown:
             raise LlmeError(f"{model.name} is not a sentence encoder: it asks for the input {min(unknown)}")
         return session.run([first.name], {name: known[name] for name in names})[0]
 
