@@ -3,42 +3,63 @@
 import numpy as np
 from scipy import sparse
 
+FIRST_WORDS = 200  # how many of a source's words show whether it starts with common ones
+_LONGEST = 20
 
-def in_frequency_order(lengths: np.ndarray, ascending_share: float) -> bool:
+
+def length_counts(lengths: np.ndarray) -> np.ndarray:
+    """How many words have each length. Very long words count as equally long."""
+    return np.bincount(np.minimum(lengths, _LONGEST), minlength=_LONGEST + 1)
+
+
+def in_frequency_order(first_lengths: np.ndarray, counts: np.ndarray, ascending_share: float) -> bool:
     """Judge from word lengths alone: common words are short, so in frequency order the first ones are.
-
-    `ascending_share` is the share of adjacent words in alphabetical order; a sorted list is ruled out by it.
-    """
-    if len(lengths) < 50 or ascending_share > 0.9:
-        return False
-    lengths = np.minimum(lengths, 20)
-    head = min(200, len(lengths) // 5)
-    shorter_by = lengths.mean() - lengths[:head].mean()
-    return bool(shorter_by > lengths.std() * max(0.5, 3 / head**0.5))
-
-
-def common_first(lookup: np.ndarray, lower_case: np.ndarray, ranked: np.ndarray) -> np.ndarray:
-    """Order words by mean log rank in the sources that are in frequency order, then by how many sources have them.
 
     Parameters
     ----------
-    lookup : (n_words, n_sources)
-        Each word's row in each source, or -1.
-    lower_case : (n_words,)
-        The row of each word's lower-case spelling, or -1.
-    ranked : (n_sources,) bool
+    first_lengths
+        Of at least the `FIRST_WORDS`, if there are so many.
+    counts
+        The `length_counts` of all the words.
+    ascending_share
+        The share of adjacent words in alphabetical order, which rules out a sorted list.
     """
-    present = lookup >= 0
-    rank_of = lookup[:, ranked]
-    worst = rank_of.max(axis=1, initial=-1)
-    total = np.zeros(len(lookup))
-    for ranks in rank_of.T:
+    n_words = int(counts.sum())
+    if n_words < 50 or ascending_share > 0.9:
+        return False
+    lengths = np.arange(len(counts))
+    mean = np.average(lengths, weights=counts)
+    deviation = np.sqrt(np.average((lengths - mean) ** 2, weights=counts))
+    head = min(FIRST_WORDS, n_words // 5)
+    shorter_by = mean - np.minimum(first_lengths[:head], _LONGEST).mean()
+    return bool(shorter_by > deviation * max(0.5, 3 / head**0.5))
+
+
+def rarities(ranks: np.ndarray, lower_case: np.ndarray, source_sizes: np.ndarray) -> np.ndarray:
+    """Each word's sum of log ranks in the sources that are in frequency order; infinite if none of them has it.
+
+    Parameters
+    ----------
+    ranks : (n_words, n_sources)
+        Each word's row in each of those sources, or -1.
+    lower_case : (n_words,)
+        Which of these words is each word's lower-case spelling, or -1.
+    source_sizes : (n_sources,)
+        How many words each of those sources has in all.
+    """
+    worst = ranks.max(axis=1, initial=-1)
+    total = np.zeros(len(ranks))
+    for own, size in zip(ranks.T, source_sizes.tolist(), strict=True):
         # A source that lacks a word votes it rare, unless it only spells it otherwise: `paris` for `Paris`.
-        has_lower_case = (lower_case >= 0) & (ranks[lower_case] >= 0)
-        fallback = np.where(has_lower_case, ranks[lower_case], ranks.max() + 1)
-        total += np.log1p(np.where(ranks >= 0, ranks, np.maximum(fallback, worst)))
-    score = np.where(worst >= 0, total, np.inf)
-    return np.lexsort((-present.sum(axis=1), score))
+        has_lower_case = (lower_case >= 0) & (own[lower_case] >= 0)
+        fallback = np.where(has_lower_case, own[lower_case], size)
+        total += np.log1p(np.where(own >= 0, own, np.maximum(fallback, worst)))
+    return np.where(worst >= 0, total, np.inf)
+
+
+def common_first(rarity: np.ndarray, source_counts: np.ndarray, first_seen: np.ndarray) -> np.ndarray:
+    """Order words by their `rarities`, then by how many sources have them, and then as the sources list them."""
+    return np.lexsort((first_seen, -source_counts, rarity))
 
 
 def shared_counts(present: np.ndarray) -> np.ndarray:

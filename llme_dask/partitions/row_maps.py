@@ -31,14 +31,12 @@ class RowMaps(Generic[Rows]):
         return self.files.array(f"rows-{source}")
 
 
-def save_maps(part: Part, lookup: np.ndarray, counts: Sequence[int]) -> None:
-    """Store what `RowMaps` reads. `counts` are the sources' sizes."""
-    part.save("lookup", lookup)
-    for number, count in enumerate(counts):
-        rows = np.full(count, -1, np.int32)
-        present = np.flatnonzero(lookup[:, number] >= 0)
-        rows[lookup[present, number]] = present
-        part.save(f"rows-{number}", rows)
+def save_rows_of(part: Part, source: int, column: np.ndarray, count: int) -> None:
+    """Store what `RowMaps.rows_of` reads, from the `column` of the lookup for a source of `count` rows."""
+    rows = np.full(count, -1, np.int32)
+    present = np.flatnonzero(column >= 0)
+    rows[column[present]] = present
+    part.save(f"rows-{source}", rows)
 
 
 def source_blocks(

@@ -18,12 +18,13 @@ def zipf_probabilities(ranks: np.ndarray) -> np.ndarray:
 
 def is_ranked(words: Sequence[str]) -> bool:
     """Whether common words come first."""
-    from llme_dask.kernels.vocabulary import in_frequency_order  # it needs SciPy, which a reader need not have
+    # That module needs SciPy, which a reader need not have.
+    from llme_dask.kernels.vocabulary import in_frequency_order, length_counts
 
     # A table in alphabetical order, with or without case, is not ranked however its lengths rise.
     sorted_pairs = max(_sorted_pairs(words), _sorted_pairs([word.lower() for word in words]))
     lengths = np.array(list(map(len, words)))
-    return in_frequency_order(lengths, sorted_pairs / max(len(words) - 1, 1))
+    return in_frequency_order(lengths, length_counts(lengths), sorted_pairs / max(len(words) - 1, 1))
 
 
 def _sorted_pairs(words: Sequence[str]) -> int:

@@ -13,7 +13,7 @@ from llme_dask.kernels.recall import tune_reach
 from llme_dask.kernels.rows import row_ranges, to_int16, unit_rows
 from llme_dask.kernels.search import cell_neighbours, exact_neighbours, nearer_than
 from llme_dask.kernels.sparse_product import ByColumn, add_local_term
-from llme_dask.kernels.vocabulary import common_first, in_frequency_order
+from llme_dask.kernels.vocabulary import common_first, in_frequency_order, length_counts, rarities
 from llme_dask.kernels.weights import (
     SparseWeights,
     attested_entries,
@@ -253,9 +253,10 @@ def test_unit_rows_survive_extreme_scales():
 def test_frequency_order_is_told_from_shuffled_and_sorted():
     rng = np.random.default_rng(0)
     lengths = 1 + rng.poisson(np.log(np.arange(3000) + 2))
-    assert in_frequency_order(lengths, 0.5)
-    assert not in_frequency_order(rng.permutation(lengths), 0.5)
-    assert not in_frequency_order(lengths, 1.0)
+    counts = length_counts(lengths)
+    assert in_frequency_order(lengths, counts, 0.5)
+    assert not in_frequency_order(rng.permutation(lengths), counts, 0.5)
+    assert not in_frequency_order(lengths, counts, 1.0)
 
 
 def test_a_cased_word_is_not_marked_down_by_an_uncased_source():
@@ -264,5 +265,7 @@ def test_a_cased_word_is_not_marked_down_by_an_uncased_source():
     uncased = [-1, 900, -1, 10, 0, -1, 20]
     shuffled = [[0, -1, -1, -1, -1, 1, -1], [-1, -1, -1, -1, -1, 0, -1]]
     lower_case = np.array([words.index(word.lower()) for word in words])
-    order = common_first(np.array([cased, uncased, *shuffled]).T, lower_case, np.array([True, True, False, False]))
+    rarity = rarities(np.array([cased, uncased]).T, lower_case, np.array([901, 901]))
+    source_counts = (np.array([cased, uncased, *shuffled]) >= 0).sum(axis=0)
+    order = common_first(rarity, source_counts, first_seen=np.arange(len(words)))
     assert [words[row] for row in order] == ["the", "Paris", "paris", "sign", "rare", "both", "lone"]

@@ -11,8 +11,18 @@ from llme_dask.kernels.identity import drawn
 from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.landmarks import choose_landmarks, fewest_landmarks
 from llme_dask.kernels.placement import choose_placed
+from llme_dask.kernels.rows import blocks_of
 from llme_dask.stages.index.cells import Index
-from llme_dask.stages.index.layout import Group, Grouping, Layout, LayoutResult, LayoutSizes, layout_cost, store_layout
+from llme_dask.stages.index.layout import (
+    Group,
+    Grouping,
+    Layout,
+    LayoutResult,
+    LayoutSizes,
+    layout_cost,
+    save_groups,
+    store_layout,
+)
 from llme_dask.stages.load.union import Union
 from llme_dask.store import Part
 
@@ -41,17 +51,19 @@ def lay_out_shared_words(
     keys = [index.key for index in indexes]
     with executor.stage("shared", union.key, keys, repr(influence), stride, returns=LayoutResult) as stage:
         if not stage.done:
-            stage.result = stage.one(_lay_out_shared_words, union, indexes, influence, stride)
+            grouping = stage.one(_group_shared_words, union, indexes, influence, stride, name="step-groups")
+            stage.result = store_layout(stage, union, indexes, influence, grouping)
     return _layout(stage, union, indexes)
 
 
-def _lay_out_shared_words(
+def _group_shared_words(
     part: Part, union: Union, indexes: Sequence[Index], influence: Influence, widest_stride: int
-) -> LayoutResult:
+) -> Grouping:
     lookup = union.lookup()
+    present = np.asfortranarray(lookup >= 0)  # sums over a few sources are far quicker by columns
     dims = [index.prepared.loaded.dim for index in indexes]
-    sole = influence.sole_source(lookup >= 0)
-    base_source, placed_sources = choose_placed(lookup >= 0, sole, dims, influence.trust)
+    sole = np.concatenate([influence.sole_source(present[block]) for block in blocks_of(slice(0, union.count), 32768)])
+    base_source, placed_sources = choose_placed(present, sole, dims, influence.trust)
     groups = np.where(sole < 0, Group.LANDMARK, Group.SOLVED)
     represented = np.ones(union.count, np.float32)
     for number in placed_sources:
@@ -60,8 +72,8 @@ def _lay_out_shared_words(
         is_sampled = drawn(ids, FEWEST_SAMPLED, widest_stride)
         groups[words] = np.where(is_sampled, Group.SAMPLED, Group.PLACED)
         represented[words] = len(words) / is_sampled.sum()
-    grouping = Grouping(groups, sole, represented, placed_sources, base_source)
-    return store_layout(part, union, indexes, influence, grouping)
+    save_groups(part, groups, sole, represented)
+    return Grouping(placed_sources=placed_sources, base_source=base_source)
 
 
 def _landmarks_cost(sizes: Sizes, landmarks: int | None) -> Cost:
@@ -80,24 +92,21 @@ def lay_out_landmarks(
     keys = [index.key for index in indexes]
     with executor.stage("landmarks", union.key, keys, landmarks, returns=LayoutResult) as stage:
         if not stage.done:
-            stage.result = stage.one(_lay_out_landmarks, union, indexes, landmarks or union.count)
+            grouping = stage.one(_group_landmarks, union, indexes, landmarks or union.count, name="step-groups")
+            stage.result = store_layout(stage, union, indexes, Influence.even(len(indexes)), grouping)
     return _layout(stage, union, indexes)
 
 
-def _lay_out_landmarks(part: Part, union: Union, indexes: Sequence[Index], landmarks: int) -> LayoutResult:
+def _group_landmarks(part: Part, union: Union, indexes: Sequence[Index], landmarks: int) -> Grouping:
     # The low bits of an id follow from a row alone, so the same words are drawn when a source grows.
     draws = np.empty(union.count, np.uint32)
     for number, index in enumerate(indexes):
         draws[union.rows_of(number)] = index.prepared.ids().astype(np.uint32)
     ranked = np.array(union.overlap["frequency_order"])
     is_landmark = choose_landmarks(union.lookup() >= 0, ranked, draws, landmarks)
-    grouping = Grouping(
-        groups=np.where(is_landmark, Group.LANDMARK, Group.PLACED),
-        sole_source=np.full(union.count, -1),
-        represented=np.ones(union.count, np.float32),
-        placed_sources=list(range(len(indexes))),
-    )
-    return store_layout(part, union, indexes, Influence.even(len(indexes)), grouping)
+    groups = np.where(is_landmark, Group.LANDMARK, Group.PLACED)
+    save_groups(part, groups, sole_source=np.full(union.count, -1), represented=np.ones(union.count, np.float32))
+    return Grouping(placed_sources=list(range(len(indexes))), base_source=None)
 
 
 def _layout(stage: Stage[LayoutResult], union: Union, indexes: Sequence[Index]) -> Layout:

@@ -3,26 +3,27 @@
 Each method chooses its own groups of words, in `grouping.py`. This module stores the order that follows from them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import pairwise
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import xxhash
 
 from llme_dask.engine.costs import MIB, Cost, Sizes
-from llme_dask.engine.executor import part_rows
+from llme_dask.engine.executor import Stage, part_rows
 from llme_dask.kernels.influence import Influence
-from llme_dask.kernels.rows import blocks_of
-from llme_dask.partitions.row_maps import RowMaps, save_maps
+from llme_dask.kernels.rows import blocks_of, row_ranges
+from llme_dask.partitions.row_maps import RowMaps
 from llme_dask.partitions.source_rows import SourceRows
 from llme_dask.stages.index.cells import Index
 from llme_dask.stages.load.union import Union
-from llme_dask.store import Part
+from llme_dask.store import Folder, Part
 
 _PART_ROWS = 16384
+_WEIGHED_ROWS = 32768
 
 
 class Group(IntEnum):
@@ -123,93 +124,136 @@ class LayoutSizes(NamedTuple):
 
 def layout_cost(sizes: Sizes, expected: LayoutSizes) -> Cost:
     sources = len(sizes.counts)
-    memory = 30 * MIB + (78 + 18 * sources) * sizes.words + 24 * sizes.rows
+    memory = 30 * MIB + (60 + 10 * sources) * sizes.words
     disk = (13 + 4 * sources) * sizes.words + 28 * sizes.rows
     seconds = 6e-7 * sizes.rows
-    return Cost(memory, 1, disk, seconds, longest=seconds, result=expected)
+    return Cost(memory, sources + 2, disk, seconds, longest=seconds / 2, result=expected)
 
 
-class Grouping(NamedTuple):
-    """A method's choice of what happens to each word. The arrays are in the union's order."""
+class Grouping(TypedDict):
+    """A method's choice of the sources that place words. `save_groups` stores what it chose for each word."""
 
-    groups: np.ndarray  # a `Group` each
-    sole_source: np.ndarray
-    represented: np.ndarray  # how many words each one counts for in the solver
     placed_sources: list[int]
-    base_source: int | None = None
+    base_source: int | None
+
+
+def save_groups(part: Part, groups: np.ndarray, sole_source: np.ndarray, represented: np.ndarray) -> None:
+    """Store each word's `Group`, its sole source, and how many words it counts for in the solver, in union order."""
+    part.save("step-groups", groups.astype(np.int8))
+    part.save("step-sole", sole_source.astype(np.int8))
+    part.save("step-represented", represented)
 
 
 def store_layout(
-    part: Part, union: Union, indexes: Sequence[Index], influence: Influence, grouping: Grouping
+    stage: Stage[Any], union: Union, indexes: Sequence[Index], influence: Influence, grouping: Grouping
 ) -> LayoutResult:
     """Order the words by their group and then by their cells, and each source's rows likewise."""
-    order = np.argsort(_sort_keys(union, indexes, grouping.sole_source) + (grouping.groups << 56), kind="stable")
-    lookup = union.lookup()[order]
-    present = lookup >= 0
-    group_ends = np.searchsorted(grouping.groups[order], (Group.SOLVED, Group.SAMPLED, Group.PLACED))
-    landmarks_end, solved_end, sampled_end = group_ends.tolist()
-    importance = (influence.importance(present) * grouping.represented[order]).astype(np.float32)
-    part.save("published", order.astype(np.int32))
-    part.save("sole", grouping.sole_source[order].astype(np.int8))
-    part.save("attestation", influence.attestation(present).astype(np.float32))
-    part.save("importance", importance[:sampled_end])
-    result = LayoutResult(
-        landmarks_end=landmarks_end,
-        solved_end=solved_end,
-        sampled_end=sampled_end,
-        base_source=grouping.base_source,
-        placed_sources=grouping.placed_sources,
-        candidates=[],
-        solver_rows=[],
-        orders=[],
+    numbers = range(len(indexes))
+    orders = {f"order-{n}": (_order_source, n, union, indexes[n], n in grouping["placed_sources"]) for n in numbers}
+    ends, *sources = stage.tasks({"order": (_order_words, union, indexes), **orders})
+    anchors = {f"anchor-weights-{number}": (_weigh_source, number, union, influence) for number in numbers}
+    stage.tasks(
+        {
+            "weights": (_weigh_words, union, influence, ends["sampled_end"]),
+            "maps": (_map_rows, union, len(indexes)),
+            **anchors,
+        }
     )
-    for number, shares in enumerate(influence.shares(present).T):
-        index = indexes[number]
-        candidates_end = landmarks_end if number in grouping.placed_sources else solved_end
-        ends = (candidates_end, sampled_end)
-        sections = _renumber(part, number, index, lookup[:, number], ends, importance * shares)
-        result["candidates"].append(int(np.count_nonzero(sections == 0)))
-        result["solver_rows"].append(int(np.count_nonzero(sections < 2)))
-        result["orders"].append(xxhash.xxh3_64_hexdigest(index.key.encode() + sections.tobytes()))
-    save_maps(part, lookup, [index.prepared.loaded.count for index in indexes])
-    return result
+    stage.discard("step-")
+    return LayoutResult(
+        landmarks_end=ends["landmarks_end"],
+        solved_end=ends["solved_end"],
+        sampled_end=ends["sampled_end"],
+        base_source=grouping["base_source"],
+        placed_sources=grouping["placed_sources"],
+        candidates=[source["candidates"] for source in sources],
+        solver_rows=[source["solver_rows"] for source in sources],
+        orders=[source["order"] for source in sources],
+    )
 
 
-def _sort_keys(union: Union, indexes: Sequence[Index], sole: np.ndarray) -> np.ndarray:
-    """A word sits by its cells in its sole source, or else in the largest source that has it."""
-    keys = np.empty(union.count, np.int64)
+def _order_words(part: Part, union: Union, indexes: Sequence[Index]) -> dict[str, int]:
+    """Within its group, a word sits by its cells in its sole source, or else in the largest source that has it."""
+    groups = part.work.files.array("step-groups")
+    sole = part.work.files.array("step-sole")
+    size_ranks = np.empty(union.count, np.int16)
+    cells = np.empty((2, union.count), np.min_scalar_type(max(index.cells for index in indexes)))
     loaded = [index.prepared.loaded for index in indexes]
     smallest_first = sorted(range(len(loaded)), key=lambda number: (loaded[number].count, loaded[number].key))
     for rank, number in enumerate(smallest_first):
-        rows = union.rows_of(number)
-        is_own = np.isin(sole[rows], (-1, number))
-        cells = indexes[number].cells_of_row.read()[is_own]
-        keys[rows[is_own]] = ((len(loaded) - rank) << 40) + _by_cells(cells)
-    return keys
+        for span, own_cells in indexes[number].cells_of_row.each():
+            words = union.rows_of(number)[span]
+            is_own = (sole[words] == number) | (sole[words] == -1)
+            size_ranks[words[is_own]] = -rank
+            cells[:, words[is_own]] = own_cells[is_own].T
+    order = np.lexsort((cells[1], cells[0], size_ranks, groups))
+    part.save("published", order.astype(np.int32))
+    part.save("sole", sole[order])
+    ends = np.cumsum(np.bincount(groups, minlength=len(Group))).tolist()
+    return {"landmarks_end": ends[Group.LANDMARK], "solved_end": ends[Group.SOLVED], "sampled_end": ends[Group.SAMPLED]}
 
 
-def _renumber(
-    part: Part, number: int, index: Index, lookup: np.ndarray, ends: tuple[int, int], anchor_weights: np.ndarray
-) -> np.ndarray:
-    """Order a source's rows in three sections, cut at these rows of the layout, and update its column `lookup`.
-
-    Returns each loaded row's section.
-    """
-    cells = index.cells_of_row.read()
-    words = np.flatnonzero(lookup >= 0)
-    word_of_row = np.empty(len(cells), np.int32)
-    word_of_row[lookup[words]] = words
-    sections = np.searchsorted(ends, word_of_row, side="right")
-    origin = np.argsort(_by_cells(cells) + (sections << 40), kind="stable").astype(np.int32)
-    lookup[word_of_row[origin]] = np.arange(len(origin))
-    part.save(f"origin-{number}", origin)
-    part.save(f"destination-{number}", lookup[word_of_row])
+def _order_source(part: Part, number: int, union: Union, index: Index, is_placed: bool) -> dict[str, Any]:
+    """Order a source's rows in three sections: its candidates, the others that the solver reads, and the rest."""
+    groups = part.work.files.array("step-groups")[union.rows_of(number)]
+    section_of_group = np.array([0, 1 if is_placed else 0, 1, 2], np.int8)
+    sections = section_of_group[groups]
+    cells = np.concatenate([own for _, own in index.cells_of_row.each()])
+    first_cells, second_cells = cells.T.astype(np.min_scalar_type(index.cells))  # small integers sort fastest
+    origin = np.lexsort((second_cells, first_cells, sections))
+    part.save(f"origin-{number}", origin.astype(np.int32))
+    part.save(f"destination-{number}", _inverse(origin))
     part.save(f"ids-{number}", index.prepared.ids()[origin])
-    part.save(f"cells-{number}", cells[origin])
-    part.save(f"anchor-weights-{number}", anchor_weights[word_of_row[origin]].astype(np.float32))
-    return sections.astype(np.int8)
+    part.save(f"cells-{number}", cells.take(origin, axis=0))
+    return {
+        "candidates": int(np.count_nonzero(sections == 0)),
+        "solver_rows": int(np.count_nonzero(sections < 2)),
+        "order": xxhash.xxh3_64_hexdigest(index.key.encode() + sections.tobytes()),
+    }
 
 
-def _by_cells(cells: np.ndarray) -> np.ndarray:
-    """Sort keys: by a word's first cell, then by its second."""
-    return cells[:, 0].astype(np.int64) << 20 | cells[:, 1]
+def _map_rows(part: Part, union: Union, n_sources: int) -> None:
+    """Store what `RowMaps` reads."""
+    files = part.work.files
+    row_of_word = _inverse(files.array("published"))
+    lookup = np.full((union.count, n_sources), -1, np.int32)
+    for number in range(n_sources):
+        rows = row_of_word[union.rows_of(number)][files.array(f"origin-{number}")]
+        lookup[rows, number] = np.arange(len(rows))
+        part.save(f"rows-{number}", rows)
+    part.save("lookup", lookup)
+
+
+def _weigh_words(part: Part, union: Union, influence: Influence, sampled_end: int) -> None:
+    files = part.work.files
+    order = files.array("published")
+    attestation = np.concatenate([influence.attestation(present) for _, present in _presence(union, order)])
+    importance = [_importance(files, influence, *block) for block in _presence(union, order[:sampled_end])]
+    part.save("attestation", attestation.astype(np.float32))
+    part.save("importance", np.concatenate(importance))
+
+
+def _weigh_source(part: Part, number: int, union: Union, influence: Influence) -> None:
+    files = part.work.files
+    weights = [
+        _importance(files, influence, words, present) * influence.shares(present)[:, number]
+        for words, present in _presence(union, union.rows_of(number))
+    ]
+    part.save(part.name, np.concatenate(weights, dtype=np.float32)[files.array(f"origin-{number}")])
+
+
+def _presence(union: Union, words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield blocks of these rows of the union, each with which sources have its words."""
+    lookup = union.lookup()
+    for block in row_ranges(len(words), _WEIGHED_ROWS):
+        yield words[block], lookup.take(words[block], axis=0) >= 0
+
+
+def _importance(files: Folder, influence: Influence, words: np.ndarray, present: np.ndarray) -> np.ndarray:
+    return (influence.importance(present) * files.array("step-represented")[words]).astype(np.float32)
+
+
+def _inverse(order: np.ndarray) -> np.ndarray:
+    inverse = np.empty(len(order), np.int32)
+    inverse[order] = np.arange(len(order), dtype=np.int32)
+    return inverse
