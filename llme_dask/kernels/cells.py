@@ -13,7 +13,7 @@ from llme_dask.kernels.rows import row_ranges, unit_rows
 
 _BLOCK = 8192
 _TRAINING_WORDS_PER_CELL = 32
-_TRAINING_STEPS = 4
+TRAINING_STEPS = 4
 _RANGES = 32  # of similar centres, each of which offers one for a word's second cell
 _PLACE_BITS = 10  # of a centre within its range
 _FIRST_CELL_DISCOUNT = 0.5  # how much of its first cell's direction a word gives up before it picks a second
@@ -48,17 +48,25 @@ def training_rows(words: int, cells: int, rng: np.random.Generator) -> np.ndarra
 def fit_centres(sample: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     """Refine (n_cells, dim) seed directions by spherical k-means on `sample`. Similar cells get near numbers."""
     centres = unit_rows(seeds)
-    for _ in range(_TRAINING_STEPS):
+    for _ in range(TRAINING_STEPS):
         centres = moved_centres(centres, cell_sums(sample, centres))
-    return centres[_similar_adjacent(centres)]
+    return centres[similar_adjacent(centres)]
 
 
 def cell_sums(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The sum of the vectors that are nearest to each centre, (n_cells, dim)."""
+    return sums_by_cell(vectors, nearest_centres(vectors, centres), len(centres))
+
+
+def nearest_centres(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The number of each vector's nearest centre."""
     finalists, scores = _finalists(vectors, *quantise(centres))
+    return finalists[np.arange(len(vectors)), scores.argmax(axis=1)]
+
+
+def sums_by_cell(vectors: np.ndarray, cell_of_row: np.ndarray, n_cells: int) -> np.ndarray:
     count = len(vectors)
-    nearest = finalists[np.arange(count), scores.argmax(axis=1)]
-    members = sparse.csr_array((np.ones(count, np.float32), (nearest, np.arange(count))), (len(centres), count))
+    members = sparse.csr_array((np.ones(count, np.float32), (cell_of_row, np.arange(count))), (n_cells, count))
     return members @ vectors
 
 
@@ -140,7 +148,7 @@ def _choose_two(finalists: np.ndarray, scores: np.ndarray, codes: np.ndarray, sc
     return cells
 
 
-def _similar_adjacent(points: np.ndarray) -> np.ndarray:
+def similar_adjacent(points: np.ndarray) -> np.ndarray:
     """Order points by halving them again and again along their main direction."""
     if len(points) <= 2:
         return np.arange(len(points))
@@ -149,7 +157,7 @@ def _similar_adjacent(points: np.ndarray) -> np.ndarray:
     for _ in range(4):
         along = centred @ (along @ centred) / (np.abs(along).max() + np.float32(1e-20))
     halves = np.array_split(np.argsort(along, kind="stable"), 2)
-    return np.concatenate([half[_similar_adjacent(points[half])] for half in halves])
+    return np.concatenate([half[similar_adjacent(points[half])] for half in halves])
 
 
 class Membership(NamedTuple):

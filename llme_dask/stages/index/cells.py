@@ -11,16 +11,20 @@ from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import Earlier, Stage, StageExecutor
 from llme_dask.kernels.cells import (
+    TRAINING_STEPS,
     cell_count,
     cell_sums,
     fit_centres,
     moved_centres,
     nearest_cells,
+    nearest_centres,
+    similar_adjacent,
+    sums_by_cell,
     training_count,
     training_rows,
 )
 from llme_dask.kernels.identity import places_in
-from llme_dask.kernels.rows import row_ranges
+from llme_dask.kernels.rows import row_ranges, to_float32, unit_rows
 from llme_dask.stages.index.annoy_index import METRIC, build_annoy
 from llme_dask.stages.load.prepare import Prepared
 from llme_dask.store import Part, RowParts
@@ -28,7 +32,7 @@ from llme_dask.store import Part, RowParts
 _WORDS_PER_SEED = 8
 _BLOCK = 8192
 _MOST_CHANGED = 0.25
-# One task's sample is too thin for a larger source, so more steps of k-means follow, on several workers.
+# A larger source's steps of k-means are shared among workers. Its sample is thin, so more steps follow on new ones.
 _REFINED_FROM = 750_000
 _REFINING_STEPS = 2
 _REFINING_TASKS = 16
@@ -65,11 +69,12 @@ def _cost(sizes: Sizes) -> Cost:
     per_word = 1.6e-11 * (dim + 50) * cells
     training = 4 * per_word * sampled + 8e-7 * dim * cells
     seconds = (count + _refining_count(count)) * per_word + training
-    memory = 80 * MIB + 9 * sampled * dim + 80 * cells * dim
-    return Cost(memory, sizes.shards, 8 * count, seconds, longest=training)
+    longest = training if count < _REFINED_FROM else training / 4
+    memory = 80 * MIB + 9 * sampled * dim + 80 * cells * dim + 24 * count
+    return Cost(memory, sizes.shards, 8 * count, seconds, longest)
 
 
-@pipeline_stage("index", version=2, cost=_cost, each_source=True)
+@pipeline_stage("index", version=3, cost=_cost, each_source=True)
 def index_source(executor: StageExecutor, prepared: Prepared, *, seed: int) -> Index:
     """Learn a source's cells from a sample, then give each word its two, a shard per task."""
     loaded = prepared.loaded
@@ -78,8 +83,9 @@ def index_source(executor: StageExecutor, prepared: Prepared, *, seed: int) -> I
         if not stage.done:
             earlier = stage.earlier(seed, loaded.dim)
             stage.result = stage.one(_find_centres, prepared, seed, earlier, name="centres")
-            if not stage.result["changed"]:
-                stage.result["centres"] = _refine_centres(stage, prepared, seed)
+            if not stage.result["changed"] and loaded.count >= _REFINED_FROM:
+                trained = _train_centres(stage, training_count(loaded.count, stage.result["cells"]))
+                stage.result["centres"] = _refine_centres(stage, prepared, trained, seed)
             stage.map(_assign_cells, parts.ranges, prepared, stage.result["centres"])
             stage.discard("step-")
     return Index(prepared, stage.key, stage.result["cells"], parts)
@@ -113,32 +119,64 @@ def _find_centres(part: Part, prepared: Prepared, seed: int, earlier: Earlier | 
 
 
 def _fit_centres(part: Part, prepared: Prepared, ids: np.ndarray, seed: int) -> np.ndarray:
-    """Each seed of k-means is the mean of a random word's Annoy neighbours."""
+    """Each seed of k-means is the mean of a random word's Annoy neighbours. A large source gets only its seeds here."""
     count = prepared.loaded.count
     rng = np.random.default_rng(seed)
     cells = cell_count(count)
     rows = rng.permutation(training_rows(count, cells, rng))
-    sample = prepared.take(rows)
+    stored = prepared.parts.take(rows)
+    sample = to_float32(stored)
     indexed = slice(0, _WORDS_PER_SEED * cells)
     with part.writing("sample.ann") as path:
         annoy = build_annoy(sample[indexed], 1, seed, path)
         near = [[word, *annoy.get_nns_by_item(word, _WORDS_PER_SEED)] for word in range(cells)]
         annoy.unload()
     part.save("sample.ids", ids[rows[indexed]])
-    return fit_centres(sample, np.stack([sample[words].mean(axis=0) for words in near]))
+    seeds = np.stack([sample[words].mean(axis=0) for words in near])
+    if count < _REFINED_FROM:
+        return fit_centres(sample, seeds)
+    part.save("step-sample", stored)
+    return unit_rows(seeds)
 
 
-def _refine_centres(stage: Stage[IndexResult], prepared: Prepared, seed: int) -> str:
-    """Take a large source's further steps, each on a new sample. Returns the name of the last centres."""
+def _train_centres(stage: Stage[IndexResult], sample_size: int) -> str:
+    """Take the steps of `fit_centres` with the search shared among tasks. Returns the name of the last centres."""
     centres = "centres"
+    spans = row_ranges(sample_size, -(-sample_size // _REFINING_TASKS))
+    for step in range(TRAINING_STEPS):
+        searches = {f"step-nearest-{step}-{number:02}": span for number, span in enumerate(spans)}
+        stage.map(_find_nearest, searches, centres)
+        is_last = step == TRAINING_STEPS - 1
+        moved = "centres-trained" if is_last else f"step-centres-{step}"
+        stage.one(_move_to_sample, centres, list(searches), is_last, name=moved)
+        centres = moved
+    return centres
+
+
+def _find_nearest(part: Part, span: slice, centres_name: str) -> None:
+    files = part.work.files
+    centres = np.array(files.array(centres_name))
+    part.save(part.name, nearest_centres(to_float32(files.rows("step-sample", span)), centres))
+
+
+def _move_to_sample(part: Part, centres_name: str, search_names: list[str], is_last: bool) -> None:
+    files = part.work.files
+    centres = files.array(centres_name)
+    nearest = np.concatenate([files.array(name) for name in search_names])
+    centres = moved_centres(centres, sums_by_cell(to_float32(files.array("step-sample")), nearest, len(centres)))
+    part.save(part.name, centres[similar_adjacent(centres)] if is_last else centres)
+
+
+def _refine_centres(stage: Stage[IndexResult], prepared: Prepared, centres: str, seed: int) -> str:
+    """Take further steps from the named centres, each on a new sample. Returns the name of the last centres."""
     count = prepared.loaded.count
-    if share := _refining_count(count) / (_REFINING_STEPS * count):
-        spans = row_ranges(count, -(-count // _REFINING_TASKS))
-        for step in range(_REFINING_STEPS):
-            sums = {f"step-{step}-{number:02}": span for number, span in enumerate(spans)}
-            stage.map(_sum_cells, sums, prepared, centres, share, [seed, step])
-            stage.one(_move_centres, centres, list(sums), name=f"centres-{step}")
-            centres = f"centres-{step}"
+    share = _refining_count(count) / (_REFINING_STEPS * count)
+    spans = row_ranges(count, -(-count // _REFINING_TASKS))
+    for step in range(_REFINING_STEPS):
+        sums = {f"step-{step}-{number:02}": span for number, span in enumerate(spans)}
+        stage.map(_sum_cells, sums, prepared, centres, share, [seed, step])
+        stage.one(_move_centres, centres, list(sums), name=f"centres-{step}")
+        centres = f"centres-{step}"
     return centres
 
 
