@@ -100,7 +100,9 @@ class StoredPart:
 
     @cached_property
     def words(self) -> pa.Array:
-        return self._open().read(["word"], use_threads=False)["word"].combine_chunks()
+        words = self._open().read(["word"], use_threads=False)["word"].combine_chunks()
+        self.parquet.release()
+        return words
 
     @cached_property
     def sketch(self) -> np.ndarray:
@@ -190,6 +192,14 @@ class StoredRows:
             vectors[places] = part.take(within)
         return vectors
 
+    def take_and_release(self, rows: np.ndarray) -> np.ndarray:
+        """As `take`, but leaves no page mapped. The system maps many around each row, which count as memory."""
+        vectors = np.empty((len(rows), self.dim), np.float32)
+        for part, places, within in self._by_part(rows):
+            vectors[places] = part.take(within)
+            part.parquet.release()
+        return vectors
+
     def words_at(self, rows: np.ndarray) -> list[str]:
         words = np.empty(len(rows), object)
         for part, places, within in self._by_part(rows):
@@ -206,7 +216,6 @@ class StoredRows:
         words: list[str] = []
         for part in self.parts:
             words += part.words.to_pylist()
-            part.parquet.release()
         return words
 
     def batches(self) -> Iterator[tuple[list[str], np.ndarray]]:

@@ -88,7 +88,7 @@ class Words:
     @cached_property
     def common_rows(self) -> np.ndarray:
         """The rows that are not retired, commonest first."""
-        rows = np.argsort(self.ranks, kind="stable")
+        rows = np.argsort(self.ranks)
         return rows[~self.retired[rows]]
 
     def take(self, rows: np.ndarray) -> np.ndarray:
@@ -182,10 +182,10 @@ class Words:
         return Guesser(Vocabulary(self.words, self.take, self.ranks, self.common_rows, self.language))
 
     def guesser_of(self, rows: np.ndarray) -> Guesser:
-        """A guesser that knows only these rows, which are commonest first. It is internal."""
+        """A guesser that knows only these rows, which are commonest first, and needs little memory. It is internal."""
         words = np.empty(len(self), object)
         words[rows] = self.words_at(rows)
-        return Guesser(Vocabulary(words.tolist(), self.take, self.ranks, rows, self.language))
+        return Guesser(Vocabulary(words.tolist(), self._table.take_and_release, self.ranks, rows, self.language))
 
     @cached_property
     def _retired_rows(self) -> np.ndarray:

@@ -5,6 +5,7 @@ import numpy as np
 from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor
+from llme_dask.partitions.vectors import PUBLISHED_PART_ROWS
 from llme_dask.result.reader import Result
 from llme_dask.result.text import ARRAYS, TextEncoder
 from llme_dask.stages.text.align import COMPARED_TOKENS, SEARCHED_TEXTS, measure_drift, rotated_model
@@ -25,6 +26,7 @@ def _cost(sizes: Sizes) -> Cost:
     known = min(sizes.written_words, _WORDS)
     tokens = min(sizes.written_words, COMPARED_TOKENS)
     memory = 30 * MIB + 2 * (40 * sizes.written_words + 250 * known) + 4.0 * dim * 6 * tokens + 60 * dim**2
+    memory += 4 * dim * min(sizes.written_words, PUBLISHED_PART_ROWS)  # the part that is being read
     memory += 4 * SEARCHED_TEXTS * (SEARCHED_TEXTS + 6 * dim)
     if sizes.texts:
         memory += 10 * dim * min(sizes.written_words, MOST_TOKENS)
