@@ -3,7 +3,8 @@
 usage: python benchmarks/figures.py [PART...] --sources DIR --benchmarks DIR
 
 A part is the text between `<!-- figures: PART -->` and `<!-- end -->`. Without PART, all are measured, which takes
-hours. Run nothing else meanwhile.
+hours. Run nothing else meanwhile. For capped-large and replay-large, first let synthetic.py write `large` beside the
+other sizes of sources.
 """
 
 import argparse
@@ -50,8 +51,10 @@ PARTS = {
         "llme convert hf://distilbert/distilgpt2 {out}-arrival.parquet --first 5000",
         "pipeline.py {full} --out {out} --arrival {out}-arrival.parquet",
     ],
-    "capped": ["cluster.py capped {full} --limit 1GiB --out {out}"],
-    "replay": ["cluster.py replay {full} --out {out}"],
+    "capped": ["cluster.py capped {sources}/full --limit 1GiB --out {out}"],
+    "capped-large": ["cluster.py capped {sources}/large --out {out} --options= '--options=--method lle'"],
+    "replay": ["cluster.py replay {sources}/full --out {out}"],
+    "replay-large": ["cluster.py replay {sources}/large --out {out}"],
     "hosts": ["hosts.py {medium} --workers 1 3"],  # as root
     "reading": [_MERGE, "reader.py {out}-merged {benchmarks}/texts/banking77-train.csv"],
     "texts": [
