@@ -70,7 +70,7 @@ def _cost(sizes: Sizes) -> Cost:
     training = 4 * per_word * sampled + 8e-7 * dim * cells
     seconds = (count + _refining_count(count)) * per_word + training
     longest = training if count < _REFINED_FROM else training / 4
-    memory = 80 * MIB + 9 * sampled * dim + 80 * cells * dim + 24 * count
+    memory = 80 * MIB + (800 + 9 * dim) * sampled + 80 * cells * dim + 24 * count
     return Cost(memory, sizes.shards, 8 * count, seconds, longest)
 
 

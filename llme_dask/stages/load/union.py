@@ -46,10 +46,10 @@ class UnionResult(TypedDict):
 
 def _cost(sizes: Sizes) -> Cost:
     sources = len(sizes.counts)
-    matching = (200 + 8 * sources) * min(sizes.rows, BUCKET_ROWS)
+    matching = (200 + 8 * sources) * BUCKET_ROWS
     ordering = (50 + 8 * sources) * sizes.words
     disk = (30 + 4 * sources) * sizes.words
-    return Cost(40 * MIB + max(matching, ordering), sizes.shards, disk, 2.5e-6 * sizes.rows, 2e-7 * sizes.words)
+    return Cost(40 * MIB + matching + ordering, sizes.shards, disk, 2.5e-6 * sizes.rows, 2e-7 * sizes.words)
 
 
 @pipeline_stage("union", version=1, cost=_cost)
