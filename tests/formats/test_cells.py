@@ -164,3 +164,7 @@ def test_a_header_of_vectors_may_hold_numbers(header, warns, tmp_path):
     words, vectors, warnings = read(saved(tmp_path, "v.csv", f"{header}\n" + as_text("{},{},{},{}\n")))
     assert (words, vectors.tolist()) == (WORDS, VECTORS.tolist())
     assert [warns in warning for warning in warnings] == [True] if warns else not warnings
+
+
+def test_a_rising_row_among_whole_numbers_is_no_header(tmp_path):
+    assert_reads(saved(tmp_path, "v.csv", "text,3,8\nnan,6,3\n"), ["text", "nan"], [[3, 8], [6, 3]])

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from llme_dask.errors import LlmeError
-from llme_dask.formats.cells import MAX_TITLES, QUOTED, find_header, is_whole, trimmed
+from llme_dask.formats.cells import MAX_TITLES, QUOTED, find_header, finite_number, is_whole, trimmed
 from llme_dask.formats.columns import names_a_word, names_an_id
 from llme_dask.formats.readers.fields import Delimited, Style, is_value
 from llme_dask.formats.readers.styles import COUNTS, is_fraction
@@ -155,4 +155,4 @@ class _FirstLines:
 
     def _has_fractions_below(self, place: int) -> bool:
         cells = (cell for row in self.cells[place + 1 :] for cell in row)
-        return any(is_value(cell, self._style.decimal) and not is_whole(cell) for cell in cells)
+        return any(finite_number(cell) is not None and not is_whole(cell) for cell in cells)
