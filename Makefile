@@ -3,13 +3,16 @@ UV := $(shell command -v uv || echo .tools/uv/bin/uv)
 DEMO_MODELS := hf://sentence-transformers/all-MiniLM-L6-v2 hf://distilbert/distilgpt2 hf://google-t5/t5-small
 DEMO_ENCODER := Xenova/all-MiniLM-L6-v2
 
-.PHONY: demo test lint figures
+.PHONY: demo test test-all lint figures
 
 demo: $(UV)
 	$(UV) run --locked --no-dev --extra encoder llme run $(DEMO_MODELS) --encoder $(DEMO_ENCODER) --out demo
 	@for word in king Paris quickly; do echo; echo "$$word:"; $(UV) run --no-sync llme similar demo $$word -n 5 || exit; done
 
 test: $(UV)
+	$(UV) run --locked pytest -n 2 --dist loadgroup -m "not slow"
+
+test-all: $(UV)
 	$(UV) run --locked pytest -n 2 --dist loadgroup
 
 lint: $(UV)
@@ -18,9 +21,9 @@ lint: $(UV)
 	$(UV) run --locked lint-imports
 	$(UV) run --locked mypy
 
-# Measures the docs' figures again: make figures SOURCES=DIR BENCHMARKS=DIR [PARTS="runs reading"] [PEER=other/llme]
+# Measures the docs' figures again: make figures SOURCES=DIR BENCHMARKS=DIR [PARTS="runs reading"]
 figures: $(UV)
-	$(UV) run --locked --group benchmarks benchmarks/figures.py $(PARTS) --sources $(SOURCES) --benchmarks $(BENCHMARKS) $(PEER:%=--peer %)
+	$(UV) run --locked --group benchmarks benchmarks/figures.py $(PARTS) --sources $(SOURCES) --benchmarks $(BENCHMARKS)
 
 .tools/uv/bin/uv:
 	python3 -m venv .tools/uv
