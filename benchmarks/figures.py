@@ -20,22 +20,12 @@ from dask.system import CPU_COUNT
 
 ROOT = Path(__file__).parents[1]
 _MERGE = "llme run {full} --out {out}-merged"
-_LLE = "lle_runs.py {{sources}}/{} --benchmarks {{benchmarks}} --out {{out}} -- '' {}"
 # Each part's commands. The last one prints the table.
 PARTS = {
     "methods": [
         "quality.py methods {sources}/full --benchmarks {benchmarks} --out {out} --plot docs/images/scores.png"
     ],
     "paper": ["quality.py paper {sources}/medium --benchmarks {benchmarks} --out {out}"],
-    "lle-medium": [
-        _LLE.format("medium", " ".join(f"'--method lle --neighbours {k}'" for k in (50, 100, 200)))
-        + " '--preset paper'"
-    ],
-    "lle-full": [_LLE.format("full", "'--method lle --neighbours 50'")],
-    "lle-large": [
-        "synthetic.py {out}-sources",
-        "lle_runs.py {out}-sources --out {out} -- '--method lle --neighbours 50 --memory 8GiB'",
-    ],
     "domain": ["robustness.py {sources}/medium/glove840.txt {sources}/medium/word2vec.bin --out {out}"],
     "overlap": ["overlap.py {sources}/medium/glove840.txt {sources}/medium/word2vec.bin --benchmarks {benchmarks}"],
     "knowledge": ["knowledge.py {sources}/medium --benchmarks {benchmarks} --out {out}"],

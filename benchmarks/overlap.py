@@ -24,7 +24,7 @@ from llme_dask.evaluation.word_vectors import Batches, select_words
 from llme_dask.merge import pipeline
 
 DEFAULT = Settings().method
-METHODS = list(dict.fromkeys(["conc", "gcca", DEFAULT]))
+METHODS = list(dict.fromkeys(["conc", "gcca", "lle", DEFAULT]))
 
 
 def score(batches: Batches, men: WordTask) -> float:

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-_FEWEST_SHARE = 0.2
-
 
 def fewest_landmarks(count: int) -> int:
     """How many landmarks each source gets at least, if it has so many words."""
-    return max(2, int(_FEWEST_SHARE * count))
+    return max(2, count // 2)
 
 
 def choose_landmarks(present: np.ndarray, ranked: np.ndarray, draws: np.ndarray, count: int) -> np.ndarray:

@@ -101,15 +101,6 @@ def reconstruction_weights(
         _descend(table, votes, own, neighbours, slots, starts, stops, out, seeds.astype(np.int64))
 
 
-def local_weights(vectors: np.ndarray, rows: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """The exact weights in a single source, in the order of `neighbours` (n_words, k)."""
-    listed = np.array(neighbours[:, None], np.int32)
-    weights = np.empty(neighbours.size, np.float32)
-    entries = np.arange(neighbours.size, dtype=np.int32).reshape(listed.shape)
-    reconstruction_weights([vectors], np.ones(1, np.float32), rows[:, None], listed, entries, None, weights)
-    return weights.reshape(neighbours.shape)
-
-
 def papers_entries(rows: SparseWeights, *, rescale: bool) -> np.ndarray:
     """The paper's W', `c w / Σ w`, or `c w / Σ c w`, whose rows sum to one."""
     if rescale:

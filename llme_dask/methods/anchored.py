@@ -44,4 +44,4 @@ def anchored(sources: Sources, settings: Settings) -> Vectors:
     solved = anchored_eigenvectors(layout, matrix, laid_out, gcca, options=SolverOptions.of(settings))
 
     sharpened = sharpen(solved, layout, matrix)
-    return place(sharpened, layout, matrix, laid_out)
+    return place(sharpened, layout, matrix, laid_out, correction=1.0)

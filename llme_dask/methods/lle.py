@@ -1,6 +1,7 @@
 """Locally linear meta-embedding (Bollegala, Hayashi and Kawarabayashi 2018), solved on landmarks."""
 
 from llme_dask.config.settings import Settings
+from llme_dask.errors import LlmeError
 from llme_dask.kernels.influence import Influence
 from llme_dask.methods.method import Sources, method
 from llme_dask.partitions.vectors import Vectors
@@ -17,12 +18,18 @@ from llme_dask.stages.solve.problems import PaperProblem
 from llme_dask.stages.weights.matrix import paper_weights, placing_weights
 
 _PLACING_NEIGHBOURS = 50
+# The landmarks around a rare word are only loosely related to it, so their full correction would blur it.
+_CORRECTION = 0.25
 
 
 @method(linear=False, weighted=False)
 def lle(sources: Sources, settings: Settings) -> Vectors:
     """Rebuild each landmark from its neighbours, find the space that keeps the weights, and place all words in it."""
     landmarks = None if settings.landmarks == "all" else settings.landmarks
+    if landmarks and landmarks <= settings.dim + 1:
+        raise LlmeError(
+            f"{settings.dim} dimensions need more than {landmarks} landmarks; raise --landmarks or lower --dim"
+        )
     prepared = [prepare_source(source, centre=settings.centre, compact=True) for source in sources.loaded]
     indexes = [index_source(source, seed=settings.seed) for source in prepared]
     layout = lay_out_landmarks(sources.union, indexes, landmarks=landmarks)
@@ -46,4 +53,5 @@ def lle(sources: Sources, settings: Settings) -> Vectors:
     # Beyond the paper: every word is rebuilt from its nearest landmarks.
     search = SearchOptions.of(settings, _PLACING_NEIGHBOURS)
     nearest = [find_neighbours(source, layout, search=search) for source in laid_out]
-    return place(solved, layout, placing_weights(layout, nearest), laid_out)
+    weights = placing_weights(layout, nearest)
+    return place(solved, layout, weights, laid_out, correction=_CORRECTION)

@@ -19,7 +19,7 @@ def test_a_source_that_shares_few_words_gets_those_and_then_some_of_its_own():
     present = having(range(800), range(800), range(790, 1000))
     chosen = choose_landmarks(present, np.array([True, True, False]), DRAWS, 200)
     assert chosen[:200].all() and chosen[790:800].all()
-    assert (chosen.sum(), chosen[800:].sum()) == (240, 30)
+    assert (chosen.sum(), chosen[800:].sum()) == (300, 90)
 
 
 def test_words_of_unknown_frequency_are_not_taken_in_their_own_order():

@@ -47,21 +47,21 @@ class Dense:
         return unit(np.linalg.eigh(local.T @ local - rescale / len(w))[1][:, 1 : dim + 1])
 
     def lle_on_landmarks(self, dim, k, is_landmark, rescale=True):
-        """The paper's method on the landmarks. Each word is then its row of W' plus a map of what that misses."""
+        """The paper's method on the landmarks. Each word is then its image, corrected by its row of W'."""
         ones = np.ones(len(self.sources))
         w, c = (each[is_landmark][:, is_landmark] for each in self.raw_weights(k, ones, is_landmark))
         local = np.eye(len(w)) - c * w / (c * w if rescale else w).sum(axis=1, keepdims=True)
         solved = np.zeros((len(self.words), dim))
         solved[is_landmark] = unit(np.linalg.eigh(local.T @ local - rescale / len(w))[1][:, 1 : dim + 1])
         w, c = self.raw_weights(50, ones, is_landmark)
-        rows = (c * w) @ solved
+        rows = 0.25 * (c * w) @ solved
         for number, (has, source) in enumerate(zip(self.has, self.sources, strict=True)):
             gram = source[is_landmark].T @ source[is_landmark]
             gram += 0.1 * np.trace(gram) / len(gram) * np.eye(len(gram))
             linear_map = np.linalg.solve(gram, source.T @ solved)
             for word in np.flatnonzero(has):
                 near = self.nearest(number, word, has & is_landmark, 50)
-                rows[word] += (source[word] - w[word, near] @ source[near]) @ linear_map
+                rows[word] += (source[word] - 0.25 * w[word, near] @ source[near]) @ linear_map
         return rows
 
     def agreement(self, first, second):

@@ -17,7 +17,7 @@ TABLES, WEIGHTS, DIM, K = make_tables(400), (1, 2.5, 0.5), 8, 12
 def merge(tmp_path_factory, scheduler):
     folder = tmp_path_factory.mktemp("methods")
     sources = [{"path": path, "weight": w} for path, w in zip(write_sources(folder, TABLES), WEIGHTS, strict=True)]
-    options = {"dim": DIM, "neighbours": K, "tolerance": 1e-3, "scheduler": scheduler}
+    options = {"dim": DIM, "neighbours": K, "tolerance": 1e-3, "weight_solver": "exact", "scheduler": scheduler}
     return lambda **given: llme_dask.run(sources, folder / "out", **options | given)
 
 
@@ -60,6 +60,26 @@ def test_lle_on_landmarks(merge, landmarks, rescale):
     assert_same_space(result, dense.words, dense.lle_on_landmarks(DIM, K, is_landmark, rescale), 1e-2)
 
 
+def test_too_few_landmarks_are_refused(merge):
+    with pytest.raises(llme_dask.LlmeError, match="raise --landmarks"):
+        merge(method="lle", landmarks=DIM)
+
+
+def test_rare_words_in_closed_clusters_take_no_dimension_from_the_common_ones(tmp_path, scheduler):
+    """Each cluster's words are rebuilt from each other alone, which gives the whole union a zero eigenvalue apiece."""
+    rng = np.random.default_rng(0)
+    (words, first), (_, second) = make_tables(300, (30, 30), share=1)
+    clusters = np.repeat(rng.standard_normal((12, 30)), 15, axis=0) + rng.normal(0, 0.02, (180, 30))
+    tables = [([*words, *(f"rare{number}" for number in range(180))], np.vstack([first, clusters])), (words, second)]
+    truth = unit(second - second.mean(axis=0))
+    options = {"method": "lle", "dim": 10, "neighbours": 12, "scheduler": scheduler}
+    scores = []
+    for landmarks in ("all", 300):
+        result = llme_dask.run(write_sources(tmp_path, tables), tmp_path / "out", landmarks=landmarks, **options)
+        scores.append(np.corrcoef(cosines(result, words).ravel(), (truth @ truth.T).ravel())[0, 1])
+    assert scores[0] < 0.5 and scores[1] > 0.7
+
+
 def test_conc_avg_and_svd(merge):
     dense = Dense(TABLES, WEIGHTS, centre=False)
     np.testing.assert_allclose(merge(method="conc")[dense.words], unit(dense.conc()), atol=1e-6)
@@ -77,12 +97,18 @@ def test_one_to_n(merge):
 
 
 def test_lle_has_its_own_number_of_neighbours():
-    given = ({}, {"method": "lle"}, {"method": "lle", "neighbours": 7}, {"preset": "paper"})
-    assert [Settings.checked(each).neighbours for each in given] == [50, 100, 7, 1200]
+    given = (
+        {},
+        {"method": "lle"},
+        {"method": "lle", "landmarks": "all"},
+        {"method": "lle", "neighbours": 7},
+        {"preset": "paper"},
+    )
+    assert [Settings.checked(each).neighbours for each in given] == [50, 1200, 100, 7, 1200]
 
 
 def test_the_papers_preset_runs_with_more_neighbours_than_words(merge):
-    result = merge(preset="paper", neighbours=None, tolerance=None)
+    result = merge(preset="paper", weight_solver=None, neighbours=None, tolerance=None)
     settings = result.manifest["settings"]
     assert (settings["neighbours"], settings["weight_solver"], settings["centre"]) == (1200, "adagrad", False)
     assert (settings["rescale_rows"], settings["landmarks"]) == (False, "all")

@@ -69,7 +69,7 @@ def test_mypy_rejects_a_wrong_input_a_missing_one_and_rows_in_the_wrong_order(tm
         ({"method": "conc"}, {"dim": 5, "seed": 3, "link_strength": 2, "max_texts": 200}, {"method"}),
         ({"method": "gcca", "dim": 5}, {"max_rounds": 3, "encoder_words": 200}, {"method", "dim", "centre"}),
         ({"dim": 5}, {"tolerance": 0.25, "rescale_rows": False, "landmarks": 100, "svd_power": 1}, None),
-        ({"method": "lle", "dim": 5}, {"tolerance": 0.02, "neighbours": 100}, None),
+        ({"method": "lle", "dim": 5}, {"tolerance": 0.02, "neighbours": 1200}, None),
     ],
 )
 def test_a_version_depends_only_on_the_settings_that_its_method_uses(tmp_path, scheduler, options, unused, recorded):

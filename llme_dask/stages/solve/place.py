@@ -43,17 +43,37 @@ def _cost(sizes: Sizes, layout: LayoutSizes, matrix: MatrixSizes) -> Cost:
 
 @pipeline_stage("place", version=2, cost=_cost)
 def place(
-    executor: StageExecutor, solved: Solved, layout: Layout, matrix: WeightMatrix, sources: Sequence[LaidOut]
+    executor: StageExecutor,
+    solved: Solved,
+    layout: Layout,
+    matrix: WeightMatrix,
+    sources: Sequence[LaidOut],
+    *,
+    correction: float,
 ) -> Vectors:
-    """Place the words that `matrix` has placing weights for. The others keep their solved rows."""
-    with executor.stage(solved.key, matrix.key, returns=PlaceResult) as stage:
+    """Place the words that `matrix` has placing weights for. The others keep their solved rows.
+
+    `correction` is the share of the neighbours' errors that is added to a word's image.
+    """
+    with executor.stage(solved.key, matrix.key, correction, returns=PlaceResult) as stage:
         parts = RowParts(stage.files, layout.count, PUBLISHED_PART_ROWS)
         if not stage.done:
             errors = {}
             if layout.placed_sources:
                 landmarks = _landmark_rows(stage, solved.parts, layout, sources)
                 errors = _fit_sources(stage, landmarks, layout, sources)
-            shuffle(stage, _place, matrix.parts.ranges, solved.parts, errors, layout, matrix, sources, into=parts)
+            shuffle(
+                stage,
+                _place,
+                matrix.parts.ranges,
+                solved.parts,
+                errors,
+                layout,
+                matrix,
+                sources,
+                correction,
+                into=parts,
+            )
             stage.discard("fit-")
             stage.result = PlaceResult(placed=layout.count - matrix.placed_start, base_source=layout.base_source)
     return Vectors(stage.key, parts, solved.dim)
@@ -87,6 +107,7 @@ def _place(
     layout: Layout,
     matrix: WeightMatrix,
     sources: Sequence[LaidOut],
+    correction: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A partition's rows, and their places in the union. The answers of a word's sources are added up."""
     if span.start < matrix.placed_start:
@@ -103,7 +124,7 @@ def _place(
         starts, columns, weights = matrix.placing(span, number)
         own_starts = np.append(starts[words], starts[-1])
         error_rows = files.array(f"fit-map-{number}.error-row")[columns]
-        add_product(answers, own_starts, error_rows, _LARGEST_ERROR * weights, source_errors)
+        add_product(answers, own_starts, error_rows, correction * _LARGEST_ERROR * weights, source_errors)
         if total is None:
             total = np.zeros((len(sole), answers.shape[1]), np.float32)
         total[words] += answers
