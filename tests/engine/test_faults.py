@@ -193,7 +193,8 @@ def test_a_damaged_solver_round_restarts_the_solver_alone(cluster, sources, undi
         truncate(path)
     result = llme_dask.run(sources, tmp_path, scheduler=cluster.address, **OPTIONS)
     assert_same(result, undisturbed.result)
-    assert {stage for stage, _ in built_stages(result)} == {"weights", "solve", "sharpen", "place", "publish", "text"}
+    built = {stage for stage, _ in built_stages(result)}
+    assert built == {"weights", "solve", "sharpen", "place", "ranks", "publish", "text"}
     assert not list(tmp_path.glob("work/solve/*/round-*"))
 
 
