@@ -128,7 +128,10 @@ class StockCluster(Processes):
         with ExitStack() as undo:
             undo.push(self)
             arguments = ["scheduler", "--host=127.0.0.1", f"--port={self.port}"]
-            self.scheduler = self._dask(arguments, "scheduler", **python_without_llme(self.folder / "packages"))
+            bare = python_without_llme(self.folder / "packages")
+            # Or a call to a worker that a test has just killed would take 30 s to fail.
+            impatient = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "8s"}
+            self.scheduler = self._dask(arguments, "scheduler", bare["python"], bare["env"] | impatient)
             self.client = self.enter_context(Client(self.address, timeout=120, set_as_default=False))
             undo.pop_all()
         return self
