@@ -92,7 +92,8 @@ class RefinedSearch:
         # A word's own shard goes first: it holds most of the neighbours, which rule out most other cells.
         for first in (True, False):
             for shard in range(len(self.first_cells)):
-                if len(chosen := order[(home[order] == shard) == first]):
+                chosen = order[(home[order] == shard) == first]
+                if len(chosen):
                     cells = Cells(*(self.files.array(f"shard-{shard:05}.{name}") for name in Cells._fields))
                     search.visit(cells, chosen, first=first)
         candidates = search.candidates()

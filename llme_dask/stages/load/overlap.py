@@ -17,11 +17,13 @@ def require_shared_words(shared: np.ndarray, names: Sequence[str]) -> None:
     `shared` counts the words that each two sources share.
     """
     if sides := two_sides(shared > 0, names):
-        raise LlmeError(f"no word of {sides[0]} is in {sides[1]}, so nothing ties their spaces together; {_ADVICE}")
+        raise LlmeError(
+            f"no word of {sides[0]} is in {sides[1]}, so nothing shows how their spaces fit together; {_ADVICE}"
+        )
     if sides := two_sides(shared >= np.minimum(FEW_SHARED, shared.diagonal()[:, None]), names):
         log.warning(
-            f"{sides[0]} shares fewer than {FEW_SHARED} words with {sides[1]}, which is too few to tie their spaces "
-            f"together well; {_ADVICE}"
+            f"{sides[0]} shares fewer than {FEW_SHARED} words with {sides[1]}, which is too few to merge them "
+            f"well; {_ADVICE}"
         )
 
 
