@@ -16,8 +16,6 @@ from llme_dask.config.job import choose_sources
 from llme_dask.config.source import Source
 from llme_dask.store import Folder, Output
 from tests.ports import free_port
-from tests.store.test_s3 import store  # noqa: F401 - a fixture
-from tests.support import make_tables, write_sources
 
 SOURCES = ["glove.6B.txt.gz", "Wiki.VEC", "news.bin", "table.npy", "vectors.tsv", "kept.kv", "partial-wiki.txt"]
 SOURCES += ["changes2020.vec", "license_plates.vec", "notice-board.bin"]
@@ -66,23 +64,6 @@ def test_a_source_changes_with_its_own_files_only(tmp_path, written, changed):
     before = find_sources(str(tmp_path))
     put(tmp_path, written, text="another length")
     assert names(dict(find_sources(str(tmp_path)).items() - before.items())) == changed
-
-
-@pytest.mark.slow
-def test_a_bucket_is_watched_as_a_folder_is(store):  # noqa: F811
-    store.pipe({f"llme/in/{name}": b"a 1 2" for name in (*SOURCES, *OTHERS, *MODEL)})
-    store.call_s3("put_object", Bucket="llme", Key="in/", Body=b"")
-    before = find_sources("s3://llme/in/")
-    assert before.keys() == {f"s3://llme/in/{name}" for name in (*SOURCES, "bert")}
-    assert find_sources("s3://llme/in") == before
-    store.pipe({"llme/in/news.bin": b"a 1 3", "llme/in/bert/vocab.txt": b"a 1 3"})
-    assert names(dict(find_sources("s3://llme/in").items() - before.items())) == {"news.bin", "bert"}
-    store.pipe({"llme/in/de/news.vec": b"a 1 3"})
-    assert find_sources("s3://llme/in").keys() - before.keys() == {"s3://llme/in/de/news.vec"}
-    store.mkdir("empty")
-    assert find_sources("s3://empty") == find_sources("s3://llme/not-yet") == {}
-    with pytest.raises(LlmeError, match="s3://misspelt/in"):
-        find_sources("s3://misspelt/in")
 
 
 def test_a_link_changes_with_its_target(tmp_path):
@@ -147,24 +128,6 @@ def test_a_source_has_vanished_unless_it_was_renamed_moved_or_converted(tmp_path
     german = {"path": tmp_path / "moved/b.vec", "language": "de"}
     with pytest.raises(LlmeError, match=r"now missing: \S*/b.txt\. "):
         refuse_vanished(output, choose_sources([tmp_path / "a.txt", german], []))
-
-
-@pytest.mark.slow
-def test_an_object_that_a_rename_gave_another_etag_has_not_vanished(store, scheduler, tmp_path):  # noqa: F811
-    first, second = write_sources(tmp_path, make_tables(100, dims=(5, 5), share=1))
-    llme_dask.run([first], tmp_path / "out", method="conc", scheduler=scheduler)
-    output = Output(Folder(str(tmp_path / "out")))
-    # An upload in parts has another ETag than the same bytes in one piece.
-    where = {"Bucket": "llme", "Key": "renamed.txt"}
-    where["UploadId"] = store.call_s3("create_multipart_upload", **where)["UploadId"]
-    part = store.call_s3("upload_part", **where, PartNumber=1, Body=Path(first).read_bytes())
-    parts = {"Parts": [{"PartNumber": 1, "ETag": part["ETag"]}]}
-    store.call_s3("complete_multipart_upload", **where, MultipartUpload=parts)
-    refuse_vanished(output, choose_sources(["s3://llme/renamed.txt"], []))
-
-    store.put_file(second, "llme/other.txt")  # the same words, with other vectors
-    with pytest.raises(LlmeError, match="now missing"):
-        refuse_vanished(output, choose_sources(["s3://llme/other.txt"], []))
 
 
 @pytest.mark.parametrize(

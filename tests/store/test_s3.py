@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import s3fs
+from llme_dask.flows.vanished import refuse_vanished
 
 import llme_dask
 from llme_dask import LlmeError
+from llme_dask.config.job import choose_sources
 from llme_dask.store import Folder, Output, Part, RowParts, locks
 from llme_dask.store.cache import Cache
 from llme_dask.store.work import are_sound, content_of
@@ -25,10 +27,11 @@ from tests.engine.rig import (
     command,
     wait_until,
 )
+from tests.flows.test_watching import MODEL, OTHERS, SOURCES, find_sources, names
 from tests.knowledge.miniature import write_lesson
 from tests.ports import free_port, is_listening
 from tests.programs import program
-from tests.support import make_tables
+from tests.support import make_tables, write_sources
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("s3")]
 CACHE_BYTES = 100_000
@@ -37,8 +40,8 @@ CACHE_BYTES = 100_000
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     """The server's file system. The environment points every client at it, and at nothing else."""
-    names = [f"{service}.port{kind}" for service in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    ports = {name: free_port() for name in names}
+    port_names = [f"{service}.port{kind}" for service in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = {name: free_port() for name in port_names}
     env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}", "AWS_DEFAULT_REGION": "us-east-1"}
     env |= {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_EC2_METADATA_DISABLED": "true"}
     env |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull, "no_proxy": "127.0.0.1"}
@@ -51,15 +54,14 @@ def store(tmp_path_factory):
         for name, value in env.items():
             patch.setenv(name, value)
         flags += [f"-{name}={port}" for name, port in ports.items()]
-        # Growing its usual seven volumes would stall the first writes for 15 s.
-        growth = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        growth = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}  # in place of seven volumes at a time
         processes.server([program("weed"), "server", *flags], tmp_path_factory.mktemp("s3") / "server", growth)
         wait_until(lambda: is_listening(ports["s3.port"]))
         s3fs.S3FileSystem.clear_instance_cache()
         filesystem = Folder("s3://llme").filesystem
         filesystem.mkdir("llme")
-        for content in (b"warming", b"up"):
-            filesystem.pipe_file("llme/ready", content)
+        # The server takes no write in its first 15 s, which would outlast a test's short lease.
+        filesystem.pipe_file("llme/ready", b"ready")
         yield filesystem
         s3fs.S3FileSystem.clear_instance_cache()
 
@@ -283,9 +285,46 @@ def test_bad_locations_on_s3(store, out, sources):
     assert store.find(out) == [f"{out}/theirs/notes.txt".removeprefix("s3://")]
 
 
-def test_an_unreachable_store_is_one_message(store, processes, sources):
-    env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}", "AWS_MAX_ATTEMPTS": "1"}
-    run = processes.llme("run", *sources, "--out", "s3://llme/out", *FLAGS, env=env)
-    (message,) = run.communicate()[0].splitlines()
-    assert run.returncode == 1
+def test_an_unreachable_store_is_one_message(store, sources, monkeypatch, capfd):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setattr(s3fs.S3FileSystem, "cachable", False)
+    monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+    run = command("run", *sources, "--out", "s3://llme/out", *FLAGS)
+    (message,) = run.output.splitlines()
+    assert run.exit_code == 1
     assert message.startswith("Error: cannot write to s3://llme/out: Could not connect")
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_bucket_is_watched_as_a_folder_is(store):
+    store.pipe({f"llme/in/{name}": b"a 1 2" for name in (*SOURCES, *OTHERS, *MODEL)})
+    store.call_s3("put_object", Bucket="llme", Key="in/", Body=b"")
+    before = find_sources("s3://llme/in/")
+    assert before.keys() == {f"s3://llme/in/{name}" for name in (*SOURCES, "bert")}
+    assert find_sources("s3://llme/in") == before
+    store.pipe({"llme/in/news.bin": b"a 1 3", "llme/in/bert/vocab.txt": b"a 1 3"})
+    assert names(dict(find_sources("s3://llme/in").items() - before.items())) == {"news.bin", "bert"}
+    store.pipe({"llme/in/de/news.vec": b"a 1 3"})
+    assert find_sources("s3://llme/in").keys() - before.keys() == {"s3://llme/in/de/news.vec"}
+    store.mkdir("empty")
+    assert find_sources("s3://empty") == find_sources("s3://llme/not-yet") == {}
+    with pytest.raises(LlmeError, match="s3://misspelt/in"):
+        find_sources("s3://misspelt/in")
+
+
+def test_an_object_that_a_rename_gave_another_etag_has_not_vanished(store, scheduler, tmp_path):
+    first, second = write_sources(tmp_path, make_tables(100, dims=(5, 5), share=1))
+    llme_dask.run([first], tmp_path / "out", method="conc", scheduler=scheduler)
+    output = Output(Folder(str(tmp_path / "out")))
+    # An upload in parts has another ETag than the same bytes in one piece.
+    where = {"Bucket": "llme", "Key": "renamed.txt"}
+    where["UploadId"] = store.call_s3("create_multipart_upload", **where)["UploadId"]
+    part = store.call_s3("upload_part", **where, PartNumber=1, Body=Path(first).read_bytes())
+    parts = {"Parts": [{"PartNumber": 1, "ETag": part["ETag"]}]}
+    store.call_s3("complete_multipart_upload", **where, MultipartUpload=parts)
+    refuse_vanished(output, choose_sources(["s3://llme/renamed.txt"], []))
+
+    store.put_file(second, "llme/other.txt")  # the same words, with other vectors
+    with pytest.raises(LlmeError, match="now missing"):
+        refuse_vanished(output, choose_sources(["s3://llme/other.txt"], []))
