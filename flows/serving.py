@@ -79,7 +79,8 @@ def serve(
             api_url = f"http://{LOOPBACK}:{_free_port(port, '--port')}/api"
             home = _private_home(f"llme-{port}")
             password, password_file = _password(home)
-            _write_profile(home, api_url, password)
+            # Prefect would send a password that is stored here to any server that PREFECT_API_URL names.
+            (home / "profiles.toml").unlink(missing_ok=True)
             environment |= _own_server_settings(home, port, password)
             log.info("Starting Prefect, which can take a minute the first time.")
             arguments = ["prefect", "server", "start", f"--host={LOOPBACK}", f"--port={port}"]
@@ -159,13 +160,6 @@ def _password(home: Path) -> tuple[str, Path | None]:
         password = f"llme:{secrets.token_hex(16)}"
         write_private(path, f"{password}\n")
     return password, path
-
-
-def _write_profile(home: Path, api_url: str, password: str) -> None:
-    """With `PREFECT_HOME=home`, the `prefect` command reads this. The user's own profiles stay as they are."""
-    settings = {"PREFECT_API_URL": api_url, "PREFECT_API_AUTH_STRING": password}
-    lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in settings.items()]
-    write_private(home / "profiles.toml", "".join(['active = "llme"\n\n[profiles.llme]\n', *lines]))
 
 
 def _own_server_settings(home: Path, port: int, password: str) -> dict[str, str]:

@@ -75,7 +75,8 @@ def _require_language(source: Loaded, base_code: str, language: str) -> None:
         raise LlmeError(
             f"{source.name} looks like {_SIGNS[codes[0]].name}, but it has no language of its own, so it would be "
             f"merged as {_SIGNS[base_code].name}; name its language, as in `-s {source.name} language={codes[0]}`, "
-            f"or `-s {source.name} language={language}` if it does belong there"
+            f"or `-s {source.name} language={language}` if it does belong there. In a served folder, move it "
+            "into that language's subfolder"
         )
 
 

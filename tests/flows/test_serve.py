@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 import time
-import tomllib
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -189,17 +188,14 @@ def test_only_this_user_on_this_machine_and_prefects_own_page_are_served(served)
     assert httpx.post(f"{served.api.url}/flows/", content='{"name": "a"}', trust_env=False).status_code == 401
     assert served.parameters["scheduler"].startswith("tls://")
     (home,) = served.folder.glob("home/llme-*")
-    assert not any((home / name).stat().st_mode & 0o077 for name in (".", "password", "profiles.toml", "connect"))
+    assert not any((home / name).stat().st_mode & 0o077 for name in (".", "password", "connect"))
     assert served.password not in served.printed + str([process.cmdline() for process in family])
 
 
-def test_the_servers_folder_alone_also_leads_prefect_to_it(served):
+def test_no_profile_holds_the_password(served):
+    """Prefect sends a profile's password to whatever server PREFECT_API_URL names."""
     (home,) = served.folder.glob("home/llme-*")
-    profiles = tomllib.loads((home / "profiles.toml").read_text())
-    assert profiles["profiles"][profiles["active"]] == {
-        "PREFECT_API_URL": served.api.url,
-        "PREFECT_API_AUTH_STRING": served.password,
-    }
+    assert not any(served.password in path.read_text() for path in home.glob("*.toml"))
 
 
 def test_the_schedule_and_the_limits_of_parameters_reach_prefect(served):
