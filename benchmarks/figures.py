@@ -41,6 +41,7 @@ PARTS = {
         "llme convert hf://distilbert/distilgpt2 {out}-arrival.parquet --first 5000",
         "pipeline.py {full} --out {out} --arrival {out}-arrival.parquet",
     ],
+    "updates": ["updates.py {full} --out {out}"],
     "capped": ["cluster.py capped {sources}/full --limit 1GiB --out {out}"],
     "capped-large": ["cluster.py capped {sources}/large --out {out} --options= '--options=--method lle'"],
     "replay": ["cluster.py replay {sources}/full --out {out}"],

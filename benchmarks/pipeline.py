@@ -2,8 +2,8 @@
 
 usage: python benchmarks/pipeline.py --out DIR --arrival FILE SOURCE... [-- more options of llme run]
 
-DIR must be new. The first run lacks the last 1% of the largest source's rows. It is repeated unchanged, then with those
-rows, and then with FILE as one more source.
+DIR must be new. The first run is repeated unchanged, and then with FILE as one more source. `updates.py` measures
+smaller changes.
 """
 
 import argparse
@@ -13,8 +13,6 @@ from pathlib import Path
 from measuring import GIB, llme, print_markdown, print_stages
 
 import llme_dask
-from llme_dask.config.source import as_source
-from llme_dask.merge.sizing import file_sizes
 
 
 def main():
@@ -29,16 +27,8 @@ def main():
     options = parser.parse_args(own)
     if options.out.exists():
         parser.error(f"{options.out} exists, so its work would be reused")
-    sources = list(map(as_source, options.sources))
-    count, largest = max(zip(file_sizes(sources).counts, (source.name for source in sources), strict=True))
     command = ["run", *options.sources, *extra]
-    cut = ["-s", largest, f"first={round(count / 1.01)}"]
-    changes = {
-        "First run": cut,
-        "Again, with nothing changed": cut,
-        "After the largest source gains 1% more rows": [],
-        "After one more source arrives": [options.arrival],
-    }
+    changes = {"First run": [], "Again, with nothing changed": [], "After one more source arrives": [options.arrival]}
     costs = {}
     disks = []
     for name, change in changes.items():

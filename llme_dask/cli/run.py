@@ -41,4 +41,4 @@ def command(sources: tuple[Source, ...], out: str | None, **options: Any) -> Non
     folder = out or job.out
     seconds = time.perf_counter() - started
     click.echo(f"Version {version.name} is in {folder}, after {seconds:.1f} s.")
-    click.echo(next_commands(folder), err=True)
+    click.echo(next_commands(folder, manifest), err=True)

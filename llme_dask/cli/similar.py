@@ -23,6 +23,8 @@ def command(folder: str, language: str | None, word: str, n: int) -> None:
         if not result[word].any():
             raise LlmeError(f"the vector of {word!r} is zero, so it has no neighbours")
         neighbours = result.most_similar(word, n)
+    elif result.manifest.get("ids"):  # an id's spelling says nothing about it
+        raise LlmeError(f"the id {word!r} is not in the result")
     else:
         near = ", ".join(f"{printable(other)} ({share:.0%})" for other, share in result.resembling(word))
         if not near:

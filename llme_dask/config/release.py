@@ -1,4 +1,4 @@
-"""The options that tie a new version to the one before."""
+"""The options that say how a new version follows the one before."""
 
 from pydantic import Field
 
@@ -13,5 +13,6 @@ class Release(Options):
         description="A version is rotated onto the latest. --align also keeps its row numbers and retired words, "
         "and --no-align does neither.",
     )
+    fresh: bool = Field(False, description="Merge in full, even if so few words changed that an update would do.")
     gate_benchmarks: str | None = Field(None, description="Score the new version on this folder before publishing.")
     gate_margin: float = Field(0.5, ge=0, description="The drop in score past which a version is held back.")

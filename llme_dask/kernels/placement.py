@@ -11,6 +11,11 @@ _LEAST_SHARE = 0.1
 _LEAST_WORDS_PER_DIM = 20
 
 
+def enough_shared_to_place(shared_words: int, words: int, dim: int) -> bool:
+    """Whether a map that is fitted to a source's shared words keeps the fine structure of its other words."""
+    return shared_words >= min(_LEAST_SHARE * words, _LEAST_WORDS_PER_DIM * dim)
+
+
 def choose_placed(
     present: np.ndarray, sole: np.ndarray, dims: Sequence[int], trust: Sequence[float]
 ) -> tuple[int | None, list[int]]:
@@ -23,9 +28,8 @@ def choose_placed(
     own_words = np.bincount(sole[sole >= 0], minlength=len(dims))
 
     largest = int(np.argmax(words * np.array(trust)))
-    enough_to_place = min(_LEAST_SHARE * words[largest], _LEAST_WORDS_PER_DIM * dims[largest])
     base = None
-    if own_words[largest] > 0 and shared_words[largest] < enough_to_place:
+    if own_words[largest] > 0 and not enough_shared_to_place(shared_words[largest], words[largest], dims[largest]):
         base = largest
 
     placed = []

@@ -1,5 +1,6 @@
 """A job's input files, each with the fingerprint of its content, and what a manifest records of them."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -11,6 +12,7 @@ from llme_dask.encoders.model import Model, find_model
 from llme_dask.errors import without_secrets
 from llme_dask.formats.tables.links import links_fingerprint
 from llme_dask.methods.method import method_of
+from llme_dask.partitions.loaded import Loaded
 from llme_dask.release.texts import Lesson, lesson_of
 
 
@@ -49,6 +51,11 @@ class Inputs:
     @property
     def names(self) -> list[str]:
         return [entry["name"] for entry in self.entries]
+
+    def sized_entries(self, loaded: Sequence[Loaded]) -> list[dict[str, Any]]:
+        """The manifest's entry for each source and encoder, once they are loaded."""
+        pairs = zip(self.entries, loaded, strict=True)
+        return [entry | {"words": source.count, "dim": source.dim} for entry, source in pairs]
 
     def recorded(self) -> dict[str, Any]:
         """The manifest's keys for these files."""

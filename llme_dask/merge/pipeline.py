@@ -6,6 +6,7 @@ from typing import Any
 from llme_dask import formats
 from llme_dask.config.job import Job, make_job
 from llme_dask.config.locations import Location
+from llme_dask.config.release import Release
 from llme_dask.config.source import SourceLike
 from llme_dask.engine.calls import stage_calls
 from llme_dask.engine.context import JobContext, Step, call_directly, open_job
@@ -16,7 +17,8 @@ from llme_dask.merge.dimensions import check_given_dim
 from llme_dask.merge.languages import language_jobs
 from llme_dask.merge.loading import Language, load_languages
 from llme_dask.merge.sizing import loaded_sizes, unloaded_sizes, with_dims
-from llme_dask.merge.version import fingerprint_of, make_version
+from llme_dask.merge.updating import NoUpdateError, update_version
+from llme_dask.merge.version import fingerprints_of, make_version
 from llme_dask.methods.method import Sources
 from llme_dask.release.gate import check_release, falls_in_score, release_version
 from llme_dask.release.outcome import record_failure, recording_run
@@ -24,6 +26,9 @@ from llme_dask.release.previous import existing_version, predecessor
 from llme_dask.release.writing import finish_version
 from llme_dask.result.reader import Result
 from llme_dask.store import Folder, Output
+from llme_dask.store.versions import remove_replaced_work
+
+_ON_ITS_OWN = Release(align=False)
 
 
 def run(sources: Iterable[SourceLike] = (), out: Location | None = None, **options: Any) -> Result:
@@ -42,33 +47,41 @@ def run_job(job: Job, progress: Progress | None = None, step: Step = call_direct
         check_release(job.release)
         language_jobs(job, align=False)  # to refuse a wrong language before the folder is made
         with open_job(job, progress, step) as context, recording_run(context.executor.output):
-            version = build(context, job.release.align)
+            version = build(context, job.release)
             release_version(context, version)
             context.executor.delete_temporary()
+            remove_replaced_work(context.executor.output)
     except Exception as error:
         record_failure(job.out, error)
         raise
     return version
 
 
-def build(context: JobContext, align: bool | None = False) -> Folder:
+def build(context: JobContext, release: Release = _ON_ITS_OWN) -> Folder:
     """Write the version for `context.job`, leaving the latest as it is. Use `JobContext.for_job` to build several."""
     output = context.executor.output
     progress = context.executor.progress
-    keep_rows = bool(align)
-    languages = load_languages(context.job, align)
-    fingerprint = fingerprint_of(output, languages)
-    if existing := existing_version(output, fingerprint, context.job.settings, align):
+    keep_rows = bool(release.align)
+    languages = load_languages(context.job, release.align)
+    fingerprints = fingerprints_of(output, languages)
+    if existing := existing_version(output, fingerprints.whole, context.job.settings, release):
         since = "the latest version" if existing == output.latest() else f"version {existing.name}"
         progress.note(f"Nothing has changed since {since}.")
         return existing
-    previous = predecessor(output, fingerprint, align)
-    progress.expect(len(stage_calls(make_version(output, languages, fingerprint, previous, keep_rows).drafts)))
+    previous = predecessor(output, fingerprints.whole, release.align)
+    progress.expect(len(stage_calls(make_version(output, languages, fingerprints, previous, keep_rows).drafts)))
 
-    # The dimension and the memory plan follow from the sources' sizes, so loading runs first.
+    # The dimension, the memory plan and the choice of an update follow from the sources, so loading runs first.
     source_sizes = [loaded_sizes(sources) for sources in _run_loading(context, languages)]
     languages, sizes = with_dims(languages, source_sizes, previous, keep_rows)
-    drafts = make_version(output, languages, fingerprint, previous, keep_rows).drafts
+    if previous and not release.fresh:
+        try:
+            drafts = update_version(context, languages, sizes, fingerprints, previous, keep_rows)
+        except NoUpdateError as reason:
+            progress.note(f"This is a full merge, as {reason}.")
+        else:
+            return finish_version(output, drafts, context.executor.records)
+    drafts = make_version(output, languages, fingerprints, previous, keep_rows).drafts
     context.plan(drafts, sizes).require_fit()
     return finish_version(output, context.run(drafts), context.executor.records)
 
@@ -86,16 +99,16 @@ def _run_loading(context: JobContext, languages: Sequence[Language]) -> list[Sou
 
 
 def plan_job(job: Job, capacity: Capacity) -> tuple[Plan, int] | None:
-    """The plan that a run of `job` would follow, and its number of words. `None` if its version is there already."""
+    """The plan of a full merge of `job`, and its number of words. `None` if its version is there already."""
     output = Output(Folder(job.out))
     align = job.release.align
     languages = load_languages(job, align)
-    fingerprint = fingerprint_of(output, languages)
-    if output.latest() and existing_version(output, fingerprint, job.settings, align):
+    fingerprints = fingerprints_of(output, languages)
+    if output.latest() and existing_version(output, fingerprints.whole, job.settings, job.release):
         return None
-    previous = predecessor(output, fingerprint, align)
+    previous = predecessor(output, fingerprints.whole, align)
     languages, sizes = with_dims(languages, list(map(unloaded_sizes, languages)), previous, bool(align))
-    drafts = make_version(output, languages, fingerprint, previous, bool(align)).drafts
+    drafts = make_version(output, languages, fingerprints, previous, bool(align)).drafts
     plan = make_plan([drafts, falls_in_score(drafts[0].folder, previous, job.release)], capacity, sizes)
     plan.require_fit()
     return plan, sum(each.words for each in sizes.values())

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 from llme_dask.config.settings import Settings
 from llme_dask.config.used_settings import noting_use
 from llme_dask.engine.calls import calls_behind, deferred, described, for_language
+from llme_dask.merge.inputs import Inputs
 from llme_dask.merge.languages import map_languages
 from llme_dask.merge.loading import Language
 from llme_dask.methods.method import method_of
@@ -14,7 +15,7 @@ from llme_dask.partitions.vectors import Vectors
 from llme_dask.release.previous import previous_of
 from llme_dask.release.writing import Draft, write_result
 from llme_dask.stages.languages.pairs import Space
-from llme_dask.stages.load.links import load_links
+from llme_dask.stages.load.links import StoredLinks, load_links
 from llme_dask.stages.solve.follow import follow_links
 from llme_dask.store import Folder, Output, key_of
 from llme_dask.store.identity import identity_of
@@ -29,8 +30,15 @@ class Version(NamedTuple):
     recipes: list[dict[str, Any]]  # what each language is made from, as its manifest will say
 
 
+class Fingerprints(NamedTuple):
+    """Of what a version is made from. Neither covers the version that it follows."""
+
+    whole: str  # the version's identity, and the stages that make it
+    setup: str  # the same without the sources' content. An update needs the same as the version that it follows.
+
+
 def make_version(
-    output: Output, languages: Sequence[Language], fingerprint: str, previous: Folder | None, keep_rows: bool
+    output: Output, languages: Sequence[Language], fingerprints: Fingerprints, previous: Folder | None, keep_rows: bool
 ) -> Version:
     """Call every stage that makes a version from the loaded languages, following `previous`."""
     first, *further = languages
@@ -49,7 +57,7 @@ def make_version(
         mapped = map_languages(spaces, first.inputs.dictionaries, first.inputs.encoding, first.job.settings.seed)
 
     all_vectors = [spaces[0].vectors, *(mapped[space.language][0].vectors for space in spaces[1:])]
-    version = _version_folder(output, fingerprint, all_vectors, previous, keep_rows)
+    version = _version_folder(output, fingerprints.whole, all_vectors, previous, keep_rows)
     ordered_columns = method_of(first.job.settings).fixed_dim is None
     drafts: list[Draft] = []
     for language, vectors, recipe in zip(languages, all_vectors, recipes, strict=True):
@@ -59,7 +67,7 @@ def make_version(
                 version if language.is_first else deferred(language_folder)(version, language.code),
                 language.sources.union,
                 vectors,
-                _provenance(recipe, fingerprint, language.sources.loaded, ordered_columns, map_facts),
+                _provenance(recipe, fingerprints, language.inputs, language.sources.loaded, ordered_columns, map_facts),
                 names=language.inputs.names,
                 lesson=language.inputs.lesson,
                 previous=previous_of(language.code, previous, language.is_first),
@@ -70,21 +78,40 @@ def make_version(
     return Version(drafts, recipes)
 
 
-def fingerprint_of(output: Output, languages: Sequence[Language]) -> str:
-    """It covers all that shapes a version but the one that it follows: its identity, and the stages that make it."""
-    version = make_version(output, languages, fingerprint="", previous=None, keep_rows=False)
+def fingerprints_of(output: Output, languages: Sequence[Language]) -> Fingerprints:
+    version = make_version(output, languages, Fingerprints("", ""), previous=None, keep_rows=False)
+    stages = described(version.drafts)
     readings = [(language.code, language.inputs.fingerprints, language.inputs.encoding) for language in languages]
-    return key_of(identity_of(version.recipes), readings, described(version.drafts))
+    encodings = [(language.code, language.inputs.encoding) for language in languages]
+    return Fingerprints(
+        whole=key_of(identity_of(version.recipes), readings, stages),
+        setup=key_of(identity_of(list(map(_without_content, version.recipes))), encodings, stages),
+    )
+
+
+def _without_content(recipe: dict[str, Any]) -> dict[str, Any]:
+    """The recipe with each source known only by its place in the list. An encoder keeps its fingerprint."""
+    sources = [
+        entry if "encoder" in entry else entry | {"fingerprint": str(place)}
+        for place, entry in enumerate(recipe["sources"])
+    ]
+    return recipe | {"sources": sources}
+
+
+def links_of(language: Language) -> list[StoredLinks]:
+    """Call the stages that read a language's links."""
+    inputs = language.inputs
+    union = language.sources.union
+    return [load_links(path, own, union, inputs.encoding, language.code) for own, path in inputs.link_files.items()]
 
 
 def _merge(language: Language, settings: Settings) -> Vectors:
-    inputs = language.inputs
     union = language.sources.union
     vectors = method_of(settings).merge(language.sources, settings)
     _refuse_whole_settings(vectors, settings)
-    if not inputs.link_files:
+    links = links_of(language)
+    if not links:
         return vectors
-    links = [load_links(path, own, union, inputs.encoding, language.code) for own, path in inputs.link_files.items()]
     recall = 1 if settings.search == "exact" else settings.recall
     return follow_links(vectors, union, links, strength=settings.link_strength, recall=recall, seed=settings.seed)
 
@@ -122,13 +149,19 @@ def _version_folder(
 
 @deferred
 def _provenance(
-    recipe: dict[str, Any], fingerprint: str, loaded: list[Loaded], ordered_columns: bool, map_facts: MapFacts | None
+    recipe: dict[str, Any],
+    fingerprints: Fingerprints,
+    inputs: Inputs,
+    loaded: list[Loaded],
+    ordered_columns: bool,
+    map_facts: MapFacts | None,
 ) -> Provenance:
-    sources = [
-        entry | {"words": source.count, "dim": source.dim}
-        for entry, source in zip(recipe["sources"], loaded, strict=True)
-    ]
-    provenance = recipe | {"fingerprint": fingerprint, "sources": sources, "ordered_columns": ordered_columns}
+    provenance = recipe | {
+        "fingerprint": fingerprints.whole,
+        "setup": fingerprints.setup,
+        "sources": inputs.sized_entries(loaded),
+        "ordered_columns": ordered_columns,
+    }
     if map_facts:
         provenance["tie"] = map_facts
     return cast(Provenance, provenance)

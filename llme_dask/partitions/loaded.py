@@ -92,6 +92,14 @@ class Sharded(Loaded):
             if not (is_kept := only.is_kept(shard)).all():
                 yield self.files.array(f"{shard.name}.hashes", shared=False)[~is_kept, :2].ravel().view("V16")
 
+    def row_hashes(self) -> np.ndarray:
+        """A 64-bit hash of each row's word and vector together."""
+        blocks = []
+        for shard in self._filled:
+            hashes = self.files.array(f"{shard.name}.hashes", shared=False)[self.is_kept(shard)]
+            blocks.append(hashes[:, 0] ^ hashes[:, 2])
+        return np.concatenate(blocks)
+
     def stored_row(self, row: int) -> int:
         """The place among all stored rows of one of the source's rows."""
         stored, span = next(pair for pair in zip(self._filled, self.shards, strict=True) if row < pair[1].stop)

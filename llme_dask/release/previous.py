@@ -2,29 +2,43 @@
 
 from typing import Any
 
+from llme_dask.config.release import Release
 from llme_dask.config.settings import Settings
 from llme_dask.errors import LlmeError, log
 from llme_dask.store import Folder, Output
-from llme_dask.store.manifest import MANIFEST, language_folders, read_manifest, whole_manifest
+from llme_dask.store.manifest import MANIFEST, Manifest, language_folders, read_manifest, whole_manifest
 from llme_dask.store.versions import version_folders
 
 
-def existing_version(output: Output, fingerprint: str, settings: Settings, align: bool | None) -> Folder | None:
-    """The version that a job with this fingerprint would only make again: the latest, or any if `align` is false."""
+def existing_version(output: Output, fingerprint: str, settings: Settings, release: Release) -> Folder | None:
+    """The version that a job with this fingerprint would only make again: the latest, or any with --no-align."""
     latest = output.latest()
-    for version in [*([latest] if latest else []), *(version_folders(output) if align is False else [])]:
-        if _stored_fingerprint(version) == fingerprint and (manifest := whole_manifest(version)):
-            # A `dim` that the sources cannot give is lowered only if the user left it out.
-            other_dim = settings.dim_is_given and manifest["settings"].get("dim", settings.dim) != settings.dim
-            changes = manifest.get("changes")
-            other_tie = changes and (align is False or (not align and changes["retired"]))
-            if not other_dim and not other_tie:
+    candidates = [latest] if latest else []
+    if release.align is False:
+        candidates += version_folders(output)
+    for version in candidates:
+        if _stored_fingerprint(version) == fingerprint:
+            manifest = whole_manifest(version)
+            if manifest and _is_as_asked(manifest, settings, release):
                 return version
     return None
 
 
+def _is_as_asked(manifest: Manifest, settings: Settings, release: Release) -> bool:
+    """Whether a version agrees with the options that its fingerprint does not cover."""
+    # A `dim` that the sources cannot give is lowered only if the user left it out.
+    if settings.dim_is_given and manifest["settings"].get("dim", settings.dim) != settings.dim:
+        return False
+    if release.fresh and "update" in manifest:
+        return False
+    changes = manifest.get("changes")
+    if changes is None or release.align:
+        return True
+    return release.align is None and not changes["retired"]
+
+
 def predecessor(output: Output, fingerprint: str, align: bool | None) -> Folder | None:
-    """The sound version that a new one is tied to. A damaged latest is rebuilt from the one that it followed."""
+    """The sound version that a new one follows. A damaged latest is rebuilt from the one that it followed."""
     latest = output.latest()
     if align is False or latest is None:
         return None

@@ -16,10 +16,27 @@ from llme_dask.stages.publish.align import Alignment, align
 from llme_dask.stages.publish.ranks import rank_words
 from llme_dask.stages.publish.version import ROW_GROUP, Written, publish
 from llme_dask.stages.text.model import store_text_model
+from llme_dask.stages.update.insert import Inserted
+from llme_dask.stages.update.patch import patch_rows
+from llme_dask.stages.update.text import keep_text_model
 from llme_dask.store import FORMAT_VERSION, Folder, Output
-from llme_dask.store.manifest import MANIFEST, Manifest, Overlap, Provenance, StageRecord, read_manifest
+from llme_dask.store.manifest import (
+    FORMAT_WITH_REFERENCES,
+    MANIFEST,
+    Changes,
+    Manifest,
+    Overlap,
+    Provenance,
+    StageRecord,
+    UpdateFacts,
+    read_manifest,
+    version_of,
+)
 from llme_dask.store.text_facts import TextFacts
 from llme_dask.store.work import Files
+
+_JUDGED_WORDS = 1000
+_ID_DIGITS = 4
 
 
 class Draft(NamedTuple):
@@ -55,6 +72,22 @@ def write_result(
     return Draft(folder, _with_text_model(manifest, text_model))
 
 
+def write_update(
+    folder: Folder,
+    union: Union,
+    inserted: Inserted,
+    provenance: Provenance,
+    facts: UpdateFacts,
+    names: Sequence[str],
+    keep_rows: bool,
+) -> Draft:
+    """Call the stages that write an update, which shares what has not changed with the version that it follows."""
+    rows = patch_rows(folder, union, inserted.vectors, rank_words(union, inserted.vectors), names=names)
+    manifest = _manifest_of_update(provenance, union, inserted, rows, facts, keep_rows)
+    text_model = keep_text_model(folder, manifest, inserted.vectors.changes)
+    return Draft(folder, _with_text_model(manifest, text_model))
+
+
 @deferred
 def _opened(draft: Draft) -> Result:
     return Result(draft.folder, manifest=draft.manifest)
@@ -69,12 +102,36 @@ def _rotation_of(result: Result | None) -> np.ndarray | None:
 def _manifest_of_rows(
     provenance: Provenance, union: Union, vectors: Vectors, rows: Written, alignment: Alignment | None
 ) -> Manifest:
-    manifest: Manifest = {
+    manifest = _new_manifest(provenance, union, rows, vectors.dim)
+    if alignment:
+        manifest["changes"] = alignment.changes
+    return manifest
+
+
+@deferred
+def _manifest_of_update(
+    provenance: Provenance, union: Union, inserted: Inserted, rows: Written, facts: UpdateFacts, keep_rows: bool
+) -> Manifest:
+    previous = inserted.vectors.changes.previous
+    changes: Changes = {
+        **inserted.vectors.changes.facts["vocabulary"],
+        **inserted.facts,
+        "previous": version_of(previous.files).name,
+        "previous_dim": previous.dim,
+        "rotated": True,  # it lies in the same space
+        "rows_kept": keep_rows,
+    }
+    return _new_manifest(provenance, union, rows, previous.dim) | {"changes": changes, "update": facts}
+
+
+def _new_manifest(provenance: Provenance, union: Union, rows: Written, dim: int) -> Manifest:
+    return {
         "format_version": FORMAT_VERSION,
         "llme_version": version("llme-dask"),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "words": rows.words,
-        "dim": vectors.dim,
+        "dim": dim,
+        "ids": _look_like_ids(union.words(slice(0, _JUDGED_WORDS)).to_pylist()),
         **provenance,
         "overlap": cast(Overlap, union.overlap),
         "stages": [],
@@ -82,9 +139,12 @@ def _manifest_of_rows(
         "row_group": ROW_GROUP,
         "files": rows.files,
     }
-    if alignment:
-        manifest["changes"] = alignment.changes
-    return manifest
+
+
+def _look_like_ids(words: Sequence[str]) -> bool:
+    """Whether nearly all are numbers, or have several digits, as `SKU-00417` has."""
+    ids = [word for word in words if word.isdigit() or sum(map(str.isdigit, word)) >= _ID_DIGITS]
+    return len(ids) >= 0.9 * len(words)
 
 
 @deferred
@@ -107,6 +167,8 @@ def _finish_result(output: Output, draft: Draft, records: Sequence[dict[str, Any
     """Write the manifest, which makes the result whole, and return it as it is stored."""
     folder, manifest = draft
     manifest["stages"] = [cast(StageRecord, record) for record in records if record.get("language") == language]
+    if any("folder" in file for file in manifest["files"].values()):
+        manifest["format_version"] = FORMAT_WITH_REFERENCES
     # A version that was made before keeps its own record.
     earlier = folder.read_json(MANIFEST)
     if not isinstance(earlier, dict) or any(earlier.get(key) != manifest.get(key) for key in ("files", "languages")):

@@ -3,7 +3,7 @@
 import io
 import mmap
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -17,6 +17,7 @@ import xxhash
 from llme_dask.errors import LlmeError
 from llme_dask.store import Folder, npy_headers
 from llme_dask.store.manifest import Manifest
+from llme_dask.store.work import folder_of
 
 _BATCH_ROWS = 8192
 _CACHED_ROWS = 256
@@ -45,13 +46,13 @@ class CheckedFile:
     def __init__(self, version: Folder, manifest: Manifest, name: str) -> None:
         self._url = version.url
         self._name = name
-        self._expected: Mapping[str, object] = manifest["files"].get(name, {})
         try:
-            with version.path(name).open("rb") as file:
+            self._expected = manifest["files"][name]
+            with folder_of(version, self._expected).path(name).open("rb") as file:
                 self._mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        except (FileNotFoundError, ValueError):
+        except (KeyError, FileNotFoundError, ValueError):
             raise self._damaged("is missing or empty") from None
-        if len(self._mapping) != self._expected.get("bytes"):
+        if len(self._mapping) != self._expected["bytes"]:
             raise self._damaged("has the wrong size")
 
     @cached_property
@@ -62,7 +63,7 @@ class CheckedFile:
     def verify(self) -> None:
         checksum = xxhash.xxh3_64_hexdigest(self._mapping)
         self.release()
-        if checksum != self._expected.get("xxh3"):
+        if checksum != self._expected["xxh3"]:
             raise self._damaged("does not match its checksum")
 
     def release(self) -> None:
@@ -96,7 +97,8 @@ class StoredPart:
         self._group_rows = manifest["row_group"]
         self.parquet = CheckedFile(version, manifest, f"{name}.parquet")
         self._sketch = CheckedFile(version, manifest, f"{name}.sketch.npy")
-        self.hashes = CheckedFile(version, manifest, f"{name}.hashes.npy").array()
+        # A copy, since each mapping holds a file open, and a process may open only so many.
+        self.hashes = CheckedFile(version, manifest, f"{name}.hashes.npy").array().copy()
 
     @cached_property
     def words(self) -> pa.Array:

@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from llme_dask.store.manifest import Changes, Manifest, MapFacts, StageRecord, by_language
+from llme_dask.store.manifest import Changes, Manifest, MapFacts, MovedWord, StageRecord, by_language
 from llme_dask.store.text_facts import TextFacts
 from llme_dask.store.versions import Version
 
@@ -38,17 +38,24 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(markup=False, emoji=False, highlight=False, width=200).print(table)
 
 
+def _noun(manifest: Manifest) -> str:
+    return "id" if manifest.get("ids") else "word"
+
+
 def headline(manifest: Manifest) -> str:
     """What a result is, in one line."""
     count = len(manifest["sources"])
     sources = "1 source" if count == 1 else f"{count} sources"
-    text = f"{manifest['words']:,} words x {manifest['dim']} dimensions from {sources}"
+    text = f"{manifest['words']:,} {_noun(manifest)}s x {manifest['dim']} dimensions from {sources}"
     is_only_mapped = "tie" in manifest and count == 1  # a further language's lone source is not merged
     if not is_only_mapped:
         text += f", by {manifest['settings']['method']}"
     text += "."
     if "language" in manifest:
         text = f"{manifest['language']}: {text}"
+    if "update" in manifest:
+        placed = manifest["update"]["placed"]
+        text += f" This update gave {placed:,} of them a new vector, and left the others exactly as they were."
     stages = manifest["stages"]
     recalls = [stage["recall"] for stage in stages if "recall" in stage]
     if recalls:
@@ -60,8 +67,9 @@ def headline(manifest: Manifest) -> str:
 
 def release_lines(manifest: Manifest) -> list[str]:
     """What changed since the version that this one is aligned with, the gate's scores, and the further languages."""
-    lines = _change_lines(manifest["changes"], manifest["dim"]) if "changes" in manifest else []
-    lines += _text_lines(manifest.get("text", {}))
+    lines = _change_lines(manifest) if "changes" in manifest else []
+    if not manifest.get("ids"):
+        lines += _text_lines(manifest.get("text", {}))
     if scores := manifest.get("scores"):
         each = ", ".join(f"{printable(task)} {score:.1f}" for task, score in scores.items())
         lines.append(f"Mean score {fmean(scores.values()):.2f}: {each}.")
@@ -108,43 +116,63 @@ def alignment_fault(changes: Changes, dim: int) -> str | None:
     return None
 
 
-def next_commands(folder: str) -> str:
+def next_commands(folder: str, manifest: Manifest) -> str:
     """What to try with a new result."""
     folder = shlex.quote(folder)
-    commands = {
-        f"llme similar {folder} WORD": "list a word's neighbours",
-        f"llme evaluate {folder} --with-sources": "see whether it beats its sources",
-        f"llme encode {folder} texts.txt -o texts.npy": "turn texts into vectors",
-        f"llme export {folder} vectors.vec": "write it for gensim or spaCy",
-        f"llme export {folder} model --as model2vec": "write a model for sentence-transformers",
-    }
+    commands = {}
+    if "changes" in manifest:
+        commands[f"llme diff {folder}"] = f"list the {_noun(manifest)}s that came, went and moved"
+    if manifest.get("ids"):
+        commands |= {
+            f"llme similar {folder} ID": "list the ids that are nearest to one",
+            f"llme evaluate {folder} --with-sources --pairs pairs.csv": "score it on ids that belong together",
+            f"llme export {folder} vectors.parquet": "write it as one table",
+        }
+    else:
+        commands |= {
+            f"llme similar {folder} WORD": "list a word's neighbours",
+            f"llme evaluate {folder} --with-sources": "see whether it beats its sources",
+            f"llme encode {folder} texts.txt -o texts.npy": "turn texts into vectors",
+            f"llme export {folder} vectors.vec": "write it for gensim or spaCy",
+            f"llme export {folder} model --as model2vec": "write a model for sentence-transformers",
+        }
     width = max(map(len, commands))
     return "\n".join(["", "Next:", *(f"  {command:{width}}  # {purpose}" for command, purpose in commands.items())])
 
 
-def _change_lines(changes: Changes, dim: int) -> list[str]:
+def _change_lines(manifest: Manifest) -> list[str]:
+    changes = manifest["changes"]
+    noun = _noun(manifest)
     rows_kept = ", whose row numbers are kept" if changes["rows_kept"] else ""
     lines = [
         f"Since version {changes['previous']}{rows_kept}:",
-        _count_line("Words gained", changes["gained"], changes["gained_examples"]),
-        _count_line("Words lost", changes["lost"], changes["lost_examples"]),
+        _count_line(f"{noun.capitalize()}s gained", changes["gained"], changes["gained_examples"]),
+        _count_line(f"{noun.capitalize()}s lost", changes["lost"], changes["lost_examples"]),
     ]
     if changes["retired"]:
-        lines.append(f"  Retired words, which no source has now but which keep their rows: {changes['retired']:,}")
-    if fault := alignment_fault(changes, dim):
+        lines.append(f"  Retired {noun}s, which no source has now but which keep their rows: {changes['retired']:,}")
+    if "update" in manifest:
+        share = manifest["update"]["changed_since_merge"] / (changes["kept"] + changes["gained"])
+        lines.append(f"  Changed since the last full merge: {share:.1%} of the {noun}s")
+    elif fault := alignment_fault(changes, manifest["dim"]):
         lines.append(f"  Not aligned, as {fault}.")
     elif changes["mean_cosine"] is not None:
-        lines.append(f"  A word's mean cosine to its old vector is {changes['mean_cosine']:.3f}")
+        lines.append(f"  The mean cosine between old and new vectors is {changes['mean_cosine']:.3f}")
     if neighbours := changes["neighbours"]:
         lines.append(
-            f"  The {neighbours['words']:,} commonest words kept {neighbours['share_kept']:.0%} "
+            f"  The {neighbours['words']:,} commonest {noun}s kept {neighbours['share_kept']:.0%} "
             f"of their {neighbours['k']} nearest neighbours"
         )
         if neighbours["moved_most"]:
-            lines.append("  Words whose neighbours changed most (before -> after):")
-        for moved in neighbours["moved_most"][:_SHOWN]:
-            lines.append(f"    {printable(moved['word'])}: {_listing(moved['before'])} -> {_listing(moved['after'])}")
+            lines.append(f"  The {noun}s whose neighbours changed most:")
+        lines += map(_moved_line, neighbours["moved_most"][:_SHOWN])
     return lines
+
+
+def _moved_line(moved: MovedWord) -> str:
+    lost = [word for word in moved["before"] if word not in moved["after"]]
+    gained = [word for word in moved["after"] if word not in moved["before"]]
+    return f"    {printable(moved['word'])} lost {_listing(lost, len(lost))}; gained {_listing(gained, len(gained))}"
 
 
 def _count_line(title: str, count: int, examples: Sequence[str]) -> str:
@@ -174,6 +202,7 @@ def version_facts(version: Version) -> dict[str, Any]:
         "sources": [source["name"] for own in by_language(manifest).values() for source in own["sources"]],
         "languages": list(filter(None, by_language(manifest))),
         "aligned_with": changes["previous"] if changes and not alignment_fault(changes, manifest["dim"]) else None,
+        "update": "update" in manifest,
         "score": fmean(scores.values()) if scores else None,
     }
 
@@ -182,7 +211,7 @@ def _version_row(facts: dict[str, Any]) -> list[str]:
     texts = [facts[name] for name in ("version", "status", "created", "method")]
     counts = [f"{count:,}" for count in (len(facts["sources"]), facts["words"], facts["dim"])]
     score = "" if facts["score"] is None else f"{facts['score']:.2f}"
-    marks = ", ".join(mark for mark in ("pinned", "rejected") if facts[mark])
+    marks = ", ".join(mark for mark in ("update", "pinned", "rejected") if facts[mark])
     return [*texts, *counts, score, (facts["aligned_with"] or "")[:8], marks]
 
 

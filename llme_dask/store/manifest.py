@@ -9,6 +9,7 @@ from llme_dask.store.text_facts import TextFacts
 from llme_dask.store.work import Files, are_sound
 
 FORMAT_VERSION = 2
+FORMAT_WITH_REFERENCES = 3  # the same, but some files lie in the folders of earlier versions
 MANIFEST = "manifest.json"
 LANGUAGES = "languages"
 
@@ -61,6 +62,7 @@ class StageRecord(TypedDict):
     disk_bytes: int
     recall: NotRequired[float]  # of a search
     agreement: NotRequired[list[list[float | None]]]  # between each two sources, if they share enough words
+    source_weights: NotRequired[list[float]]  # each source's vote, which follows from the agreement
     converged: NotRequired[bool]  # this and the following, of the solver
     error: NotRequired[float]
     residual: NotRequired[float]
@@ -110,6 +112,16 @@ class Changes(WordChanges):
     neighbours: NeighbourChanges | None
 
 
+class UpdateFacts(TypedDict):
+    """Only a version that was made by an update has these."""
+
+    merge: str  # the id of the last full merge
+    placed: int  # the words that this update gave a new vector
+    changed_since_merge: int  # words that were placed or lost, added up over the updates
+    source_shares: list[float]  # the same for each source, as a share of its words or of its shared words
+    votes: list[float]  # each source's, in the full merge
+
+
 class DictionaryEntry(LinksEntry):
     source: str  # the languages of its columns
     target: str
@@ -129,6 +141,7 @@ class Provenance(TypedDict):
     """What a version was made from."""
 
     fingerprint: str
+    setup: NotRequired[str]  # a fingerprint of the same, less the content of the sources
     settings: RecordedSettings
     sources: list[SourceEntry]
     links: NotRequired[list[LinksEntry]]
@@ -145,12 +158,14 @@ class Manifest(Provenance):
     created: str
     words: int
     dim: int
+    ids: NotRequired[bool]  # its words look like the ids of items, which changes only what llme prints
     overlap: Overlap
     stages: list[StageRecord]
     parts: list[str]
     row_group: int
     files: Files
     changes: NotRequired[Changes]
+    update: NotRequired[UpdateFacts]
     text: NotRequired[TextFacts]
     scores: NotRequired[dict[str, float]]
     languages: NotRequired[dict[str, "Manifest"]]  # copies of the further languages' own manifests
@@ -187,7 +202,7 @@ def read_manifest(version: Folder) -> Manifest:
     if not isinstance(stored, dict):
         raise LlmeError(f"{version.url} has no readable {MANIFEST}; run the merge again to rebuild it")
     number = stored.get("format_version")
-    if isinstance(number, int) and number > FORMAT_VERSION:
+    if isinstance(number, int) and number > FORMAT_WITH_REFERENCES:
         raise LlmeError(f"{version.url} has format version {number}; upgrade llme to read it")
     if fault := _fault(stored, Manifest, "it"):
         raise LlmeError(f"the {MANIFEST} of {version.url} is damaged, as {fault}; run the merge again to rebuild it")

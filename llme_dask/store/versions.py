@@ -1,16 +1,25 @@
 """An output folder's versions: listing them, going back to one, pinning one, and finding what can be deleted."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llme_dask.config.locations import Location, absolute
 from llme_dask.errors import LlmeError
 from llme_dask.store.folder import Folder, is_partial
 from llme_dask.store.identity import Identity, identity_of, same_identity
-from llme_dask.store.manifest import LANGUAGES, MANIFEST, Manifest, by_language, read_manifest, whole_manifest
+from llme_dask.store.manifest import (
+    LANGUAGES,
+    MANIFEST,
+    Manifest,
+    by_language,
+    language_folders,
+    read_manifest,
+    whole_manifest,
+)
 from llme_dask.store.output import HELD_BACK, Output
+from llme_dask.store.work import folder_of
 
 _PINNED = "pinned.txt"  # in a version that `clean` must spare
 _REJECTED = "rejected.json"  # by id, the identity of each version that the user went back from
@@ -30,7 +39,7 @@ class Version(NamedTuple):
 class Leftover(NamedTuple):
     kind: str  # version, work or partial file
     folder: Folder
-    sizes: dict[str, int]  # the files to delete
+    sizes: dict[str, int]  # the files to delete, with the space that each frees
     whole: bool  # whether the folder goes too
 
     def delete(self) -> None:
@@ -138,24 +147,80 @@ def find_leftovers(output: Output, keep: int, *, unpublished: bool = False) -> l
     versions = list_versions(output)
     kept = [version for version in versions if version.status != "unpublished"][: max(keep, 1)]
     kept += [v for v in versions if v.pinned or (v.status == "unpublished" and not unpublished)]
-    stages = (stage for version in kept for own in by_language(version.manifest).values() for stage in own["stages"])
-    used = {output.work(stage["stage"], stage["key"]).receipts for stage in stages}
+    used = _work_of(output, [version.manifest for version in kept])
+    needed = {url for version in kept for url in _file_urls(version)}
+    counted = {inode for version in kept for entry in _files_in(version.folder).values() if (inode := entry.get("ino"))}
     leftovers = [_partial_files(output.root)]
     for folder in version_folders(output):
         if folder == latest or folder.has(_PINNED) or any(folder == version.folder for version in kept):
             leftovers.append(_partial_files(folder))
         else:
-            sizes = folder.sizes()
-            if LANGUAGES in sizes:
-                sizes[LANGUAGES] = folder.filesystem.du((folder / LANGUAGES).url)
-            ours = {name: size for name, size in sizes.items() if _VERSION_FILE.fullmatch(name) or is_partial(name)}
-            leftovers.append(Leftover("version", folder, ours, ours == sizes))
+            leftovers.append(_unneeded_files(folder, needed, counted))
     for stage in sorted((output.root / "work").sizes()):
         for folder in _keyed(output.root / "work" / stage):
             leftovers.append(
                 _partial_files(folder) if folder in used else Leftover("work", folder, folder.sizes(), True)
             )
     return [leftover for leftover in leftovers if leftover.sizes]
+
+
+def _file_urls(version: Version) -> Iterator[str]:
+    """Where each of a version's files lies. An update on an object store has some in earlier versions' folders."""
+    manifests = by_language(version.manifest)
+    for code, folder in language_folders(version.folder, version.manifest).items():
+        for name, file in manifests[code]["files"].items():
+            yield (folder_of(folder, file) / name).url
+
+
+def _files_in(version: Folder) -> dict[str, dict[str, Any]]:
+    """What the file system says of each file in a version's folder, at any depth, by its path from there."""
+    with version.translating_errors() as filesystem:
+        found = filesystem.find(version.url, detail=True)
+    return {path.rpartition(f"/{version.name}/")[2]: entry for path, entry in found.items() if not path.endswith("/")}
+
+
+def _unneeded_files(version: Folder, needed: set[str], counted: set[int]) -> Leftover:
+    """A removed version's files, but for the `needed` URLs. One whose inode is `counted` already frees no space."""
+    files = _files_in(version)
+    sizes = {}
+    for path, entry in files.items():
+        top = path.partition("/")[0]
+        if (_VERSION_FILE.fullmatch(top) or is_partial(top)) and (version / path).url not in needed:
+            sizes[path] = 0 if entry.get("ino") in counted else entry["size"]
+            if entry.get("ino"):
+                counted.add(entry["ino"])
+    return Leftover("version", version, sizes, whole=sizes.keys() == files.keys())
+
+
+def remove_replaced_work(output: Output) -> None:
+    """If the latest version is an update, remove older work of the stages that it ran, so that the folder stays small.
+
+    The work of the version before it stays, so that an update can follow a step back. So does that of pinned versions,
+    and of those that `llme compare` built. The caller holds the lock.
+    """
+    latest = output.latest()
+    if latest is None or "update" not in (manifest := read_manifest(latest)):
+        return
+    history = output.history()
+    kept = []
+    for folder in version_folders(output):
+        is_unpublished = folder.name not in history and not folder.has(HELD_BACK)
+        if folder.name in history[:2] or is_unpublished or folder.has(_PINNED):
+            with suppress(LlmeError):  # it is unfinished or damaged
+                kept.append(read_manifest(folder))
+    used = _work_of(output, kept)
+    for stage in {record["stage"] for own in by_language(manifest).values() for record in own["stages"]}:
+        parent = output.root / "work" / stage
+        for folder in _keyed(parent):
+            if folder not in used:
+                output.check_permit()
+                parent.remove(folder.name)
+
+
+def _work_of(output: Output, manifests: Iterable[Manifest]) -> set[Folder]:
+    """The work folders that these versions were made from."""
+    records = (record for manifest in manifests for own in by_language(manifest).values() for record in own["stages"])
+    return {output.work(record["stage"], record["key"]).receipts for record in records}
 
 
 def _keyed(parent: Folder) -> Iterator[Folder]:

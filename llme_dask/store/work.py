@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+import os
+import posixpath
+import shutil
 from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
@@ -26,6 +29,7 @@ class FileEntry(TypedDict):
     bytes: int
     xxh3: str
     etag: NotRequired[str]  # what an object store called this content when it took it
+    folder: NotRequired[str]  # the relative path of another version's folder, if the file lies there
 
 
 Files = dict[str, FileEntry]
@@ -41,6 +45,14 @@ def content_of(files: Files) -> dict[str, Any]:
     return {name: {"bytes": file["bytes"], "xxh3": file["xxh3"]} for name, file in files.items()}
 
 
+def folder_of(folder: Folder, file: FileEntry) -> Folder:
+    """Where a file that `folder` lists really lies."""
+    if "folder" not in file:
+        return folder
+    scheme, separator, path = folder.url.rpartition("://")
+    return Folder(scheme + separator + posixpath.normpath(f"{path}/{file['folder']}"))
+
+
 def _checksum(file: Any) -> str:
     with file:
         return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
@@ -48,17 +60,19 @@ def _checksum(file: Any) -> str:
 
 def are_sound(folder: Folder, files: Files) -> bool:
     """Whether the files are as they were written. An object whose ETag has not changed need not be read."""
-    found = {} if folder.is_local or not files else folder.entries()
+    entries_in = cache(Folder.entries)
 
     def is_sound(name: str, file: FileEntry) -> bool:
-        if folder.is_local:
-            return _checksum(folder.path(name).open("rb")) == file["xxh3"]
+        holder = folder_of(folder, file)
+        if holder.is_local:
+            return _checksum(holder.path(name).open("rb")) == file["xxh3"]
+        found = entries_in(holder)
         if name not in found or found[name]["size"] != file["bytes"]:
             return False
         if "etag" in file and file["etag"] == found[name].get("ETag"):
             return True
-        with folder.translating_errors() as filesystem:
-            return _checksum(filesystem.open((folder / name).url)) == file["xxh3"]
+        with holder.translating_errors() as filesystem:
+            return _checksum(filesystem.open((holder / name).url)) == file["xxh3"]
 
     try:
         return all(is_sound(name, file) for name, file in files.items())
@@ -122,6 +136,20 @@ class Part:
                 entry["etag"] = filesystem.info((files / file_name).url)["ETag"]
         self.written[file_name] = entry
 
+    def share(self, file_name: str, source: Folder, file: FileEntry) -> None:
+        """Take over a file that `source` lists. On a disk it is a hard link, and on an object store a reference."""
+        files = self.work.files
+        holder = folder_of(source, file)
+        entry = file.copy()
+        if files.is_local:
+            entry.pop("folder", None)
+            with files.writing(file_name) as path:
+                _link_or_copy(holder.path(file_name), path)
+                self.work.check_permit()
+        else:
+            entry["folder"] = posixpath.relpath(holder.url, files.url)
+        self.written[file_name] = entry
+
     def save(self, name: str, array: np.ndarray) -> None:
         self.save_blocks(name, array.shape, array.dtype, [array])
 
@@ -137,6 +165,15 @@ class Part:
             np.lib.format.write_array_header_1_0(file, header)
             for block in blocks:
                 file.write(np.ascontiguousarray(block, dtype).reshape(-1).view(np.uint8).data)
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # not every file system has hard links
+        shutil.copyfile(source, target)
+        with target.open("rb+") as file:
+            os.fsync(file.fileno())
 
 
 @dataclass(frozen=True)

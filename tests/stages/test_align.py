@@ -112,7 +112,7 @@ def test_kept_rows_change_no_rank(merge, tmp_path, in_frequency_order):
     words = ["the", *(f"{n * 127 % 300}{'w' * (n // 30 if in_frequency_order else 1)}" for n in range(1, 300))]
     merge([write_source(tmp_path / "a.txt", words[1:], vectors[1:])])
     sources = [write_source(tmp_path / "a.txt", words[:50] + words[60:], np.delete(vectors, range(50, 60), 0))]
-    new, fresh = merge(sources), merge(sources, "fresh")
+    new, fresh = merge(sources, fresh=True), merge(sources, "fresh")
     assert new.manifest["overlap"]["frequency_order"] == [in_frequency_order]
     assert (new.words[-1], fresh.words[0]) == ("the", "the")
     assert new.words_at(new.common_rows) == fresh.words_at(fresh.common_rows)

@@ -21,7 +21,7 @@ def merge(tmp_path, monkeypatch):
 
     def run(out, tables, **options):
         paths = [write_source(tmp_path / f"{name}.parquet", *table) for name, table in tables.items()]
-        return llme_dask.run(paths, tmp_path / out, **{"dim": 10, "neighbours": 10} | options)
+        return llme_dask.run(paths, tmp_path / out, **{"dim": 10, "neighbours": 10, "fresh": True} | options)
 
     return run
 

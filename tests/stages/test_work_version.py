@@ -32,6 +32,10 @@ def run_jobs(folder):
     small = {"dim": 6, "neighbours": 10}
     llme_dask.run(sources, folder / "out", **small)
     yield "anchored"
+    first_words, first_vectors = tables[0]
+    fewer = write_source(folder / "later" / Path(sources[0]).name, first_words[3:], first_vectors[3:])
+    llme_dask.run([fewer, sources[1]], folder / "out", **small)
+    yield "an update"
     llme_dask.run(sources, folder / "lle", method="lle", landmarks=120, tolerance=1e-3, **small)
     yield "lle"
     llme_dask.run(sources, folder / "all", method="lle", landmarks="all", tolerance=1e-3, **small)

@@ -1,5 +1,6 @@
 """Align: find the rotation onto the previous version's space, and report what changed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,7 @@ from llme_dask.store import Folder, Part
 from llme_dask.store.manifest import Changes, MovedWord, NeighbourChanges, read_manifest, version_of
 from llme_dask.store.work import content_of
 
-_COMPARED_WORDS = 10_000
+COMPARED_WORDS = 10_000
 _FITTED_WORDS = 100_000  # the fewest in a sample of the kept words, which then gives the rotation
 _NEIGHBOURS = 10
 _NEAR = 50
@@ -104,7 +105,6 @@ def align(
             )
             fitted = len(range(0, words["kept"], stride))
             stage.discard("cross-")
-            stage.discard("hashes-")
             stage.result = {
                 **words,
                 "previous": name,
@@ -131,13 +131,18 @@ def _fit_rotation(part: Part, names: list[str], given: np.ndarray | None) -> dic
 
 
 def _compare_neighbours(part: Part, previous: Previous, union: Union, vectors: Vectors) -> NeighbourChanges | None:
-    """Among the commonest words of both versions. No rotation changes neighbours, so none is needed."""
-    kept = part.work.files.array("kept")
-    old, new = kept[:, np.argsort(kept[1])[:_COMPARED_WORDS]]
+    return compare_neighbours(part.work.files.array("kept"), previous, union, vectors.take)
+
+
+def compare_neighbours(
+    kept: np.ndarray, previous: Previous, union: Union, take: Callable[[np.ndarray], np.ndarray]
+) -> NeighbourChanges | None:
+    """Compare the neighbours of the commonest `kept` words. `take` gives new vectors, which need not be rotated."""
+    old, new = kept[:, np.argsort(kept[1])[:COMPARED_WORDS]]
     if (k := min(_NEIGHBOURS, len(old) - 1)) < 1:
         return None
     before = nearest_others(previous.take(old), k)
-    near = nearest_others(vectors.take(new), max(k, min(_NEAR, len(old) // 5)))
+    near = nearest_others(take(new), max(k, min(_NEAR, len(old) // 5)))
     after = near[:, :k]
     share = share_kept(before, after)
     words = np.array(union_words(union, new).to_pylist(), object)

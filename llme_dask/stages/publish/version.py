@@ -1,6 +1,7 @@
 """Publish: a version's Parquet parts, its words' ranks, and which of them are retired."""
 
 from collections.abc import Sequence
+from math import ceil
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -22,6 +23,10 @@ from llme_dask.store import Folder, Part, RowParts
 from llme_dask.store.work import Files
 
 ROW_GROUP = 512
+# An update writes again each part that holds a changed word, which calls for small parts. A reader keeps two files
+# open for each part, which calls for few.
+_WANTED_PARTS = 64
+_FEWEST_PART_ROWS = 4096
 _EXAMPLES = 3
 # The reader maps vectors in place, so each row group's must be one plain page.
 _PARQUET_OPTIONS = {"compression": "none", "data_page_size": 2**30, "write_statistics": False}
@@ -38,6 +43,11 @@ class Written(NamedTuple):
     files: Files
 
 
+def published_part_rows(words: int) -> int:
+    """The most rows in one part of a version."""
+    return min(PUBLISHED_PART_ROWS, max(_FEWEST_PART_ROWS, ceil(words / _WANTED_PARTS)))
+
+
 def _cost(sizes: Sizes) -> Cost:
     words = sizes.written_words
     part = 4.0 * min(words, PUBLISHED_PART_ROWS) * sizes.written_dim
@@ -47,7 +57,7 @@ def _cost(sizes: Sizes) -> Cost:
     return Cost(max(writing, ranking) + 40 * MIB, task_count(words, PUBLISHED_PART_ROWS), 1.25 * result, 1e-8 * result)
 
 
-@pipeline_stage("publish", version=2, cost=_cost)
+@pipeline_stage("publish", version=3, cost=_cost)
 def publish(
     executor: StageExecutor,
     folder: Folder,
@@ -62,7 +72,7 @@ def publish(
     """Write the rows into `folder`. `names` are the sources'. Rows with no `alignment` may be given a `rotation`."""
     count = union.count + (alignment.changes["retired"] if alignment else 0)
     place = folder.url.removeprefix(executor.output.root.url)
-    ranges = RowParts(folder, count, PUBLISHED_PART_ROWS).ranges
+    ranges = RowParts(folder, count, published_part_rows(count)).ranges
     turn = None if rotation is None else xxhash.xxh3_64_hexdigest(rotation.tobytes())
     with executor.stage((alignment or vectors).key, place, turn, returns=ZeroRows, into=lambda key: folder) as stage:
         if not stage.done:
@@ -106,17 +116,20 @@ def _publish(
 
 
 def _store_arrays(part: Part, ranks: Ranks, alignment: Alignment | None, rotation: np.ndarray | None) -> None:
-    """The ranks are those of the union, so that kept row numbers change none. Retired words come last."""
-    own = alignment.union_rows() if alignment else np.arange(ranks.count)
-    retired = own < 0
-    own_ranks = ranks.read()[own].astype("<i4")
-    own_ranks[retired] = ranks.count + np.arange(retired.sum())
-    part.save_durably("ranks", own_ranks)
-    part.save_durably("retired", retired)
+    save_ranks(part, ranks.read(), alignment.union_rows() if alignment else np.arange(ranks.count))
     if alignment and alignment.changes["rotated"]:
         rotation = alignment.rotation()
     if rotation is not None:
         part.save_durably("rotation", rotation)
+
+
+def save_ranks(part: Part, union_ranks: np.ndarray, union_rows: np.ndarray) -> None:
+    """The ranks are those of the union, so that kept row numbers change none. Retired words, of row -1, come last."""
+    retired = union_rows < 0
+    own_ranks = union_ranks[union_rows].astype("<i4")
+    own_ranks[retired] = len(union_ranks) + np.arange(retired.sum())
+    part.save_durably("ranks", own_ranks)
+    part.save_durably("retired", retired)
 
 
 def write_part(part: Part, words: pa.ChunkedArray, rows: np.ndarray, present: np.ndarray, names: list[str]) -> None:
