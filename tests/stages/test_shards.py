@@ -62,6 +62,7 @@ def test_a_search_across_many_shards_comes_close_to_the_exact_one(merge, monkeyp
 def test_the_further_steps_of_a_large_source_fit_its_cells_better(merge, monkeypatch, tmp_path):
     monkeypatch.setattr("llme_dask.kernels.cells._TRAINING_WORDS_PER_CELL", 4)
     merge.run("alone")
+    monkeypatch.setattr("llme_dask.stages.index.cells._SHARED_FROM", 1000)
     monkeypatch.setattr("llme_dask.stages.index.cells._REFINED_FROM", 1000)
     records = [record for record in merge.run("out").manifest["stages"] if record["source"] == "source0"]
     folders = {record["stage"]: tmp_path / "out" / "work" / record["stage"] / record["key"] for record in records}

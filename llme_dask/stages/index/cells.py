@@ -32,8 +32,8 @@ from llme_dask.store import Part, RowParts
 _WORDS_PER_SEED = 8
 _BLOCK = 8192
 _MOST_CHANGED = 0.25
-# A larger source's steps of k-means are shared among workers. Its sample is thin, so more steps follow on new ones.
-_REFINED_FROM = 750_000
+_SHARED_FROM = 250_000  # words, from which several tasks share each step of k-means
+_REFINED_FROM = 750_000  # words, from which the sample is thin, so more steps follow on new samples
 _REFINING_STEPS = 2
 _REFINING_TASKS = 16
 _REFINING_WORDS_PER_CELL = 96
@@ -69,7 +69,7 @@ def _cost(sizes: Sizes) -> Cost:
     per_word = 1.6e-11 * (dim + 50) * cells
     training = 4 * per_word * sampled + 8e-7 * dim * cells
     seconds = (count + _refining_count(count)) * per_word + training
-    longest = training if count < _REFINED_FROM else training / 4
+    longest = training if count < _SHARED_FROM else training / 4
     memory = 80 * MIB + (800 + 9 * dim) * sampled + 80 * cells * dim + 24 * count
     return Cost(memory, sizes.shards, 8 * count, seconds, longest)
 
@@ -83,9 +83,11 @@ def index_source(executor: StageExecutor, prepared: Prepared, *, seed: int) -> I
         if not stage.done:
             earlier = stage.earlier(seed, loaded.dim)
             stage.result = stage.one(_find_centres, prepared, seed, earlier, name="centres")
-            if not stage.result["changed"] and loaded.count >= _REFINED_FROM:
-                trained = _train_centres(stage, training_count(loaded.count, stage.result["cells"]))
-                stage.result["centres"] = _refine_centres(stage, prepared, trained, seed)
+            if not stage.result["changed"] and loaded.count >= _SHARED_FROM:
+                centres = _train_centres(stage, training_count(loaded.count, stage.result["cells"]))
+                if loaded.count >= _REFINED_FROM:
+                    centres = _refine_centres(stage, prepared, centres, seed)
+                stage.result["centres"] = centres
             stage.map(_assign_cells, parts.ranges, prepared, stage.result["centres"])
             stage.discard("step-")
     return Index(prepared, stage.key, stage.result["cells"], parts)
@@ -133,7 +135,7 @@ def _fit_centres(part: Part, prepared: Prepared, ids: np.ndarray, seed: int) -> 
         annoy.unload()
     part.save("sample.ids", ids[rows[indexed]])
     seeds = np.stack([sample[words].mean(axis=0) for words in near])
-    if count < _REFINED_FROM:
+    if count < _SHARED_FROM:
         return fit_centres(sample, seeds)
     part.save("step-sample", stored)
     return unit_rows(seeds)
