@@ -67,7 +67,7 @@ def full(
             if out:
                 stack.enter_context(_showing_life(Output(Folder(absolute(out)))))
             with _recording_failure(out):
-                job = _job(_with_credentials(parameters))
+                job = _job(_as_deployed(parameters))
             with polling_for_cancellation(), progress.shown():
                 version = _run_in_turn(job, progress, allow_removed)
             manifest = read_manifest(version)
@@ -81,9 +81,14 @@ def full(
         return Completed(message=message)
 
 
-def _with_credentials(parameters: dict[str, Any]) -> dict[str, Any]:
+def _as_deployed(parameters: dict[str, Any]) -> dict[str, Any]:
+    """The run's parameters with their private URLs. A scheduler or cluster of its own replaces the deployment's."""
     with get_client(sync_client=True) as client:
         deployed = client.read_deployment(UUID(deployment.id)).parameters if deployment.id else {}
+    places = {"scheduler", "cluster"} & parameters.keys()
+    inherited = {name for name in places if parameters[name] == deployed.get(name)}
+    if inherited != places:
+        parameters = {name: value for name, value in parameters.items() if name not in inherited}
     return Credentials(deployed, read_config(parameters.get("config"))).restored(parameters)
 
 

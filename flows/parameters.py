@@ -34,7 +34,7 @@ def parameters_of(*groups: type[Options], defaults: dict[str, Any]) -> Callable[
 
 def _parameter(name: str, field: FieldInfo, default: Any) -> inspect.Parameter:
     kind: Any = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
-    text = f"{field.description} Default: {default}." if default is not None else field.description
+    text = f"{field.description} Default: {default}." if default not in (None, {}) else field.description
     annotation = Annotated[kind | None, Field(description=text, json_schema_extra=field.json_schema_extra)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 

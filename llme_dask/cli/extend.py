@@ -8,7 +8,7 @@ import click
 from llme_dask.cli.flags import flags_of, takes_sources
 from llme_dask.config.job import read_config
 from llme_dask.config.knowledge import EncoderSettings
-from llme_dask.config.resources import Resources
+from llme_dask.config.resources import CLUSTER_OPTIONS, Resources, overriding
 from llme_dask.config.source import Source
 from llme_dask.errors import LlmeError
 from llme_dask.extension.settings import MapperSettings
@@ -61,10 +61,9 @@ def command(
         if not equals:
             raise LlmeError(f"--target-option {assignment}: give KEY=VALUE, such as encoding=latin-1")
         own[key.replace("-", "_")] = value
-    configured = read_config(config)
-    for name in (*MapperSettings.model_fields, "encoder_words", "workers", "scheduler"):
-        if options[name] is None:
-            options[name] = configured.get(name)
+    chosen = overriding(read_config(config), {name: value for name, value in options.items() if value is not None})
+    for name in (*MapperSettings.model_fields, "encoder_words", *CLUSTER_OPTIONS):
+        options[name] = chosen.get(name)
 
     from llme_dask.engine.progress import terminal_progress
     from llme_dask.extension.extending import RECORD_SUFFIX, extend_with

@@ -11,6 +11,7 @@ from llme_dask.config.job import choose_sources, named_apart, read_config
 from llme_dask.config.knowledge import Encoder, EncoderSettings
 from llme_dask.config.languages import Dictionary
 from llme_dask.config.options import Options
+from llme_dask.config.resources import cluster_options
 from llme_dask.config.settings import Settings
 from llme_dask.config.source import Source, as_source
 from llme_dask.errors import LlmeError
@@ -40,6 +41,9 @@ def _flag(name: str, field: FieldInfo, aliases: list[str]) -> Decorator:
     if get_origin(field.annotation) is list:
         shape: Any = {"nargs": 3, "metavar": "FROM TO FILE"} if field.annotation == list[Dictionary] else {}
         return click.option(f"--{flag}", name, multiple=True, callback=_located, help=f"{text} Repeatable.", **shape)
+    if name == "cluster_option":
+        text += " Repeatable."
+        return click.option(f"--{flag}", name, multiple=True, metavar="KEY=VALUE", callback=_table, help=text)
     if name == "landmarks":
         return click.option(f"--{flag}", name, metavar="N|all", help=f"{text}  [default: {field.default}]")
     kinds = (field.annotation, *get_args(field.annotation))
@@ -55,6 +59,10 @@ def _located(context: click.Context, flag: click.Parameter, values: tuple[str, .
     """A repeated flag's values with their paths made absolute, as `serve` hands them to other processes."""
     name = str(flag.name)
     return Settings.checked({name: values}).model_dump(exclude_defaults=True).get(name)
+
+
+def _table(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> dict[str, Any] | None:
+    return cluster_options(values) or None
 
 
 def takes_sources(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -31,8 +31,8 @@ def command(sources: tuple[Source, ...], out: str | None, as_json: bool, **optio
     from llme_dask.merge.pipeline import plan_job
     from llme_dask.result.summary import print_table, size_text
 
-    with connect(job.resources) if job.resources.scheduler else nullcontext() as client:
-        capacity = capacity_of(job.resources, client)
+    with connect(job.resources) if job.resources.scheduler else nullcontext() as connection:
+        capacity = capacity_of(job.resources, connection.client if connection else None)
     planned = plan_job(job, capacity)
     if planned is None:
         nothing = json.dumps({"all": dict.fromkeys(_COLUMNS, 0)}, indent=2)

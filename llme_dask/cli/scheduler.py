@@ -23,6 +23,7 @@ def command(host: str, port: int, dashboard_address: str) -> None:
 
     if not dask.config.get("distributed.comm.tls.scheduler.cert", None):
         raise LlmeError("the scheduler needs a key: run `llme keygen DIR`, and then `export DASK_CONFIG=DIR`")
+    dashboard.choose_secret()  # Dask would bury the message about a bad one
     arguments = ["--protocol=tls", f"--host={host}", f"--port={port}"]
     arguments += ["--no-dashboard", f"--dashboard-address={dashboard_address}", f"--preload={dashboard.__name__}"]
     dask_scheduler.main(arguments, standalone_mode=False)

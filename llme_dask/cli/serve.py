@@ -69,7 +69,7 @@ def command(
     # The folder may still be empty, so it stands in for its sources while the options are checked.
     job = make_job([sources] if sources else [], out, config=config, **options)
 
-    from llme_dask.engine.cluster import connect
+    from llme_dask.engine.cluster import check_cluster_class, connect
     from llme_dask.flows.serving import Addresses, deployment_name, serve
     from llme_dask.flows.watching import find_sources
     from llme_dask.store import Folder, Output
@@ -80,6 +80,7 @@ def command(
     parameters = {option: value for option, value in options.items() if value is not None}
     parameters |= {option: absolute(place) for option, place in places.items() if place}
     parameters |= {"include": list(include) or None, "allow_removed": allow_removed}
+    check_cluster_class(job.resources)
     found = find_sources(parameters)
     Output(Folder(job.out)).claim()
     if job.resources.scheduler:
@@ -116,7 +117,7 @@ def command(
             api_url=api_url,
             port=port,
             dashboard_port=dashboard_port,
-            own_cluster=not job.resources.scheduler,
+            own_cluster=job.resources.is_local,
             threads=job.resources.workers,
             announce=announce,
         )

@@ -12,7 +12,7 @@ from llme_dask.config.knowledge import Encoder, listed, model_location
 from llme_dask.config.languages import listed_dictionaries
 from llme_dask.config.locations import Location, absolute
 from llme_dask.config.release import Release
-from llme_dask.config.resources import Resources
+from llme_dask.config.resources import Resources, overriding
 from llme_dask.config.settings import Settings
 from llme_dask.config.source import Source, SourceLike, as_source
 from llme_dask.errors import LlmeError
@@ -35,7 +35,7 @@ def make_job(
     sources: Iterable[SourceLike], out: Location | None, *, config: Location | None = None, **given: Any
 ) -> Job:
     """Combine arguments with a config file. Arguments win, and `None` means "not given"."""
-    options = read_config(config) | {name: value for name, value in given.items() if value is not None}
+    options = overriding(read_config(config), {name: value for name, value in given.items() if value is not None})
     if isinstance(sources, str | os.PathLike):
         raise LlmeError("sources must be a list, even of one source")
     chosen = choose_sources(sources, options.pop("sources", []))

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from llme_dask.config.job import Job
 from llme_dask.engine.calls import Call, calls_behind, replacing_pending
+from llme_dask.engine.cluster import check_cluster_class
 from llme_dask.engine.costs import Sizes
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.engine.plan import Plan, SizesByLanguage, capacity_of, make_plan
@@ -63,7 +64,7 @@ class JobContext:
     def plan(self, results: Any, sizes: SizesByLanguage) -> Plan:
         """Plan the stages behind these pending results for this cluster, and hold their tasks to that plan."""
         resources = self.job.resources
-        client = self.executor.cluster.client if resources.scheduler else None
+        client = None if resources.is_local else self.executor.cluster.client
         plan = make_plan(results, capacity_of(resources, client), sizes)
         self.executor.at_once.update(plan.limits())
         self.executor.panel_widths.update({stage: cost.panel_width for stage, cost in plan.costs.items()})
@@ -99,14 +100,17 @@ def _awaited(value: Value) -> Value:
 
 @contextmanager
 def open_job(job: Job, progress: Progress | None = None, step: Step = call_directly) -> Iterator[JobContext]:
-    """Claim and lock the output folder. A local cluster starts when the first task needs it."""
+    """Claim and lock the output folder. A cluster starts only when there is work for it."""
+    check_cluster_class(job.resources)
     folder = Output(Folder(job.out))
     progress = progress or Progress()
     folder.claim()
     try:
         with folder.locked_for_run() as output, ExitStack() as stack:
             check = partial(check_workers, output=output, sources=job.sources)
-            cluster = Cluster(job.resources, progress, stack, check, [source.name for source in job.sources])
+            names = [source.name for source in job.sources]
+            shared_folder = job.out if output.root.is_local else None
+            cluster = Cluster(job.resources, progress, stack, check, names, shared_folder)
             if job.resources.scheduler:
                 cluster.connect()
             executor = StageExecutor(output, cluster, progress)

@@ -73,6 +73,7 @@ class LocalCluster(ExitStack):
         self._join()
 
     def _scheduler(self) -> distributed.LocalCluster:
+        dashboard.choose_secret()  # Dask would bury the message about a bad one
         with changing_globals, dask.config.set(_SCHEDULER_SETTINGS), warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
             return distributed.LocalCluster(

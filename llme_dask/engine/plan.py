@@ -14,6 +14,7 @@ from llme_dask.config.resources import Resources
 from llme_dask.engine.calls import Call, StageFunction, replacing_pending, stage_calls
 from llme_dask.engine.costs import CLIENT_MEMORY, WORKER_MEMORY, Cost, Sizes
 from llme_dask.engine.executor import planned_name
+from llme_dask.engine.launching.classes import ClusterClass
 from llme_dask.engine.workers import worker_memory
 from llme_dask.errors import LlmeError
 
@@ -67,8 +68,13 @@ class Plan(NamedTuple):
 
 
 def capacity_of(resources: Resources, client: Client | None = None) -> Capacity:
-    """Of the local cluster, or of the smallest worker behind `client`."""
+    """Of the smallest worker behind `client`, or else of the cluster that a run would start."""
     workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else []
+    if not workers and resources.cluster_class:
+        known = ClusterClass(resources.cluster_class, resources.cluster_option).worker_size()
+        limit, threads = known or (MEMORY_LIMIT, 1)
+        memory = resources.memory or _DEFAULT_MEMORY_SHARE * limit
+        return Capacity(memory, threads, resources.workers or 1, WORKER_MEMORY)
     if not client or not workers:
         return Capacity(resources.memory or _DEFAULT_MEMORY_SHARE * MEMORY_LIMIT, resources.workers or CPU_COUNT)
     memory = resources.memory or _DEFAULT_MEMORY_SHARE * min(worker_memory(client), default=MEMORY_LIMIT)

@@ -21,7 +21,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-_ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1") | {
+WORKER_ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1") | {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
     "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",  # a worker's pages are open to every user
@@ -36,7 +36,7 @@ class WorkerProcess:
         self._log_start = self._log.tell()  # earlier workers may have written to the same file
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, *preload],
-            env=os.environ | _ENVIRONMENT,
+            env=os.environ | WORKER_ENVIRONMENT,
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,

@@ -1,5 +1,6 @@
 """A run's hold on its cluster: connecting, checking workers as they join, and running tasks on them."""
 
+import math
 import operator
 import pickle
 import threading
@@ -16,8 +17,7 @@ from distributed import Client, Future, KilledWorker, as_completed
 from distributed.system import memory_limit
 
 from llme_dask.config.resources import Resources
-from llme_dask.engine.cluster import connect
-from llme_dask.engine.dashboard import dashboard_link
+from llme_dask.engine.cluster import Connection, connect
 from llme_dask.engine.placement import Placement
 from llme_dask.engine.progress import Progress
 from llme_dask.engine.tasks import JsonDict, PartTask, pickled
@@ -41,12 +41,14 @@ class Cluster:
         stack: ExitStack,
         check_workers: Callable[[Client, list[str]], None] = lambda client, workers: None,
         sources: Sequence[str] = (),
+        shared_folder: str | None = None,
     ) -> None:
         self.resources = resources
         self._progress = progress
         self._stack = stack
         self._check_workers = check_workers
-        self._client: Client | None = None
+        self._shared_folder = shared_folder
+        self._connection: Connection | None = None
         self._lock = threading.RLock()
         self._monitored = False
         self._placement = Placement(sources)
@@ -58,17 +60,18 @@ class Cluster:
         self._fault: Exception | None = None
         self._stopping = threading.Event()
 
-    def connect(self) -> Client:
+    def connect(self) -> Connection:
         with self._lock:
-            if self._client is None:
+            if self._connection is None:
                 self._raise_if_stopped()
                 try:
-                    self._client = self._stack.enter_context(connect(self.resources))
+                    connecting = connect(self.resources, self._progress.note, self._shared_folder)
+                    self._connection = self._stack.enter_context(connecting)
                 except LlmeError as error:
                     self._fault = error  # or each waiting thread would try, and wait, again
                     raise
-                self._progress.dashboard(dashboard_link(self._client))
-        return self._client
+                self._progress.dashboard(self._connection.dashboard_link())
+        return self._connection
 
     @property
     def client(self) -> Client:
@@ -84,8 +87,8 @@ class Cluster:
                     self._stack.callback(closed.set)
                     threading.Thread(target=self._monitor, args=(closed,), name="llme-workers", daemon=True).start()
                     self._monitored = True
-        assert self._client
-        return self._client
+        assert self._connection
+        return self._connection.client
 
     def run(
         self, tasks: Sequence[PartTask], title: str, source: str | None = None
@@ -151,29 +154,38 @@ class Cluster:
     def _survey_workers(self) -> bool:
         """Check the workers that are new. Returns whether there is any; raises once there has been none for long."""
         with self._lock:
-            client = self.connect()
+            connection = self.connect()
+            client = connection.client
+            if connection.launched:
+                connection.launched.raise_if_failed()
             with self._translating_errors():
                 workers = client.nthreads().keys()
                 new = sorted(workers - self._checked)
-                if new and self.resources.scheduler:
+                if new and not self.resources.is_local:
                     self._check_workers(client, new)
                     self._checked.update(new)
             self._workers = sorted(workers)
         if workers:
             self._empty_since = None
             return True
-        if not self.resources.scheduler:
+        if self.resources.is_local:
             raise TransientError("the Dask worker died; it may have run out of memory. Run again to resume")
         patience = self.resources.worker_wait
+        if patience is None:
+            patience = connection.usual_worker_wait
         since = self._empty_since
         if since is None:
             since = time.monotonic()
             self._empty_since = since
-            self._progress.note(f"The cluster has no workers; waiting up to {patience:g} s for one.")
+            limit = "" if math.isinf(patience) else f" up to {patience:g} s"
+            self._progress.note(f"The cluster has no workers; waiting{limit} for one.")
             self._ask_for_a_worker(client)
         if time.monotonic() - since > patience:
+            if connection.launched:
+                raise TransientError(f"the cluster has no workers after {patience:g} s; raise --worker-wait")
+            address = self.resources.scheduler or client.scheduler.address
             advice = "start some and run again, or raise --worker-wait"
-            raise TransientError(f"the cluster at {self.resources.scheduler} has no workers; {advice}")
+            raise TransientError(f"the cluster at {address} has no workers; {advice}")
         return False
 
     def _ask_for_a_worker(self, client: Client) -> None:
@@ -188,9 +200,12 @@ class Cluster:
             self._cancel(futures)
 
     def _cancel(self, futures: list[Future]) -> None:
-        if futures and self._client and self._client.status == "running":
+        if futures and self._is_connected():
             with suppress(OSError):
-                self._client.cancel(futures)
+                futures[0].client.cancel(futures)
+
+    def _is_connected(self) -> bool:
+        return self._connection is not None and self._connection.client.status == "running"
 
     def _raise_if_stopped(self) -> None:
         if self._fault:
@@ -206,7 +221,7 @@ class Cluster:
         except LlmeError:
             raise
         except Exception as error:
-            if self._client and self._client.status == "running" and not isinstance(error, OSError | CancelledError):
+            if self._is_connected() and not isinstance(error, OSError | CancelledError):
                 raise
             raise TransientError("lost the Dask scheduler, or it cancelled the work; run again to resume") from error
 

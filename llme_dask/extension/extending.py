@@ -16,7 +16,7 @@ from llme_dask.config.job import Job, choose_sources, named_apart
 from llme_dask.config.knowledge import EncoderSettings
 from llme_dask.config.locations import Location, absolute
 from llme_dask.config.release import Release
-from llme_dask.config.resources import Resources
+from llme_dask.config.resources import CLUSTER_OPTIONS, Resources
 from llme_dask.config.settings import Settings
 from llme_dask.config.source import Source, SourceLike
 from llme_dask.engine.context import JobContext, open_job
@@ -75,7 +75,7 @@ def extend_with(
 ) -> Extension:
     if isinstance(sources, str | os.PathLike | dict):
         raise LlmeError("sources must be a list, even of one source")
-    resources = Resources.checked({name: options.pop(name, None) for name in ("workers", "scheduler")})
+    resources = Resources.checked({name: options.pop(name, None) for name in CLUSTER_OPTIONS})
     encoding = EncoderSettings.taken_from(options)
     settings = MapperSettings.checked(options)
     out = absolute(out)
