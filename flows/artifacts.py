@@ -14,7 +14,7 @@ from llme_dask.engine.progress import Progress
 from llme_dask.errors import log
 from llme_dask.result.summary import headline, printable, size_text
 from llme_dask.store import Folder
-from llme_dask.store.manifest import read_manifest
+from llme_dask.store.manifest import Manifest, by_language, read_manifest
 
 _REFRESH_SECONDS = 2
 
@@ -93,17 +93,30 @@ def _optional() -> Iterator[None]:
         log.warning(f"Prefect did not take an artifact: {error!r}")
 
 
+def headlines(manifest: Manifest) -> str:
+    """What a version is, with a sentence or two for each language."""
+    return " ".join(map(headline, by_language(manifest).values()))
+
+
 def leave_tables(version: Folder, stages: Sequence[Mapping[str, Any]]) -> None:
     """`stages` are this run's own records, as the manifest may be that of an earlier run."""
     manifest = read_manifest(version)
-    summary = f"Version `{version.name}`: {as_text(headline(manifest))}"
+    summary = f"Version `{version.name}`: {as_text(headlines(manifest))}"
     rows = [_stage_row(stage) for stage in stages]
     pages = {"stages": f"{summary}\n\n{table(rows) if rows else 'Nothing had changed, so no stage ran.'}"}
-    sections = {"scores": manifest.get("scores"), "changes": manifest.get("changes")}
+    sections: dict[str, Any] = {"scores": manifest.get("scores"), "changes": manifest.get("changes")}
+    sections["languages"] = {code: _language_facts(own) for code, own in manifest.get("languages", {}).items()}
     pages |= {key: describe(facts) for key, facts in sections.items() if facts}
     for key, page in pages.items():
         with _optional():
             artifacts.create_markdown_artifact(page, key, f"The {key} of version `{version.name}`")
+
+
+def _language_facts(manifest: Manifest) -> dict[str, Any]:
+    """Those of a further language."""
+    fit = manifest.get("text", {}).get("parallel")
+    facts = {"map": manifest.get("tie"), "fit to translations": fit, "changes": manifest.get("changes")}
+    return {name: value for name, value in facts.items() if value}
 
 
 def _stage_row(stage: Mapping[str, Any]) -> dict[str, Any]:

@@ -21,13 +21,12 @@ from llme_dask.config.settings import Settings
 from llme_dask.errors import LlmeError, log, without_secrets
 from llme_dask.merge.pipeline import run_job
 from llme_dask.release.outcome import record_failure
-from llme_dask.result.summary import headline
 from llme_dask.store import Folder, Output
 from llme_dask.store.locks import BusyError, exclusive
 from llme_dask.store.manifest import read_manifest
 from llme_dask.store.output import HeldBackError
 
-from .artifacts import ProgressArtifacts, leave_tables
+from .artifacts import ProgressArtifacts, headlines, leave_tables
 from .cancelling import RunCancelledError, polling_for_cancellation
 from .credentials import Credentials
 from .languages import arrange_sources
@@ -76,7 +75,7 @@ def full(
         except Exception as error:
             return failure(error)
         leave_tables(version, progress.records)
-        message = without_secrets(f"{headline(manifest)} Version {version.name} is in {job.out}.")
+        message = without_secrets(f"{headlines(manifest)} Version {version.name} is in {job.out}.")
         log.info(message)
         return Completed(message=message)
 

@@ -26,11 +26,11 @@ _LANGUAGE_CODE = re.compile(rf"({'|'.join(_ISO_639_1.split())})([-_][a-z][a-z])?
 
 
 def named_languages(parameters: Mapping[str, Any]) -> list[str]:
-    """The languages that the config's sources name, and then those of the dictionaries, in their order."""
+    """The languages that the config's sources name, and then those of the translations, in their order."""
     languages = [source.language for source in configured_sources(parameters).values() if source.language]
-    settings = LanguageSettings.checked({"dictionary": options_of(parameters).get("dictionary")})
-    for dictionary in settings.dictionary:
-        languages += [dictionary.source, dictionary.target]
+    settings = LanguageSettings.taken_from(dict(options_of(parameters)))
+    for table in [*settings.dictionary, *settings.parallel]:
+        languages += [table.source, table.target]
     return languages
 
 

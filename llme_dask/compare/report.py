@@ -17,6 +17,7 @@ from llme_dask.evaluation.evaluator import Evaluator
 from llme_dask.evaluation.scores import Scores, cell_text
 from llme_dask.evaluation.scoring import TFIDF
 from llme_dask.evaluation.verdict import verdict
+from llme_dask.result.summary import release_lines
 from llme_dask.store.manifest import StageRecord
 
 
@@ -39,7 +40,9 @@ class Report:
         rows = [*self.sources, *self.merges, *self.variants]
         self.scores = evaluator.score(rows, mean=evaluator.has_mean)
         self.notes = evaluator.notes(rows)
-        self.tasks = describe_tasks(evaluator.tasks)
+        self.tasks = describe_tasks(evaluator.tasks) | {
+            name: task.describe() for name, task in evaluator.parallel.items()
+        }
         self.verdict = verdict(self.scores, self.merges[0].name, [row.name for row in self.sources])
 
     def render(self, words: Sequence[str], cache: ScoreCache) -> tuple[str, dict[str, bytes]]:
@@ -66,6 +69,7 @@ class Report:
             samples=samples,
             neighbours=neighbours,
             solves=self._solves(),
+            release_lines=release_lines,
             seconds={row.name: _stage_seconds(row) for row in self.merges},
         )
         return page, images

@@ -34,12 +34,14 @@ def plan_study(job: Job, methods: Sequence[str], ablate: bool, sweeps: Iterable[
     subject = methods[0]
     without = {}
     if ablate:
-        if len(job.sources) < 2:
-            raise LlmeError("--ablate needs at least two sources")
-        for source in job.sources:
+        scored, further = _first_language_and_others(job.sources)
+        if len(scored) < 2:
+            raise LlmeError("--ablate needs at least two sources" + (" in the first language" if further else ""))
+        for source in scored:
             row = f"{subject} without {source.name}"
             without[source.name] = row
-            jobs[row] = replace(jobs[subject], sources=tuple(other for other in job.sources if other != source))
+            kept = [other for other in scored if other != source]
+            jobs[row] = replace(jobs[subject], sources=(*kept, *further))
     swept: dict[str, dict[str, str]] = {}
     for sweep in sweeps:
         setting, values = _read_sweep(sweep, jobs[subject])
@@ -49,6 +51,13 @@ def plan_study(job: Job, methods: Sequence[str], ablate: bool, sweeps: Iterable[
             rows_by_value[str(value)] = row
             jobs[row] = _changed(jobs[subject], **{setting: value})
     return Study(jobs, methods, without, swept)
+
+
+def _first_language_and_others(sources: Sequence[Source]) -> tuple[list[Source], list[Source]]:
+    """Scores are those of the first language. Its sources all get its code, so that any of them can come first."""
+    first = sources[0].language
+    named = [source.with_default_language(first) for source in sources]
+    return [each for each in named if each.language == first], [each for each in named if each.language != first]
 
 
 def _chosen_methods(names: list[str], configured: str) -> list[str]:

@@ -114,8 +114,8 @@ def _locate_paths(config: dict[str, Any], base: Path) -> None:
         files = listed(config.get(key))
         if isinstance(files, list):
             config[key] = [absolute(str(entry), base) for entry in files]
-    if "dictionary" in config:
-        config["dictionary"] = [_located_dictionary(entry, base) for entry in listed_dictionaries(config["dictionary"])]
+    for key in config.keys() & {"dictionary", "parallel"}:
+        config[key] = [_located_dictionary(entry, base) for entry in listed_dictionaries(config[key])]
 
 
 def _located_dictionary(entry: Any, base: Path) -> Any:

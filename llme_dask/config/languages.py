@@ -14,9 +14,9 @@ Language = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,3
 
 
 class Dictionary(Options):
-    """A table of words and their translations."""
+    """A table of words or texts, and their translations."""
 
-    source: Language = Field(description="The language of the words.")
+    source: Language = Field(description="The language of the words or texts.")
     target: Language = Field(description="The language of their translations.")
     path: Annotated[str, AfterValidator(absolute)] = Field(description="A file or a URL.")
 
@@ -24,7 +24,7 @@ class Dictionary(Options):
     @classmethod
     def _from_list(cls, given: Any) -> Any:
         if isinstance(given, str) or (isinstance(given, Sequence) and len(given) != 3):
-            raise ValueError("a dictionary is a list of two languages and a file, such as ['en', 'de', 'en-de.tsv']")
+            raise ValueError("expected a list of two languages and a file, such as ['en', 'de', 'en-de.tsv']")
         if isinstance(given, Sequence):
             return dict(zip(cls.model_fields, given, strict=True))
         return given
@@ -37,7 +37,7 @@ class Dictionary(Options):
     @model_validator(mode="after")
     def _between_two(self) -> Self:
         if self.source == self.target:
-            raise ValueError(f"a dictionary joins two languages, not {self.source} to itself; see --links")
+            raise ValueError(f"translations join two languages, not {self.source} to itself; see --links")
         return self
 
 
@@ -56,3 +56,6 @@ class LanguageSettings(Options):
     """What the languages are mapped into one space by."""
 
     dictionary: Dictionaries = Field([], description="Two languages, and a table of words and their translations.")
+    parallel: Dictionaries = Field(
+        [], description="Two languages, and a table or TMX file of texts and their translations."
+    )

@@ -11,5 +11,5 @@ class TextSettings(EncoderSettings):
 
     texts: Locations = Field([], description="Fit the text model to --encoder on these texts, or a WordNet folder.")
     texts_column: str | None = Field(None, description="The column of the --texts tables that holds the texts.")
-    texts_encoding: Encoding = Field("utf-8", description="The text encoding of the --texts.")
-    max_texts: int = Field(500_000, ge=100, le=2_000_000, description="Sample the --texts down to this many.")
+    texts_encoding: Encoding = Field("utf-8", description="The text encoding of --texts and --parallel.")
+    max_texts: int = Field(500_000, ge=100, le=2_000_000, description="The most --texts, or --parallel pairs, to use.")

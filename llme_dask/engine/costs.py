@@ -28,7 +28,8 @@ class Sizes:
     previous_words: int = 0  # of the version that the result follows, if any
     previous_dim: int = 0
     texts: int = 0  # the most that the text model is fitted on
-    teacher_dim: int = 0  # of the encoder that it is fitted to
+    teacher_dim: int = 0  # of the encoder or the first language that it is fitted to
+    teacher_words: int = 0  # of that language
 
     @property
     def rows(self) -> int:

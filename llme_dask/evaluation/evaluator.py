@@ -8,6 +8,7 @@ from llme_dask.evaluation.analogies import Analogies
 from llme_dask.evaluation.cache import ScoreCache
 from llme_dask.evaluation.catalogue import MEAN_OF
 from llme_dask.evaluation.embeddings import Embedding
+from llme_dask.evaluation.parallel_texts import ParallelTexts
 from llme_dask.evaluation.related_pairs import RelatedPairs
 from llme_dask.evaluation.rules import Rules
 from llme_dask.evaluation.scores import Scores, tabulate
@@ -28,6 +29,7 @@ class Evaluator:
     rules: Rules
     cache: ScoreCache
     translations: dict[str, Translations] = field(default_factory=dict)
+    parallel: dict[str, ParallelTexts] = field(default_factory=dict)  # those that no row suits get no column
 
     @property
     def has_mean(self) -> bool:
@@ -57,7 +59,20 @@ class Evaluator:
                     with_hints, from_vectors = task.evaluate(row.merged)
                     outcomes[row.name][name] = with_hints
                     outcomes[row.name][f"{name} vectors"] = from_vectors
+        for name, texts in self._suited_parallel(rows).items():
+            for own in outcomes.values():
+                own[name] = None
+            for row in rows:
+                if texts.suits(row.merged):
+                    outcomes[row.name][name] = texts.evaluate(row.merged)
+        if not any(outcomes.values()):
+            raise LlmeError(
+                "the only tasks are parallel texts, and none of the vectors are a result with their languages"
+            )
         return tabulate(outcomes, [row.name for row in rows if row.merged is None], mean=mean)
+
+    def _suited_parallel(self, rows: Sequence[Embedding]) -> dict[str, ParallelTexts]:
+        return {name: task for name, task in self.parallel.items() if any(task.suits(row.merged) for row in rows)}
 
     def notes(self, rows: Sequence[Embedding]) -> list[str]:
         """The rules in words, to go with a table."""
@@ -88,6 +103,9 @@ class Evaluator:
                 "A dictionary's columns give the precision at 1 of `llme translate`, and of the vectors alone. "
                 "Case is ignored, and a word that is not covered is wrong."
             )
+        suited = self._suited_parallel(rows)
+        for name, texts in self.parallel.items():
+            notes.append(f"{name}: {texts.describe()}" if name in suited else f"No result has the languages of {name}.")
         if len(rows) > 1:
             notes.append("* marks a significant gain over the best source (paired test, p < 0.05).")
         return notes

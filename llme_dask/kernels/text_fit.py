@@ -1,4 +1,4 @@
-"""Fits a table of token vectors so that the sums of texts' tokens point where an encoder's vectors do."""
+"""Fits a table of token vectors so that the sums of texts' tokens point where their targets do."""
 
 import numpy as np
 from scipy import sparse
@@ -10,17 +10,17 @@ from llme_dask.kernels.rows import unit_rows
 _TINY = np.float32(1e-30)
 
 
-def linear_map(sums: np.ndarray, targets: np.ndarray, prior_texts: float) -> np.ndarray:
+def linear_map(sums: np.ndarray, targets: np.ndarray, prior_texts: float, *, same_space: bool = False) -> np.ndarray:
     """The (dim, target_dim) ridge map from the directions of (n, dim) `sums` to unit `targets`. It keeps their length.
 
     It is drawn toward a rotation as `prior_texts` more texts would, so that it flattens no direction that the texts
-    happen to lack.
+    happen to lack. If the two are in the `same_space` already, it is drawn toward the identity.
     """
     unit = unit_rows(sums)
     dim = sums.shape[1]
     cross = cross_product(unit, targets)
     ridge = prior_texts / dim
-    rotation, agreement = best_rotation(cross)
+    rotation, agreement = (np.eye(dim), np.trace(cross)) if same_space else best_rotation(cross)
     matrix = np.linalg.solve(
         cross_product(unit, unit) + ridge * np.eye(dim), cross + ridge * agreement / len(unit) * rotation
     ).astype(np.float32)

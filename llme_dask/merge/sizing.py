@@ -86,6 +86,6 @@ def with_dims(
             manifest = read_manifest(followed)
             sizes = replace(sizes, previous_words=manifest["words"], previous_dim=manifest["dim"])
         if lesson := language.inputs.lesson:
-            sizes = replace(sizes, texts=settings.max_texts, teacher_dim=lesson.model.dim)
+            sizes = lesson.sized(sizes, first=all_sizes.get(None, sizes))
         all_sizes[language.further_code] = sizes
     return fitted, all_sizes

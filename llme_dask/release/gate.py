@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -31,8 +32,10 @@ def check_release(release: Release) -> None:
     """Read the gate's tasks now, rather than fail on them after the merge."""
     if release.gate_benchmarks:
         from llme_dask.evaluation.catalogue import load_tasks  # slow to import, and most runs have no gate
+        from llme_dask.evaluation.parallel_texts import parallel_tasks_in
 
-        if not any(map(len, load_tasks(release.gate_benchmarks).values())):
+        has_items = any(map(len, load_tasks(release.gate_benchmarks).values()))
+        if not has_items and not parallel_tasks_in(Path(release.gate_benchmarks)):
             raise LlmeError(f"the tasks in {release.gate_benchmarks} are empty")
 
 
@@ -85,16 +88,25 @@ def _hold_back(output: Output, version: Folder, reason: str) -> HeldBackError:
 @pipeline_stage("gate", version=1, cost=lambda sizes: Cost(MIB, 1, 0, 0))  # it runs on the client
 def gate(executor: StageExecutor, version: Folder, previous: Folder | None, tasks: str, margin: float) -> list[str]:
     """Score `version` into its manifest, and say where it falls by more than `margin` below `previous`."""
+    from llme_dask.evaluation.parallel_texts import parallel_tasks_in
+
     # Both are scored now, since the tasks may have changed, and analogies need the same candidates.
     reference = Result(previous or version)
     candidates = reference.words_at(reference.common_rows[:_ANALOGY_CANDIDATES])
     new = _evaluate(version, tasks, candidates)
+    unscored = [name for name in parallel_tasks_in(Path(tasks)) if name not in new]
+    if unscored:
+        return [f"it lacks a language of the gate's task {' and '.join(unscored)}"]
     manifest = read_manifest(version)
     if "scores" not in manifest or version.name not in executor.output.history():
         write_manifest(executor.output, version, manifest | {"scores": {task: 100 * new[task].score for task in new}})
     if previous is None:
         return []
     old = _evaluate(previous, tasks, candidates)
+    # A task of a new language has nothing to be compared with.
+    new = {task: outcome for task, outcome in new.items() if task in old}
+    if not new:
+        return []
     executor.progress.note(f"gate: mean score {_mean(new):.2f}, against {_mean(old):.2f} before")
     if reasons := falls(new, old, margin):
         return [f"{'; '.join(reasons)}, where the margin below version {previous.name} is {margin:g}"]
@@ -123,9 +135,15 @@ def _mean(outcomes: dict[str, "Outcome"]) -> float:
 def _evaluate(version: Folder, tasks: str, candidates: list[str]) -> dict[str, "Outcome"]:
     """A task that cannot be scored counts as zero, since NaN would pass any comparison."""
     from llme_dask.evaluation.catalogue import load_tasks
+    from llme_dask.evaluation.parallel_texts import parallel_tasks_in
     from llme_dask.evaluation.scoring import evaluate_result
 
+    result = Result(version)
+    outcomes = evaluate_result(result, load_tasks(tasks), candidates)
+    for name, texts in parallel_tasks_in(Path(tasks)).items():
+        if texts.suits(result):
+            outcomes[name] = texts.evaluate(result)
     return {
         task: outcome._replace(score=float(outcome.score) if math.isfinite(outcome.score) else 0.0)
-        for task, outcome in evaluate_result(Result(version), load_tasks(tasks), candidates).items()
+        for task, outcome in outcomes.items()
     }

@@ -67,7 +67,7 @@ def write_result(
     alignment = align(union, vectors, previous, rotation, keep_rows=keep_rows) if previous else None
     rows = publish(folder, union, vectors, rank_words(union, vectors), alignment, rotation, names=names)
     manifest = _manifest_of_rows(provenance, union, vectors, rows, alignment)
-    fitted = fit_text_model(folder, manifest, lesson) if lesson else None
+    fitted = fit_text_model(folder, manifest, lesson, first_result) if lesson else None
     text_model = store_text_model(folder, manifest, previous, first_result, fitted)
     return Draft(folder, _with_text_model(manifest, text_model))
 

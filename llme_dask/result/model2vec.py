@@ -28,7 +28,7 @@ _MODULES = [
 ]
 _CARD = """\
 ---
-library_name: model2vec
+{language}library_name: model2vec
 pipeline_tag: sentence-similarity
 tags:
 - embeddings
@@ -76,6 +76,7 @@ def write_model2vec(
     origin: str,
     *,
     version: str | None = None,
+    language: str | None = None,
     dim: int | None = None,
     first: int | None = None,
     int8: bool = False,
@@ -96,7 +97,9 @@ def write_model2vec(
     folder.write_json("modules.json", _MODULES)
     folder.write_text("tokenizer.json", json.dumps(tokenizer, separators=(",", ":")))
     kind = "int8" if int8 else "float32"
-    folder.write_text("README.md", _CARD.format(tokens=len(tokens), dim=axes.shape[1], kind=kind, origin=origin))
+    language_line = f"language: {json.dumps(language)}\n" if language else ""  # quoted, as YAML reads `no` as false
+    card = _CARD.format(tokens=len(tokens), dim=axes.shape[1], kind=kind, origin=origin, language=language_line)
+    folder.write_text("README.md", card)
     with folder.writing(_TENSORS) as path:
         _write_tensors(path, encoder, row_tokens, axes, int8)
     return len(tokens)

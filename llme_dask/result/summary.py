@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from llme_dask.store.manifest import Changes, Manifest, MapFacts, MovedWord, StageRecord, by_language
-from llme_dask.store.text_facts import TextFacts
+from llme_dask.store.text_facts import ParallelFacts, TextFacts
 from llme_dask.store.versions import Version
 
 _SHOWN = 5
@@ -96,6 +96,24 @@ def _text_lines(facts: TextFacts) -> list[str]:
             f"  Agreement with the encoder: {before:.0%} before the fit and {after:.0%} after, on {fit['held_out']:,} "
             f"held-out texts; {random_before:.0%} and {random_after:.0%} on random words"
         )
+    if "parallel" in facts:
+        lines += _parallel_lines(facts["parallel"])
+    return lines
+
+
+def _parallel_lines(fit: ParallelFacts) -> list[str]:
+    pairs = f"{fit['pairs']:,} translated texts"
+    before, after = fit["found"]
+    if fit["used"]:
+        lines = [f"The text model was fitted on {pairs}."]
+    else:
+        lines = [f"The text model is left as it was, because a fit on {pairs} did not clearly help."]
+    lines.append(
+        f"  Of {fit['held_out']:,} held-out texts, {before:.0%} found their translation before the fit, "
+        f"and {after:.0%} after"
+    )
+    if fit["left_out"]:
+        lines.append(f"  Pairs left out, as they seem misaligned or have no known word: {fit['left_out']:,}")
     return lines
 
 

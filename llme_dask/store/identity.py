@@ -20,6 +20,7 @@ def identity_of(languages: Sequence[Mapping[str, Any]]) -> Identity:
         "files": sorted(sources + tables),
         "further_languages": {language["language"]: _sources(language) for language in further},
         "dictionaries": sorted([_content(each), each["source"], each["target"]] for each in dictionaries),
+        "parallel": sorted([sorted(own["texts"]), own["settings"]["max_texts"]] for own in further if "texts" in own),
         "settings": dict(first["settings"]),
     }
     # A manifest of format 2 may have a fit without saying which texts it had.

@@ -11,8 +11,8 @@ from llme_dask.store.manifest import MANIFEST
 from llme_dask.store.work import Work
 
 HELD_BACK = "held-back.txt"  # in a version that was held back: the reason
-# The users' texts can be read from the work of these stages: the sample, the encoder's vectors and the token counts.
-PRIVATE_STAGES = ("texts", "teach", "tokens")
+# The users' texts can be read from the work of these stages: the samples, their vectors and the token counts.
+PRIVATE_STAGES = ("texts", "teach", "pairs", "translations", "tokens")
 _MARKER = "llme.json"
 _MARK = {"written_by": "llme"}
 _LATEST = "LATEST"

@@ -48,7 +48,8 @@ def run_jobs(folder):
     other = write_source(folder / "other.txt", [f"x{word}" for word in words], vectors[:, ::-1])
     (folder / "pairs.tsv").write_text("".join(f"{word}\tx{word}\n" for word in words))
     both = [{"path": sources[0], "language": "en"}, {"path": other, "language": "de"}]
-    llme_dask.run(both, folder / "both", method="conc", dictionary=["en", "de", folder / "pairs.tsv"])
+    pairs = ["en", "de", folder / "pairs.tsv"]
+    llme_dask.run(both, folder / "both", method="conc", dictionary=pairs, parallel=pairs)
     yield "languages"
     llme_dask.extend(sources[0], sources[1:], folder / "extended.parquet", work=folder / "extend")
     yield "extend"

@@ -81,7 +81,7 @@ def choose_columns(table: Table, source: str, target: str, warn: Warn) -> Column
     labels = texts if named else _label_columns(texts, filled)
     texts = named or [place for place in texts if place not in labels]
     if len(texts) < 2:
-        found = ", ".join(map(shown, rows[0][:8]))
+        found = "only one column of texts" if table.shape.has_texts else ", ".join(map(shown, rows[0][:8]))
         raise table.fault(table.sample[0].line, f"expected {table.shape.expected}, but found {found}")
     is_third_full = len(texts) > 2 and len(filled[texts[2]]) >= _NEARLY_ALL * len(rows)
     if is_third_full:
@@ -138,7 +138,7 @@ def bilingual_rows(table: Table, source: str, target: str, warn: Warn) -> Iterat
 def _order_of_cells(languages: list[str], source: str, target: str) -> list[int]:
     """Where a row that names these languages has the source's cell and the target's. A row for others has none."""
     if len(languages) == 2:
-        return _language_columns(languages, source, target)
+        return language_columns(languages, source, target)
     return [0, 1] if len(_unnamed_languages(languages, source, target)) < 2 else []
 
 
@@ -204,7 +204,7 @@ def _has_two_texts(cells: list[str]) -> bool:
 
 def _weight(table: Table, line: int, cells: list[str], place: int | None) -> float | None:
     cell = "" if place is None else _cell(cells, place)
-    if not cell:
+    if not cell or table.shape.has_texts:  # Numbers beside texts are as often ids, and texts must not be quoted.
         return None
     weight = _number(cell)
     if weight is None:
@@ -237,10 +237,10 @@ def _named_columns(names: list[str], source: str, target: str) -> list[int]:
     """The places of the source's and the target's column if these cells are a header, and else none."""
     if any(_number(name) is not None for name in names):
         return []
-    return _language_columns(names, source, target) or _by_role(names)
+    return language_columns(names, source, target) or _by_role(names)
 
 
-def _language_columns(names: list[str], source: str, target: str) -> list[int]:
+def language_columns(names: list[str], source: str, target: str) -> list[int]:
     """The places of the two cells that best name the languages, or none if either is not named."""
     places = []
     for code in (source, target):

@@ -66,13 +66,13 @@ def _limited(items: Iterable[_Item], path: str) -> Iterator[_Item]:
 
 
 def _rows(dictionary: Dictionary, encoding: str, warn: Warn) -> Iterator[BilingualRow]:
-    lines = _with_tabs_for_dividers(read_lines(dictionary.path, encoding, "--links-encoding"))
+    lines = with_tabs_for_dividers(read_lines(dictionary.path, encoding, "--links-encoding"))
     shape = bilingual_shape(dictionary.source, dictionary.target, _EXPECTED)
     table = open_bilingual(dictionary.path, shape, lines, warn)
     return bilingual_rows(table, dictionary.source, dictionary.target, warn)
 
 
-def _with_tabs_for_dividers(lines: Iterator[Line]) -> Iterator[Line]:
+def with_tabs_for_dividers(lines: Iterator[Line]) -> Iterator[Line]:
     """Turn a list such as `house = Haus` or `Haus :: house` into a table."""
     sample = list(islice(lines, SAMPLED_LINES))
     texts = [text for _, text in sample if text.strip() and not text.startswith("#")]

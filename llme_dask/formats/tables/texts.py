@@ -27,6 +27,7 @@ from llme_dask.formats.tables.records import (
 from llme_dask.formats.tables.text_column import TextColumn
 from llme_dask.formats.tables.wordnet import read_glosses
 
+MOST_CHARACTERS = 500
 _WORKBOOK_SUFFIXES = (".xls", ".xlsx", ".ods")
 _SEPARATORS = "\t;|,"
 _BATCH_ROWS = 8192
@@ -54,6 +55,11 @@ def read_text_rows(
     """As `read_texts`, and with the `others` if they are wanted. An empty text is kept."""
     batches = _saved_texts(location, TextColumn(column, private), encoding, others)
     return (Texts([visible_text(text) for text in batch.texts], batch.others) for batch in batches)
+
+
+def shortened(text: str) -> str:
+    """As much of a text as a fit uses, with single spaces for all white space."""
+    return " ".join(text.strip()[:MOST_CHARACTERS].split())
 
 
 def open_any_table(location: str, shape: Shape, encoding: str = "utf-8", warn: Warn = log.warning) -> Table:

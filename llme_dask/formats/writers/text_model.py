@@ -17,6 +17,7 @@ from llme_dask.result.summary import size_text
 from llme_dask.result.text import TextEncoder
 from llme_dask.store import Folder
 from llme_dask.store.manifest import Manifest
+from llme_dask.store.text_facts import is_fitted
 
 
 def export_text_model(source: Source, dest: str, *, dim: int | None = None, int8: bool = False) -> None:
@@ -28,7 +29,10 @@ def export_text_model(source: Source, dest: str, *, dim: int | None = None, int8
     encoder = _encoder_of(source, result, dim)
     origin = f"- {_code(source.name)}" if result is None else _origin(result.version, result.manifest)
     version = None if result is None else result.version
-    count = model2vec.write_model2vec(encoder, folder, origin, version=version, dim=dim, first=source.first, int8=int8)
+    language = source.language if result is None else result.language
+    count = model2vec.write_model2vec(
+        encoder, folder, origin, version=version, language=language, dim=dim, first=source.first, int8=int8
+    )
     size = size_text(sum(folder.sizes().values()))
     log.info(
         "Wrote %s tokens of %d dimensions to %s (%s)", f"{count:,}", dim or encoder.dim, without_secrets(dest), size
@@ -42,16 +46,15 @@ def _encoder_of(source: Source, result: Result | None, dim: int | None) -> TextE
     if result is not None:
         language = result.language
         changes_rows = not whole.model_dump(exclude_defaults=True).keys() <= {"path", "name", "language"}
-        fit = result.manifest.get("text", {}).get("fit")
-        is_fitted = fit is not None and fit["used"]
-        if is_fitted and changes_rows:
+        has_fit = is_fitted(result.manifest.get("text", {}))
+        if has_fit and changes_rows:
             raise LlmeError(
-                "a text model that was fitted with --texts takes only --first, --dim and --int8; "
+                "a text model that was fitted with --texts or --parallel takes only --first, --dim and --int8; "
                 "other options would lose its fit"
             )
-        if is_fitted and dim is not None and dim > result.dim:
+        if has_fit and dim is not None and dim > result.dim:
             raise LlmeError(f"--dim {dim} is more than the {result.dim} dimensions of {source.name}")
-        if is_fitted or (dim is None and not changes_rows):
+        if has_fit or (dim is None and not changes_rows):
             return result.text_encoder
     batches = list(read_batches(whole) if dim is None else reduced_batches(whole, dim))
     words = [word for batch in batches for word in batch.words]
@@ -61,11 +64,30 @@ def _encoder_of(source: Source, result: Result | None, dim: int | None) -> TextE
 
 def _origin(version: str, manifest: Manifest) -> str:
     """The sources by name. A model is shared, so it holds no local path."""
-    lines = [f"Version `{version}` of a merge by the method `{manifest['settings']['method']}`, from:", ""]
+    if "tie" in manifest and len(manifest["sources"]) == 1:  # a further language's lone source is not merged
+        lines = [f"Version `{version}`, from:", ""]
+    else:
+        lines = [f"Version `{version}` of a merge by the method `{manifest['settings']['method']}`, from:", ""]
     for source in manifest["sources"]:
         address = f", from {_code(without_secrets(source['path']))}" if source["path"].startswith("hf://") else ""
         lines.append(f"- {_code(source['name'])}: {source['words']:,} words of {source['dim']} dimensions{address}")
+    if "language" in manifest:
+        lines += ["", _language_paragraph(manifest)]
     return "\n".join(lines)
+
+
+def _language_paragraph(manifest: Manifest) -> str:
+    sentences = [f"This model is for texts in the language `{manifest['language']}`."]
+    if "tie" in manifest:
+        others = " and ".join(map(_code, manifest["tie"]["tied_to"]))
+        sentences.append(f"Its words were mapped onto those of {others}.")
+    fit = manifest.get("text", {}).get("parallel")
+    if fit and fit["used"]:
+        sentences.append(f"It was fitted on {fit['pairs']:,} translated texts.")
+    if "tie" in manifest or "languages" in manifest:
+        sentences.append("Its vectors can be compared with those of the same version's other languages, unless either")
+        sentences.append("model was exported with `--dim`.")
+    return " ".join(sentences)
 
 
 def _code(text: str) -> str:

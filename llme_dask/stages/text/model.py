@@ -9,7 +9,7 @@ from llme_dask.partitions.vectors import PUBLISHED_PART_ROWS
 from llme_dask.result.reader import Result
 from llme_dask.result.text import ARRAYS, TextEncoder
 from llme_dask.stages.text.align import COMPARED_TOKENS, SEARCHED_TEXTS, measure_drift, rotated_model
-from llme_dask.stages.text.fit import Fitted
+from llme_dask.stages.text.corrections import Fitted
 from llme_dask.stages.text.tokens import MOST_TOKENS
 from llme_dask.store import Folder, Part
 from llme_dask.store.manifest import Manifest, read_manifest
@@ -64,12 +64,12 @@ def _make_model(
     facts: TextFacts = {"dim": result.dim, "mean_cosine": None}
     model = None
     if fitted:
-        facts["fit"] = fitted.facts
-        if fitted.facts["used"]:
+        facts |= fitted.facts
+        if fitted.used:
             model = fitted.model()
     encoder = TextEncoder(result.guesser_of(result.common_rows[:_WORDS]), model)
     model = encoder.model
-    if like:
+    if like and not (fitted and fitted.used):  # a fit starts from the first language's map, and changes it
         first_folder, first_manifest = like
         first = Result(first_folder, manifest=first_manifest).text_model
         if first:

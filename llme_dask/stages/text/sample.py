@@ -1,6 +1,6 @@
 """Texts: a sample of the users' texts, and random texts that stand for all others. They are kept only during a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -12,7 +12,7 @@ from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor
 from llme_dask.errors import LlmeError
-from llme_dask.formats.tables.texts import read_texts
+from llme_dask.formats.tables.texts import MOST_CHARACTERS, read_texts, shortened
 from llme_dask.partitions.words import mapped_words, save_words
 from llme_dask.result.frequency import zipf_probabilities
 from llme_dask.result.reader import Result
@@ -23,7 +23,6 @@ from llme_dask.store.manifest import Manifest
 from llme_dask.store.work import content_of
 
 LEAST_TEXTS = 100
-MOST_CHARACTERS = 500
 RANDOM_TEXTS = 10_000
 _RANDOM_WORDS = 45_000
 _RANDOM_LENGTH = 8
@@ -57,10 +56,11 @@ class Sample:
         return np.setdiff1d(np.arange(self.count), np.concatenate(self.held))
 
     def weights(self) -> np.ndarray:
-        """How much each text counts in the fit. Only the texts of several files differ in that."""
+        """How much each text counts in the fit: nothing if it is held out, and more if it is from a small file."""
         weights = np.ones(self.count, np.float32)
         if self.files.has("weights.npy"):
             weights[: self.own] = self.files.array("weights")
+        weights[np.concatenate(self.held)] = 0
         return weights
 
     def some_fitted(self, most: int) -> np.ndarray:
@@ -85,13 +85,13 @@ def check_texts(settings: TextSettings) -> None:
         raise LlmeError(f"--texts holds {len(found)} different texts, and a fit needs at least {LEAST_TEXTS}")
 
 
-def _cost(sizes: Sizes) -> Cost:
+def sample_cost(sizes: Sizes) -> Cost:
     seconds = 1e-5 * sizes.texts
     memory = 100 * MIB + 2 * MOST_CHARACTERS * sizes.texts
     return Cost(memory, 1, 100.0 * sizes.texts, seconds, seconds, lowered_by="--max-texts")
 
 
-@pipeline_stage("texts", version=1, cost=_cost)
+@pipeline_stage("texts", version=1, cost=sample_cost)
 def sample_texts(
     executor: StageExecutor, settings: TextSettings, fingerprints: Sequence[str], folder: Folder, draft: Manifest
 ) -> Sample:
@@ -102,8 +102,9 @@ def sample_texts(
         if not stage.done:
             ordered = dict(sorted(zip(fingerprints, settings.texts, strict=True))).values()
             files = {f"file-{number}": location for number, location in enumerate(ordered)}
-            counts = [each["texts"] for each in stage.map(_sample_file, files, settings)]
-            stage.result = stage.one(_list_texts, list(files), _quota(counts, most), folder, draft, name="list")
+            samples = stage.map(_sample_file, files, settings)
+            counts = {name: sample["texts"] for name, sample in zip(files, samples, strict=True)}
+            stage.result = stage.one(_list_texts, counts, most, folder, draft, name="list")
             stage.discard("file-")
     own = stage.result["texts"]
     return Sample(stage.key, stage.files, own, own + stage.result["random_texts"])
@@ -111,17 +112,20 @@ def sample_texts(
 
 def _cleaned(location: str, settings: TextSettings) -> Iterator[list[str]]:
     for batch in read_texts(location, settings.texts_column, settings.texts_encoding, private=True):
-        shortened = (text.strip()[:MOST_CHARACTERS] for text in batch)
-        yield [" ".join(text.split()) for text in shortened if text]
+        yield list(filter(None, map(shortened, batch)))
 
 
 def _sample_file(part: Part, location: str, settings: TextSettings) -> dict[str, int]:
-    most = settings.max_texts
+    batches = ((text_hashes(batch), batch) for batch in _cleaned(location, settings))
+    return {"texts": save_lowest(part, batches, settings.max_texts)}
+
+
+def save_lowest(part: Part, batches: Iterable[tuple[np.ndarray, list[str]]], most: int) -> int:
+    """Of these batches of hashes and their texts, store those with the `most` lowest hashes. Returns how many."""
     hashes = [np.empty(0, np.uint64)]
     texts = [pa.array([], pa.large_string())]
     highest = np.iinfo(np.uint64).max
-    for batch in _cleaned(location, settings):
-        own = text_hashes(batch)
+    for own, batch in batches:
         hashes.append(own[own <= highest])
         texts.append(pa.array(batch, pa.large_string()).filter(own <= highest))
         if sum(map(len, hashes)) > 1.25 * most:
@@ -133,7 +137,7 @@ def _sample_file(part: Part, location: str, settings: TextSettings) -> dict[str,
     lowest, chosen = _lowest(hashes, texts, most)
     part.save(part.name, lowest)
     save_words(part, part.name, chosen)
-    return {"texts": len(chosen)}
+    return len(chosen)
 
 
 def _lowest(hashes: list[np.ndarray], texts: list[pa.Array], most: int | None) -> tuple[np.ndarray, pa.Array]:
@@ -152,9 +156,18 @@ def _quota(counts: list[int], most: int) -> int:
     return max(counts)
 
 
-def _list_texts(part: Part, names: list[str], quota: int, folder: Folder, draft: Manifest) -> Sampling:
-    files = part.work.files
+def _list_texts(part: Part, counts: dict[str, int], most: int, folder: Folder, draft: Manifest) -> Sampling:
+    own = join_samples(part, counts, most)
     random = _random_texts(Result(folder, manifest=draft))
+    save_words(part, TEXTS, pa.concat_arrays([own, pa.array(random, pa.large_string())]))
+    return {"texts": len(own), "random_texts": len(random)}
+
+
+def join_samples(part: Part, counts: dict[str, int], most: int) -> pa.Array:
+    """At most `most` of the texts that `save_lowest` stored under these names. It stores their weights."""
+    files = part.work.files
+    names = list(counts)
+    quota = _quota(list(counts.values()), most)
     texts = [chunk for name in names for chunk in mapped_words(files, name)[:quota].chunks]
     hashes = [files.array(name)[:quota] for name in names]
     listed, own = _lowest(hashes, texts, None)
@@ -164,8 +177,7 @@ def _list_texts(part: Part, names: list[str], quota: int, folder: Folder, draft:
         for each in sorted(hashes, key=len, reverse=True):
             weights[np.searchsorted(listed, each)] = min(_MOST_WEIGHT, largest / len(each))
         part.save("weights", weights)
-    save_words(part, TEXTS, pa.concat_arrays([own, pa.array(random, pa.large_string())]))
-    return {"texts": len(own), "random_texts": len(random)}
+    return own
 
 
 def _random_texts(result: Result) -> list[str]:

@@ -34,7 +34,7 @@ class Sealed:
 
 @dataclass(frozen=True)
 class Taught:
-    """The encoder's vectors for a sample."""
+    """The vectors that a sample's texts should get: an encoder's, or the first language's for their translations."""
 
     key: str
     parts: RowParts

@@ -1,4 +1,4 @@
-"""Tokens: what the fit starts from, which is the texts' tokens, their vectors, a linear map and their neighbours."""
+"""Tokens: what the fit starts from, which is the texts' tokens, their plain vectors and their neighbours."""
 
 from array import array
 from dataclasses import dataclass
@@ -15,14 +15,12 @@ from llme_dask.engine.executor import StageExecutor
 from llme_dask.kernels.neighbour_ridge import ridge_weights
 from llme_dask.kernels.rows import blocks_of, row_ranges, unit_rows
 from llme_dask.kernels.search import exact_neighbours
-from llme_dask.kernels.text_fit import linear_map
 from llme_dask.partitions.words import mapped_words
 from llme_dask.result.reader import Result
 from llme_dask.result.text import TextEncoder
 from llme_dask.result.vocabulary import Vocabulary
 from llme_dask.stages.load.encode import TEXTS
 from llme_dask.stages.text.sample import Sample
-from llme_dask.stages.text.teach import Taught
 from llme_dask.store import Folder, Part, RowParts
 from llme_dask.store.manifest import Manifest
 
@@ -30,8 +28,6 @@ MOST_WORDS = 2_000_000  # a text's rarer words are passed over
 COMMON_TOKENS = 100_000  # these get a correction whether or not a text has them
 MOST_TOKENS = 150_000
 LEAST_USES = 3  # of a rarer token that gets a correction, and of one that passes its own on to its neighbours
-MAPPED_TEXTS = 20_000
-_PRIOR_TEXTS = 3000
 _NEIGHBOURS = 16
 _CANDIDATES = 30_000
 _NEIGHBOUR_RIDGE = 0.5
@@ -45,7 +41,7 @@ class TokenCounts(TypedDict):
 
 @dataclass(frozen=True)
 class Tokens:
-    """`files` also has the plain model's `centre` and `axes`, the tokens' `rows` and `vectors`, and the `map`."""
+    """`files` also has the plain model's `centre`, `axes` and `projection`, and the tokens' `rows` and `vectors`."""
 
     key: str
     files: Folder
@@ -69,7 +65,7 @@ class Tokens:
 def _cost(sizes: Sizes) -> Cost:
     words = min(sizes.words, MOST_WORDS)
     tokens = min(sizes.words, MOST_TOKENS)
-    memory = 150 * MIB + 250 * words + 700 * sizes.texts + 4.0 * sizes.dim * (tokens + 3 * MAPPED_TEXTS)
+    memory = 150 * MIB + 250 * words + 700 * sizes.texts + 4.0 * sizes.dim * (tokens + 2 * _CANDIDATES)
     longest = 3e-6 * words + 2e-5 * sizes.texts
     seconds = longest + 4e-11 * tokens * min(tokens, _CANDIDATES) * sizes.dim
     return Cost(
@@ -77,23 +73,33 @@ def _cost(sizes: Sizes) -> Cost:
     )
 
 
-@pipeline_stage("tokens", version=2, cost=_cost)
-def count_tokens(executor: StageExecutor, folder: Folder, draft: Manifest, sample: Sample, taught: Taught) -> Tokens:
-    """Count each text's tokens, and find each token's neighbours.
+@pipeline_stage("tokens", version=3, cost=_cost)
+def count_tokens(
+    executor: StageExecutor, folder: Folder, draft: Manifest, sample: Sample, first: Result | None
+) -> Tokens:
+    """Count each text's tokens, and find each token's neighbours. A further language needs the `first` one's result.
 
     The counts nearly spell out the texts, so they too are kept only during a run.
     """
-    with executor.stage(sample.key, taught.key, returns=TokenCounts, temporary=True) as stage:
+    with executor.stage(sample.key, returns=TokenCounts, temporary=True) as stage:
         if not stage.done:
-            stage.result = stage.one(_count, folder, draft, sample, taught, name="counts")
+            shared = None if first is None else first.text_model
+            maps = None if shared is None else (np.array(shared.axes), np.array(shared.projection))
+            stage.result = stage.one(_count, folder, draft, sample, maps, name="counts")
             spans = row_ranges(stage.result["tokens"], _PART_TOKENS)
             stage.map(_find_neighbours, {f"{number:05}": span for number, span in enumerate(spans)})
     return Tokens(stage.key, stage.files, stage.result["tokens"])
 
 
-def _count(part: Part, folder: Folder, draft: Manifest, sample: Sample, taught: Taught) -> TokenCounts:
+def _count(
+    part: Part, folder: Folder, draft: Manifest, sample: Sample, maps: tuple[np.ndarray, np.ndarray] | None
+) -> TokenCounts:
+    """`maps` are the first language's whitening and projection, which a further language's plain model shares."""
     result = Result(folder, manifest=draft)
     encoder = TextEncoder(result.guesser_of(result.common_rows[:MOST_WORDS]))
+    if maps:
+        axes, projection = maps
+        encoder = TextEncoder(encoder.guesser, encoder.model._replace(axes=axes, projection=projection))
     column_of = {token: column for column, token in enumerate(islice(encoder.tokens(), COMMON_TOKENS))}
     common_count = len(column_of)
     counts = _count_matrix(sample, encoder.vocabulary, column_of)
@@ -108,16 +114,12 @@ def _count(part: Part, folder: Folder, draft: Manifest, sample: Sample, taught: 
 
     blocks = (encoder.own_vectors(tokens[span]) for span in blocks_of(slice(0, len(tokens))))
     part.save_blocks("vectors", (len(tokens), result.dim), np.float32, blocks)
-    mapped_texts = sample.some_fitted(MAPPED_TEXTS)
-    text_vectors = counts[mapped_texts] @ part.work.files.array("vectors")
-    mean = taught.mean(np.arange(sample.own, sample.count))
     arrays = {
         "centre": encoder.model.centre,
         "axes": encoder.model.axes,
+        "projection": encoder.model.projection,
         "rows": encoder.vocabulary.rows_of(tokens),
         "candidates": candidates,
-        "mean": mean,
-        "map": linear_map(text_vectors, taught.targets(mapped_texts, mean), _PRIOR_TEXTS),
         "counts-data": counts.data,
         "counts-indices": counts.indices,
         "counts-indptr": counts.indptr,

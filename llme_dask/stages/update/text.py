@@ -61,6 +61,8 @@ def _keep_model(part: Part, draft: Manifest, changes: RowChanges) -> TextFacts:
     facts: TextFacts = {"dim": result.dim, "mean_cosine": None}
     if "fit" in earlier.manifest["text"]:
         facts["fit"] = earlier.manifest["text"]["fit"]
+    if "parallel" in earlier.manifest["text"]:
+        facts["parallel"] = earlier.manifest["text"]["parallel"]
     if _common_words_changed(result, earlier, rows_now, np.isin(union_rows, changes.placed())):
         new = TextEncoder(result.guesser_of(result.common_rows[:_MEASURED_WORDS]), model)
         old = TextEncoder(earlier.guesser_of(earlier.common_rows[:_MEASURED_WORDS]), last_model)
