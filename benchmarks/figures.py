@@ -57,6 +57,10 @@ PARTS = {
     "languages": [
         "languages.py --english {sources}/full --languages {sources}/languages --benchmarks {benchmarks} --work {out}"
     ],
+    "parallel": [
+        "parallel.py --english {sources}/full --german {sources}/languages/german.parquet --benchmarks {benchmarks}"
+        " --work {out}"
+    ],
 }
 
 

@@ -21,6 +21,7 @@ import numpy as np
 from measuring import print_markdown
 from model2vec import StaticModel
 from scipy.stats import spearmanr
+from sklearn.feature_extraction.text import CountVectorizer
 
 import llme_dask
 from llme_dask.config.job import make_job
@@ -63,27 +64,65 @@ def questions_and_answers():
                     yield question, " ".join(words[:150])
 
 
-def scorer(folder):
-    first, second, ratings = columns(folder / "stsb-dev.csv")
-    (train, labels), (test, wanted) = (columns(folder / f"banking77-{name}.csv", 1) for name in ("train", "test"))
-    faq = dict(questions_and_answers())
-    rng = np.random.default_rng(0)
-    questions = list(faq)
-    answers = list(faq.values())
-    misspelt = [with_typo(text, rng) for text in test]
+def bm25(queries, documents, k1=1.2, b=0.75):
+    """(queries, documents): the scores of keyword search, with Lucene's formula and defaults, and no stemming."""
+    counter = CountVectorizer(token_pattern=r"\w+")
+    counts = counter.fit_transform(documents).toarray().astype(np.float32)
+    lengths = counts.sum(axis=1, keepdims=True)
+    having = np.count_nonzero(counts, axis=0)
+    rarities = np.log(1 + (len(documents) - having + 0.5) / (having + 0.5))
+    weights = rarities * counts / (counts + k1 * (1 - b + b * lengths / lengths.mean()))
+    return counter.transform(queries) @ weights.T
 
-    def row(title, encode):
-        one, other, known, clean, slipped, asked, answered = (
-            unit_rows(encode(texts)) for texts in (first, second, train, test, misspelt, questions, answers)
-        )
-        hits = [np.mean(np.take(labels, (each @ known.T).argmax(axis=1)) == wanted) for each in (clean, slipped)]
-        cosines = asked @ answered.T
-        found = np.mean(1 / (cosines >= cosines.diagonal()[:, None]).sum(axis=1))
-        scores = spearmanr(np.vecdot(one, other), np.float64(ratings))[0], *hits, found
-        print(title, np.round(scores, 4), len(questions), file=sys.stderr, flush=True)
-        return [title, *(f"{100 * score:.1f}" for score in scores)]
 
-    return row
+def cosines(encode):
+    return lambda queries, documents: unit_rows(encode(queries)) @ unit_rows(encode(documents)).T
+
+
+def together(*searches):
+    """The sum of several searches' scores, each divided by its standard deviation over a query's documents."""
+
+    def search(queries, documents):
+        matrices = (each(queries, documents) for each in searches)
+        return sum(scores / np.maximum(scores.std(axis=1, keepdims=True), 1e-9) for scores in matrices)
+
+    return search
+
+
+class Scorer:
+    def __init__(self, folder):
+        self.first, self.second, self.ratings = columns(folder / "stsb-dev.csv")
+        self.train, self.labels = columns(folder / "banking77-train.csv", 1)
+        self.test, self.wanted = columns(folder / "banking77-test.csv", 1)
+        rng = np.random.default_rng(0)
+        self.misspelt = [with_typo(text, rng) for text in self.test]
+        self.faq = dict(questions_and_answers())
+
+    def row(self, title, encode):
+        pair_cosines = np.vecdot(unit_rows(encode(self.first)), unit_rows(encode(self.second)))
+        correlation = spearmanr(pair_cosines, np.float64(self.ratings))[0]
+        return [title, f"{100 * correlation:.1f}", *self.search_scores(cosines(encode))]
+
+    def search_row(self, title, search):
+        return [title, "", *self.search_scores(search)]
+
+    def search_scores(self, search):
+        scores = []
+        for tickets in (self.test, self.misspelt):
+            nearest = search(tickets, self.train).argmax(axis=1)
+            scores.append(np.mean(np.take(self.labels, nearest) == self.wanted))
+        matrix = search(list(self.faq), list(self.faq.values()))
+        scores.append(np.mean(1 / (matrix >= matrix.diagonal()[:, None]).sum(axis=1)))
+        print(np.round(scores, 4), len(self.faq), file=sys.stderr, flush=True)
+        return [f"{100 * score:.1f}" for score in scores]
+
+
+def keyword_rows(scorer, encode):
+    """`encode` is that of the model that was fitted on WordNet's texts."""
+    return [
+        scorer.search_row("Keyword search (BM25)", bm25),
+        scorer.search_row("BM25 and the model of WordNet's texts together", together(bm25, cosines(encode))),
+    ]
 
 
 def write_sentences(framenet, path):
@@ -113,7 +152,8 @@ def main():
     parser.add_argument("--larger", default="sentence-transformers/all-mpnet-base-v2", help="The larger encoder.")
     options = parser.parse_args()
     merged = llme_dask.load(options.merged)
-    row = scorer(options.folder)
+    scorer = Scorer(options.folder)
+    row = scorer.row
 
     def with_export(title, encoder):
         with tempfile.TemporaryDirectory() as folder:
@@ -123,7 +163,8 @@ def main():
             return [row(title, encoder.encode), row(exported, StaticModel.from_pretrained(folder).encode)]
 
     rows = [row("Without `--texts`", merged.encode)]
-    rows += with_export("WordNet's texts", fitted(merged, [WORDNET], options.work))
+    general = fitted(merged, [WORDNET], options.work)
+    rows += with_export("WordNet's texts", general)
     adapted = fitted(merged, [WORDNET, options.folder / "banking77-train.csv"], options.work)
     rows.append(row("WordNet's and Banking77's training texts", adapted.encode))
     write_sentences(options.framenet, sentences := Path(f"{options.work}-sentences.txt"))
@@ -138,6 +179,7 @@ def main():
     rows.append(
         row(f"model2vec, {Path(options.model2vec).name}", StaticModel.from_pretrained(options.model2vec).encode)
     )
+    rows += keyword_rows(scorer, general.encode)
     print_markdown(["", "STS-B dev", "Banking77", "With a typo", "Answers"], rows)
 
 
