@@ -55,12 +55,11 @@ def hold_cluster(request: Request, send: Callable[[object], None], ended: thread
 
 def _start_with_workers(chosen: ClusterClass, workers: int | None, stack: ExitStack) -> Any:
     arguments = chosen.arguments()
-    takes_count = "n_workers" in chosen.parameters
-    if workers and takes_count:
-        arguments["n_workers"] = workers
+    if workers and "n_workers" in chosen.parameters:
+        arguments["n_workers"] = workers  # some classes size their workers by it
     cluster = chosen.factory(**arguments)
     stack.callback(cluster.close)
-    if workers and not takes_count:
+    if workers:
         cluster.scale(workers)
     return cluster
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from llme_dask.engine.launching.slurm import JobState, job_states
+from llme_dask.engine.launching.slurm import NO_REASON, JobState, job_states
 from llme_dask.errors import LlmeError, TransientError
 
 # Within this time, a job's nanny may still replace a worker that died.
@@ -88,8 +88,10 @@ class QueuedJobs:
                 self._handle_ending(job, state)
             elif job.last_seen is not None and now - job.last_seen > _ABSENCE_SECONDS:
                 self._replace(job, "has lost its workers")
-            elif state.is_waiting if state else job.last_seen is None:
-                waiting.append(state.reason if state else "None")
+            elif state and state.is_waiting:
+                waiting.append(state.reason)
+            elif not state and job.last_seen is None:
+                waiting.append(NO_REASON)
         self._note_waiting(waiting, now)
 
     def cancel_all(self) -> None:
@@ -178,7 +180,7 @@ class QueuedJobs:
     def _note_waiting(self, reasons: list[str], now: float) -> None:
         """`reasons` has the queue's reason for each waiting job."""
         text = f"Waiting in the queue: {len(reasons)} of {_count(len(self._jobs), 'job')}" if reasons else ""
-        if named := sorted(set(reasons) - {"None"}):
+        if named := sorted(set(reasons) - {NO_REASON}):
             text += f" (Slurm's reason: {', '.join(named)})"
         if text and (text != self._waiting_note or now > self._next_reminder):
             self._note(f"{text}.")

@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Collection
 from typing import NamedTuple
 
+NO_REASON = "None"
 _ANSWER_SECONDS = 30
 # A job that ended in one of these ways was not at fault itself.
 _INTERRUPTIONS = {
@@ -26,7 +27,7 @@ _HOPELESS = re.compile(r"PartitionTimeLimit|PartitionConfig|BadConstraints|Inval
 
 class JobState(NamedTuple):
     name: str
-    reason: str = "None"
+    reason: str = NO_REASON
 
     @property
     def is_waiting(self) -> bool:
