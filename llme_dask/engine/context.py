@@ -42,6 +42,10 @@ class JobContext:
         return _awaited(results)
 
     def _run_call(self, call: Call) -> None:
+        for needed in call.inputs:
+            if failure := needed.outcome.exception():
+                call.outcome.set_exception(failure)  # raising it again here would only lengthen its traceback
+                return
         try:
             arguments = _awaited(call.arguments)
             keywords = _awaited(call.keywords)
