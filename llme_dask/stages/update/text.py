@@ -5,6 +5,7 @@ import numpy as np
 from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
 from llme_dask.engine.executor import StageExecutor
+from llme_dask.partitions.vectors import PUBLISHED_PART_ROWS
 from llme_dask.result.reader import Result
 from llme_dask.result.text import ARRAYS, TextEncoder, TextModel
 from llme_dask.stages.text.align import COMPARED_TOKENS, SEARCHED_TEXTS, measure_drift
@@ -24,6 +25,7 @@ def _cost(sizes: Sizes) -> Cost:
     known = sizes.written_words if sizes.texts else min(sizes.written_words, _MEASURED_WORDS)
     memory = 30 * MIB + 2 * (40 * sizes.written_words + 250 * known) + 24.0 * sizes.dim * tokens
     memory += 4 * SEARCHED_TEXTS * (SEARCHED_TEXTS + 6 * sizes.dim)
+    memory += 4 * sizes.dim * min(sizes.written_words, PUBLISHED_PART_ROWS)  # the part that is being read
     return Cost(memory, 1, 0, 4e-6 * known, 4e-6 * known)
 
 
