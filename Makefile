@@ -9,6 +9,9 @@ demo: $(UV)
 	$(UV) run --locked --no-dev --extra encoder llme run $(DEMO_MODELS) --encoder $(DEMO_ENCODER) --out demo
 	@for word in king Paris quickly; do echo; echo "$$word:"; $(UV) run --no-sync llme similar demo $$word -n 5 || exit; done
 
+# The tests start many processes, and each would compile the package again if Python may not store bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
 test: $(UV)
 	$(UV) run --locked pytest -n 2 --dist loadgroup -m "not slow"
 

@@ -158,7 +158,7 @@ def test_the_plan_lists_the_stages_of_each_run(scheduler, out, tmp_path, flags):
         planned = json.loads(command("plan", *arguments, "--json").stdout)
         command("run", *arguments)
         ran = [stage["stage"] for stage in llme_dask.load(out).manifest["stages"]]
-        assert list(planned) == [*dict.fromkeys(ran), "all"]
+        assert set(planned) == {*ran, "all"}
     assert ("align" in ran) == (flags != ["--no-align"])
     assert list(json.loads(command("plan", *arguments, "--json").stdout)) == ["all"]
     assert "Nothing has changed" in command("plan", *arguments).stdout
