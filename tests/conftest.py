@@ -6,7 +6,9 @@ import pytest
 from llme_dask.engine.cluster import dask_silenced
 from llme_dask.engine.keys import client_environment
 from llme_dask.engine.local import LocalCluster
+from llme_dask.engine.workers import Cluster
 from llme_dask.errors import log
+from tests.support import run_in_this_process
 
 # A shell's background job ignores SIGINT, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -17,6 +19,14 @@ def _plain_log(monkeypatch):
     """A command that a test runs in this process points the log at its own output."""
     monkeypatch.setattr(log, "handlers", [])
     monkeypatch.setattr(log, "propagate", True)
+
+
+@pytest.fixture(scope="module")
+def tasks_in_this_process():
+    """For the modules that test what stages compute. On tiny inputs, Dask's own work would take most of their time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Cluster, "run", run_in_this_process)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Small made-up sources, and ways to look at results."""
 
+import pickle
 import subprocess
 import sys
 import time
@@ -9,7 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from llme_dask.engine.tasks import pickled
+
 LLME = str(Path(sys.executable).with_name("llme"))
+
+
+def run_in_this_process(cluster, tasks, *_):
+    """In place of `Cluster.run`. Each task is still pickled, as it would be for a worker."""
+    return ((task.name, pickle.loads(pickled(task))()) for task in tasks)
 
 
 def make_tables(words=300, dims=(12, 9, 15), share=0.7, seed=0):

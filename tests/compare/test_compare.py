@@ -19,6 +19,8 @@ from llme_dask.merge import pipeline
 from llme_dask.store import Folder
 from tests.evaluation.toy import WORDS, llme, refusal, scores, write_source
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 MARKUP = "<script>alert(1)</script>"
 NAME = "<u>$x^$"
 SMALL = ("--dim", 6, "--neighbours", 8, "--search", "exact", "--workers", 1)

@@ -20,6 +20,8 @@ from llme_dask.formats import Batch, read_table
 from tests.extension.conftest import KNOWN, WORDS, cosine
 from tests.support import llme, write_source
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 
 def table_of(path):
     return dict(zip(*read_table(as_source(path)), strict=True))

@@ -26,6 +26,8 @@ from llme_dask.store import key_of
 from tests.knowledge.miniature import write_encoder
 from tests.support import make_tables, write_source, write_sources
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 WORDS, VECTORS = ["new", "york", "cat", "query"], np.random.default_rng(1).standard_normal((4, 5))
 
 

@@ -9,6 +9,8 @@ from llme_dask.kernels.rows import unit_rows
 from llme_dask.stages.solve import follow
 from tests.support import make_tables, write_source, write_sources
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 SYNSETS = {
     "data.noun": """  1 The licence comes first.
 00000001 05 n 03 dog 0 domestic_dog 0 Canis 0 002 @ 00000002 n 0000 #m 00000003 n 0000 | a pet; "a | b"

@@ -6,6 +6,8 @@ from llme_dask.errors import LlmeError
 from tests.evaluation.toy import llme, refusal
 from tests.support import write_source
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 # Each table quotes the other language's commonest words, as real ones do.
 COMMON = ["the", "that", "with", "which", "und", "der", "nicht", "wird", "gift", "die", "hell"]
 SHARED = [*COMMON, *(f"name{n}" for n in range(150))]

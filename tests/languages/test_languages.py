@@ -26,6 +26,8 @@ from tests.languages.toy import (
 )
 from tests.support import built_stages, write_source
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 UNLISTED = slice(LISTED, COUNT)
 
 

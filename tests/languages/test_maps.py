@@ -13,6 +13,8 @@ from llme_dask.stages.languages.pairs import commonest
 from llme_dask.store.output import HeldBackError
 from tests.languages.toy import COUNT, LISTED, dictionary, share_matched, source, vectors_of, words_of, write_ranked
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 
 @pytest.fixture
 def run(tmp_path, scheduler):

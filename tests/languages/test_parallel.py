@@ -21,6 +21,8 @@ from tests.evaluation.toy import llme, refusal, scores
 from tests.languages.toy import COUNT, MEANINGS, dictionary, share_matched, source, vectors_of, words_of, write_ranked
 from tests.text.traces import files_with
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 SECRET = "qq4711zz"
 
 

@@ -10,6 +10,8 @@ from llme_dask.config.settings import Settings
 from tests.merge.dense import Dense, unit
 from tests.support import cosines, make_tables, write_sources
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 TABLES, WEIGHTS, DIM, K = make_tables(400), (1, 2.5, 0.5), 8, 12
 
 

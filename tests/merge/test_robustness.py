@@ -10,6 +10,8 @@ from llme_dask.engine.context import JobContext
 from llme_dask.engine.progress import Progress
 from tests.support import cosines, make_tables, write_sources
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 
 @pytest.fixture
 def merge(tmp_path, scheduler):

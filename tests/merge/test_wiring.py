@@ -17,6 +17,8 @@ from llme_dask.stages.solve.baselines import concatenate_rows
 from llme_dask.stages.solve.gcca import fit_gcca
 from tests.support import write_sources
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 ROOT = Path(__file__).parents[2]
 WIRING = """
 from llme_dask.kernels.influence import Influence

@@ -14,6 +14,8 @@ import llme_dask
 from llme_dask import LlmeError
 from tests.engine.rig import command
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 STORED = Path(__file__).with_name("aligned")
 SOURCES = [STORED / "a.txt", STORED / "b.txt"]
 RETIRED = {"cn", "ocjl", "bpnpfci"}

@@ -15,6 +15,8 @@ import llme_dask
 from tests.engine.rig import command
 from tests.text.traces import files_with
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 STORED = Path(__file__).with_name("limited")
 SECRET = b"zq4417secret"
 

@@ -19,6 +19,8 @@ from llme_dask.store.output import HeldBackError
 from tests.engine.rig import QUICK, command
 from tests.support import make_tables, write_source, write_sources
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 
 @pytest.fixture
 def merge(scheduler, tmp_path, monkeypatch):

@@ -1,11 +1,14 @@
 """Ranks that are estimated a range of words at a time are those of the whole table."""
 
 import numpy as np
+import pytest
 
 import llme_dask
 from llme_dask.result.frequency import estimate_ranks
 from llme_dask.stages.publish import ranks
 from tests.support import make_tables, write_sources
+
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
 
 
 def test_ranks_by_ranges_are_those_of_the_whole_table(tmp_path, scheduler, monkeypatch):

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import llme_dask
-from llme_dask.engine.tasks import run_task
 from llme_dask.engine.workers import Cluster
 from tests.merge.dense import Dense, unit
-from tests.support import cosines, make_tables, write_source, write_sources
+from tests.support import cosines, make_tables, run_in_this_process, write_source, write_sources
 
 TABLES = make_tables(2400, (16, 20, 12), share=0.8)
 
@@ -17,7 +16,7 @@ TABLES = make_tables(2400, (16, 20, 12), share=0.8)
 @pytest.fixture
 def merge(tmp_path, monkeypatch):
     """Runs in this process, so that the tests can change the stages' limits."""
-    monkeypatch.setattr(Cluster, "run", lambda self, tasks, *_: ((task.name, run_task(task)) for task in tasks))
+    monkeypatch.setattr(Cluster, "run", run_in_this_process)
 
     def run(out, tables, **options):
         paths = [write_source(tmp_path / f"{name}.parquet", *table) for name, table in tables.items()]

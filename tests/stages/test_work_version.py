@@ -15,11 +15,11 @@ import pytest
 
 import llme_dask
 from llme_dask.engine.calls import StageFunction
-from llme_dask.engine.tasks import STAGE_VERSIONS, run_task
+from llme_dask.engine.tasks import STAGE_VERSIONS
 from llme_dask.engine.workers import Cluster
 from llme_dask.store import Work
 from tests.knowledge.miniature import write_lesson
-from tests.support import make_tables, write_source, write_sources
+from tests.support import make_tables, run_in_this_process, write_source, write_sources
 
 RECORD = Path(__file__).with_name("work.json")
 WRITING_NO_FILES = {"gate"}
@@ -78,11 +78,8 @@ def written_by_each_stage(folder):
         finished.append((stage, [described(work.files.path(name)) for name in record["files"]]))
         finish(work, record)
 
-    def run_here(cluster, tasks, *_):
-        return ((task.name, run_task(task)) for task in tasks)
-
     written = {}
-    with patch.object(Work, "finish", noting_files), patch.object(Cluster, "run", run_here):
+    with patch.object(Work, "finish", noting_files), patch.object(Cluster, "run", run_in_this_process):
         for job in run_jobs(folder):
             for stage, files in sorted(finished):
                 entry = written.setdefault(f"{stage}, in {job}", {"version": STAGE_VERSIONS[stage], "files": {}})

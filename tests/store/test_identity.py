@@ -9,6 +9,8 @@ from llme_dask.store.versions import existing_output, use_version
 from tests.knowledge.miniature import write_lesson
 from tests.support import make_tables, write_sources
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 
 def languages(dictionary=("en", "de"), second="de", **more):
     source, target = dictionary

@@ -13,6 +13,8 @@ from llme_dask.store.output import HeldBackError
 from tests.languages import toy
 from tests.support import write_source
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 FILLERS, TOPICS, DIM = ["a", "of", "to", "my", "is", "it"], 30, 24
 WORDS = [*FILLERS, *(f"w{row}" for row in range(100)), *(f"word{row}" for row in range(100, 600))]
 

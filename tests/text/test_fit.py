@@ -17,6 +17,8 @@ from llme_dask.stages.text.sample import _quota
 from tests.knowledge.miniature import write_encoder
 from tests.support import write_source
 
+pytestmark = pytest.mark.usefixtures("tasks_in_this_process")
+
 DIM, SECRET = 16, "zq4417secret"
 WORDS = [*(f"w{row}" for row in range(100)), *(f"word{row}" for row in range(100, 799)), "payment"]
 RNG = np.random.default_rng(0)

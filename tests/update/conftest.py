@@ -3,16 +3,16 @@ import logging
 import pytest
 
 import llme_dask
-from llme_dask.engine.tasks import run_task
 from llme_dask.engine.workers import Cluster
 from llme_dask.stages.publish import version as publish
+from tests.support import run_in_this_process
 from tests.update.shop import OPTIONS, Shop
 
 
 @pytest.fixture
 def in_process(monkeypatch, caplog):
     """Tasks run in this process, and a version has many parts."""
-    monkeypatch.setattr(Cluster, "run", lambda self, tasks, *_: ((task.name, run_task(task)) for task in tasks))
+    monkeypatch.setattr(Cluster, "run", run_in_this_process)
     monkeypatch.setattr(publish, "PUBLISHED_PART_ROWS", 40)
     caplog.set_level(logging.INFO, "llme")
 
