@@ -1,6 +1,5 @@
 """Index: an Annoy index of a sample of a source, and the cells of similar words that grow from it."""
 
-import shutil
 from dataclasses import dataclass
 from functools import reduce
 from typing import TypedDict
@@ -9,7 +8,7 @@ import numpy as np
 
 from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
-from llme_dask.engine.executor import Earlier, Stage, StageExecutor
+from llme_dask.engine.executor import Stage, StageExecutor
 from llme_dask.kernels.cells import (
     TRAINING_STEPS,
     cell_count,
@@ -23,15 +22,13 @@ from llme_dask.kernels.cells import (
     training_count,
     training_rows,
 )
-from llme_dask.kernels.identity import places_in
-from llme_dask.kernels.rows import row_ranges, to_float32, unit_rows
+from llme_dask.kernels.rows import blocks_of, row_ranges, to_float32, unit_rows
 from llme_dask.stages.index.annoy_index import METRIC, build_annoy
 from llme_dask.stages.load.prepare import Prepared
 from llme_dask.store import Part, RowParts
 
 _WORDS_PER_SEED = 8
 _BLOCK = 8192
-_MOST_CHANGED = 0.25
 _SHARED_FROM = 250_000  # words, from which several tasks share each step of k-means
 _REFINED_FROM = 750_000  # words, from which the sample is thin, so more steps follow on new samples
 _REFINING_STEPS = 2
@@ -44,8 +41,6 @@ class IndexResult(TypedDict):
     dim: int
     cells: int
     centres: str  # the name of the last ones
-    parts: int
-    changed: int  # rows that came or went since the centres were fitted
 
 
 @dataclass(frozen=True)
@@ -74,16 +69,15 @@ def _cost(sizes: Sizes) -> Cost:
     return Cost(memory, sizes.shards, 8 * count, seconds, longest)
 
 
-@pipeline_stage("index", version=3, cost=_cost, each_source=True)
+@pipeline_stage("index", version=4, cost=_cost, each_source=True)
 def index_source(executor: StageExecutor, prepared: Prepared, *, seed: int) -> Index:
     """Learn a source's cells from a sample, then give each word its two, a shard per task."""
     loaded = prepared.loaded
     with executor.stage(prepared.key, seed, returns=IndexResult) as stage:
         parts = RowParts.cut_as(stage.files, loaded.shards)
         if not stage.done:
-            earlier = stage.earlier(seed, loaded.dim)
-            stage.result = stage.one(_find_centres, prepared, seed, earlier, name="centres")
-            if not stage.result["changed"] and loaded.count >= _SHARED_FROM:
+            stage.result = stage.one(_find_centres, prepared, seed, name="centres")
+            if loaded.count >= _SHARED_FROM:
                 centres = _train_centres(stage, training_count(loaded.count, stage.result["cells"]))
                 if loaded.count >= _REFINED_FROM:
                     centres = _refine_centres(stage, prepared, centres, seed)
@@ -93,34 +87,13 @@ def index_source(executor: StageExecutor, prepared: Prepared, *, seed: int) -> I
     return Index(prepared, stage.key, stage.result["cells"], parts)
 
 
-def _find_centres(part: Part, prepared: Prepared, seed: int, earlier: Earlier | None) -> IndexResult:
-    """Keep the earlier centres, and the cells of the rows that stand, unless too many rows have changed."""
-    ids = prepared.ids()
-    part.save("ids", ids)
-    known = np.full((len(ids), 2), -1, np.int32)
-    changed = 0
-    if earlier:
-        old = earlier.files.array("ids")
-        before = places_in(old, ids)
-        changed = earlier.result["changed"] + max(1, len(ids) + len(old) - 2 * int((before >= 0).sum()))
-    if earlier and changed <= _MOST_CHANGED * len(ids):
-        cells = np.concatenate([earlier.files.array(f"part-{n:05}") for n in range(earlier.result["parts"])])
-        known[before >= 0] = cells[before[before >= 0]]
-        centres = earlier.files.array(earlier.result["centres"])
-        part.save("sample.ids", earlier.files.array("sample.ids"))
-        with part.writing("sample.ann") as path:
-            shutil.copyfile(earlier.files.path("sample.ann"), path)
-    else:
-        centres = _fit_centres(part, prepared, ids, seed)
-        changed = 0
+def _find_centres(part: Part, prepared: Prepared, seed: int) -> IndexResult:
+    centres = _fit_centres(part, prepared, seed)
     part.save("centres", centres)
-    part.save("step-known", known)
-    dim = prepared.loaded.dim
-    parts = len(prepared.loaded.shards)
-    return IndexResult(metric=METRIC, dim=dim, cells=len(centres), centres="centres", parts=parts, changed=changed)
+    return IndexResult(metric=METRIC, dim=prepared.loaded.dim, cells=len(centres), centres="centres")
 
 
-def _fit_centres(part: Part, prepared: Prepared, ids: np.ndarray, seed: int) -> np.ndarray:
+def _fit_centres(part: Part, prepared: Prepared, seed: int) -> np.ndarray:
     """Each seed of k-means is the mean of a random word's Annoy neighbours. A large source gets only its seeds here."""
     count = prepared.loaded.count
     rng = np.random.default_rng(seed)
@@ -133,7 +106,6 @@ def _fit_centres(part: Part, prepared: Prepared, ids: np.ndarray, seed: int) -> 
         annoy = build_annoy(sample[indexed], 1, seed, path)
         near = [[word, *annoy.get_nns_by_item(word, _WORDS_PER_SEED)] for word in range(cells)]
         annoy.unload()
-    part.save("sample.ids", ids[rows[indexed]])
     seeds = np.stack([sample[words].mean(axis=0) for words in near])
     if count < _SHARED_FROM:
         return fit_centres(sample, seeds)
@@ -199,8 +171,7 @@ def _move_centres(part: Part, centres_name: str, sum_names: list[str]) -> None:
 
 def _assign_cells(part: Part, span: slice, prepared: Prepared, centres_name: str) -> None:
     centres = np.array(part.work.files.array(centres_name))
-    cells = np.array(part.work.files.array("step-known")[span])
-    new = np.flatnonzero(cells[:, 0] < 0)
-    for some in row_ranges(len(new), _BLOCK):
-        cells[new[some]] = nearest_cells(prepared.take(span.start + new[some]), centres)
-    part.save(part.name, cells)
+    blocks = (
+        nearest_cells(prepared.take(np.arange(some.start, some.stop)), centres) for some in blocks_of(span, _BLOCK)
+    )
+    part.save_blocks(part.name, (span.stop - span.start, 2), np.int32, blocks)
