@@ -68,7 +68,7 @@ def test_a_run_that_is_stopped_or_fails_leaves_none_and_resumes_without_encoding
         raise error
 
     with monkeypatch.context() as patch, pytest.raises(error):
-        after_stage(patch, "tokens", stop)
+        after_stage(patch, "fit", stop)
         run(tmp_path)
     assert traces(tmp_path, secrets) == set()
     stages = run(tmp_path).manifest["stages"]
@@ -89,7 +89,8 @@ def test_what_a_killed_run_left_goes_with_the_next_run_or_cleaning(world, tmp_pa
     run, secrets = world
     killed = tmp_path / "killed"
     with monkeypatch.context() as patch:
-        after_stage(patch, "tokens", lambda: shutil.copytree(tmp_path / "out", killed))
+        being_deleted = shutil.ignore_patterns("round-*")
+        after_stage(patch, "fit", lambda: shutil.copytree(tmp_path / "out", killed, ignore=being_deleted))
         run(tmp_path / "out")
     cleaned = shutil.copytree(killed, tmp_path / "cleaned")
     assert traces(killed, secrets) == {"text", "vector", "counts"}
