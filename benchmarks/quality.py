@@ -45,9 +45,9 @@ def methods(options):
     if options.plot:
         shutil.copyfile(options.out / "scores.png", options.plot)
     scores[PRESET] = compare(options, sources, "--methods", "lle", *PRESET.split())["lle"]
-    times = {name: f"{own:.0f} ({own / seconds['anchored']:.2f})" for name, own in seconds.items()}
+    times = {name: f"{own / seconds['anchored']:.2f}" for name, own in seconds.items()}
     rows = [[*row_of(name, cells), times.get(name, "")] for name, cells in scores.items()]
-    print_markdown(["", *TASKS, "Seconds (against the default)"], rows)
+    print_markdown(["", *TASKS, "Time, against the default's"], rows)
 
 
 def paper(options):
