@@ -3,7 +3,7 @@
 usage: python benchmarks/quality.py methods|paper FOLDER --benchmarks DIR --out DIR [--plot FILE]
 
 FOLDER holds the five sources of benchmarks/sources.py.
-methods  Every method on all five. The default and the two runs of lle are also timed, each from the files.
+methods  Every method on all five. The default and lle are also timed, each from the files.
 paper    The paper's method with no landmarks, and its baselines, on three sources cut to the words that all share.
 """
 
@@ -20,7 +20,7 @@ from llme_dask.config.source import as_source
 FILES = ("glove840.txt", "explosion.vec", "word2vec.bin", "glove50.txt.gz", "bert.parquet")
 TASKS = ("SIM", "RG", "WS", "RW", "SCWS", "MEN", "SL", "GL", "SE")
 PRESET = "--preset paper --landmarks 4000"
-TIMED = {"anchored": "", "lle": "--method lle", PRESET: PRESET}
+TIMED = {"anchored": "", "lle": "--method lle"}
 
 
 def row_of(name, cells):

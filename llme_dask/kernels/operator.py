@@ -21,6 +21,7 @@ from llme_dask.kernels.sparse_product import (
 
 _BLOCK = 512
 _HUB_SQUARES = 0.3  # a word is a hub if the squares of the weights on it sum to more; a few in a hundred are
+_HUB_SHARE = 0.03
 
 
 class Anchor(NamedTuple):
@@ -90,7 +91,10 @@ class Operator:
         squares = np.zeros(len(self.importance), np.float32)
         for _, partition in self.partitions():
             partition.add_column_sums(squares, partition.values**2)
-        return np.maximum(1, (1 + 2 * squares) / (1 + 2 * _HUB_SQUARES))
+        least_of_hub = _HUB_SQUARES
+        if not self.rescaled:  # its weights are larger throughout, and the solver stalls if most words count as hubs
+            least_of_hub = max(least_of_hub, float(np.quantile(squares, 1 - _HUB_SHARE)))
+        return np.maximum(1, (1 + 2 * squares) / (1 + 2 * least_of_hub))
 
     def jacobi_step(self, panel: np.ndarray, total: np.ndarray, agreements: np.ndarray, incoming: np.ndarray) -> None:
         """Move eigenvectors of the anchors' term toward those of H, by one Jacobi step. `total` is overwritten.

@@ -2,7 +2,6 @@
 
 from llme_dask.config.settings import Settings
 from llme_dask.errors import LlmeError
-from llme_dask.kernels.influence import Influence
 from llme_dask.methods.method import Sources, method
 from llme_dask.partitions.vectors import Vectors
 from llme_dask.stages.index.cells import index_source
@@ -15,6 +14,7 @@ from llme_dask.stages.solve.gcca import START_RIDGE, fit_gcca, sum_layout_grams
 from llme_dask.stages.solve.iteration import SolverOptions
 from llme_dask.stages.solve.place import in_union_order, place
 from llme_dask.stages.solve.problems import PaperProblem
+from llme_dask.stages.weights.agreement import equal_influence
 from llme_dask.stages.weights.matrix import paper_weights, placing_weights
 
 _PLACING_NEIGHBOURS = 50
@@ -44,7 +44,7 @@ def lle(sources: Sources, settings: Settings) -> Vectors:
     matrix = paper_weights(layout, neighbours, rescale_rows=settings.rescale_rows, adagrad_seed=adagrad_seed)
 
     # Its third step: the space that keeps the weights. The solver starts from the axes that the sources agree on.
-    grams = sum_layout_grams(layout, laid_out, Influence.even(len(laid_out)))
+    grams = sum_layout_grams(layout, laid_out, equal_influence(sources.union, prepared))
     start = fit_gcca(grams, width=PaperProblem.block_width(settings.dim), ridge=START_RIDGE)
     solved = lowest_eigenvectors(layout, matrix, laid_out, start, options=SolverOptions.of(settings))
     if landmarks is None:

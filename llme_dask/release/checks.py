@@ -78,6 +78,13 @@ def _agreement_faults(manifest: Manifest) -> Iterator[str]:
                     f"(the correlation is {agreements[first, second]:.3f}, and at least {LEAST_AGREEMENT} is needed), "
                     "and no other source shows which is right; check that each word is on the row of its own vector"
                 )
+                return
+            if "source_weights" not in stage:  # the method lowers no vote, so an outvoted source would count in full
+                for odd in np.flatnonzero(np.fmax.reduce(agreements, axis=1) < LEAST_AGREEMENT):
+                    yield (
+                        f"{names[odd]} does not agree with any other source on which words are similar; "
+                        "check that each word is on the row of its own vector"
+                    )
 
 
 def _alignment_faults(changes: Changes, dim: int) -> Iterator[str]:

@@ -120,7 +120,7 @@ def test_a_stopped_or_killed_run_leaves_no_waiting_job(slurm, tmp_path, ending):
     ("option", "cause"),
     [
         ({"queue": "absent"}, "the queue refused a job: .*invalid partition specified: absent"),
-        ({"queue": "short"}, r"job \d+ can never start, .* PartitionTimeLimit"),
+        ({"queue": "short"}, r"job \d+ can never start, .* Partition(TimeLimit|Config)"),
         ({"python": "/absent/python"}, r"job \d+ failed before its worker had joined: .*/absent/python: No such file"),
     ],
 )

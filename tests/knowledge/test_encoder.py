@@ -351,6 +351,7 @@ def test_the_default_dimension_fits_the_sources(tmp_path, scheduler, caplog, wor
 
 def test_encoders_and_links_are_in_the_plan(world, tmp_path):
     (sources, folder), links = world, str(tmp_path / "links.csv")
+    (tmp_path / "links.csv").write_text("w1,w2\n")
     outcome = CliRunner().invoke(main, ["plan", *sources, "--encoder", folder, "--links", links, "--json"])
     assert {"encode", "links", "follow"} <= json.loads(outcome.stdout).keys()
     with pytest.raises(LlmeError, match="the encode stage needs"):

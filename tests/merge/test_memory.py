@@ -26,6 +26,8 @@ from llme_dask.stages.publish import version as publish
 from tests.knowledge.miniature import write_lesson
 from tests.support import make_tables, write_sources
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = {"dim": 64, "neighbours": 10}
 needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it reads Linux's own figures of memory")
 

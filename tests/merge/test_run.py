@@ -16,6 +16,7 @@ from llme_dask.config.resources import Resources
 from llme_dask.engine.cluster import connect
 from llme_dask.errors import without_secrets
 from llme_dask.stages.index.neighbours import SMALL_SOURCE
+from llme_dask.store.output import HeldBackError
 from tests.support import built_stages, cosines, llme, make_tables, write_source, write_sources
 
 SMALL = {"dim": 8, "neighbours": 10}
@@ -86,6 +87,15 @@ def test_neighbours_command(tmp_path, scheduler, search):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.txt", "near.parquet"]
 
 
+def built(run, held_back):
+    """The version that `run` writes. Sources that agree on nothing give one, but it is not published."""
+    if not held_back:
+        return run()
+    with pytest.raises(HeldBackError, match="do not agree") as caught:
+        run()
+    return llme_dask.Result(caught.value.version)
+
+
 def odd_sources():
     first, second, _ = make_tables()
     return {
@@ -102,7 +112,8 @@ def odd_sources():
 @pytest.mark.parametrize("case", odd_sources())
 def test_odd_sources_give_unit_vectors_for_every_word(tmp_path, merge, case, method):
     tables = odd_sources()[case]
-    result = merge(write_sources(tmp_path, tables), method=method)
+    held_back = "identical" in case
+    result = built(lambda: merge(write_sources(tmp_path, tables), method=method), held_back)
     assert set(result) == {word for words, _ in tables for word in words}
     np.testing.assert_allclose(np.linalg.norm(result[result.words], axis=1), 1, atol=1e-5)
 
@@ -176,6 +187,7 @@ def test_sources_that_share_few_words_get_a_warning(tmp_path, merge, caplog, sha
 @pytest.mark.parametrize("count", [1, 2])
 def test_sources_of_equal_vectors_give_a_result(tmp_path, merge, caplog, method, count):
     tables = [([f"w{n}" for n in range(300)], np.full((300, 12), value + 0.5)) for value in range(count)]
-    result = merge(write_sources(tmp_path, tables), method=method, dim=4, max_rounds=2)
+    held_back = count == 2 and method in ("anchored", "lle", "gcca")
+    result = built(lambda: merge(write_sources(tmp_path, tables), method=method, dim=4, max_rounds=2), held_back)
     np.testing.assert_allclose(np.linalg.norm(result[result.words], axis=1), 1, atol=1e-5)
     assert ("source0 gives every word the same vector" in caplog.text) == (method in ("anchored", "lle", "gcca"))

@@ -57,7 +57,7 @@ def test_a_source_that_shares_too_few_words(merge, out, tmp_path):
     assert merge([sources[0], write_source(tmp_path / "glossary.txt", apart[:40], second[:40])]).is_latest
 
 
-@pytest.mark.parametrize("method", ["anchored", "gcca"])
+@pytest.mark.parametrize("method", ["anchored", "lle", "gcca"])
 def test_a_scrambled_source_that_no_other_outvotes(merge, out, tmp_path, method):
     first, (words, vectors), third = make_tables()
     scrambled = words, np.random.default_rng(0).permutation(vectors)
@@ -65,7 +65,11 @@ def test_a_scrambled_source_that_no_other_outvotes(merge, out, tmp_path, method)
     with pytest.raises(HeldBackError, match="source0 and source1 do not agree on which words are similar"):
         merge(sources[:2], method=method, neighbours=6)
     assert status(out) == (1, None, "held back")
-    assert merge(sources, method=method, neighbours=6).is_latest
+    if method == "lle":  # it gives every source the same vote
+        with pytest.raises(HeldBackError, match="source1 does not agree with any other source"):
+            merge(sources, method=method, neighbours=6)
+    else:
+        assert merge(sources, method=method, neighbours=6).is_latest
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def reading_memory(sizes: Sizes) -> int:
 
 def _cost(sizes: Sizes) -> Cost:
     words = 0 if sizes.ranked else sizes.words
-    memory = 20 * MIB + max(16 * min(words, BLOCK_ROWS) * sizes.merged_dim, 60 * words)
+    memory = 20 * MIB + max(16 * min(words, BLOCK_ROWS) * sizes.merged_dim, 95 * words)
     seconds = words * (1e-6 + 5e-9 * sizes.merged_dim)
     return Cost(memory, task_count(words, _BLOCKS_PER_TASK * BLOCK_ROWS), 13 * words, seconds, 2e-7 * words)
 

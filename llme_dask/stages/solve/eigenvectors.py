@@ -17,7 +17,7 @@ from llme_dask.stages.solve.problems import STRIP, AnchoredProblem, PaperProblem
 from llme_dask.stages.weights.matrix import MatrixSizes, WeightMatrix
 from llme_dask.store import Part, RowParts
 
-_VERSION = 3
+_VERSION = 4
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, REFERENCE_RATE, Cost, Sizes
-from llme_dask.engine.executor import StageExecutor
+from llme_dask.engine.executor import Stage, StageExecutor
 from llme_dask.engine.tasks import JsonDict
 from llme_dask.errors import log
 from llme_dask.kernels.influence import Influence, agreement
@@ -31,9 +31,7 @@ def learn_influence(
     executor: StageExecutor, union: Union, prepared: Sequence[Prepared], *, source_weights: tuple[float, ...]
 ) -> Influence:
     """Compare each two sources on the words that they share, and give each its vote."""
-    with executor.stage(union.key, [source.key for source in prepared]) as stage:
-        if not stage.done:
-            stage.result = stage.one(_compare_sources, union, prepared)
+    stage = _measure_agreement(executor, union, prepared)
     agreements = np.array(stage.result["agreement"], float)
     shared = np.array(union.overlap["shared"])
     encoders = sum(isinstance(source.loaded, Encoded) for source in prepared)
@@ -48,6 +46,20 @@ def learn_influence(
         if copies > 0.5:
             executor.progress.note(f"{source.loaded.name} is nearly a copy of another source, so the two count as one.")
     return influence
+
+
+@pipeline_stage("agreement", version=1, cost=_cost)
+def equal_influence(executor: StageExecutor, union: Union, prepared: Sequence[Prepared]) -> Influence:
+    """Give every source the same vote. They are still compared, since sources that agree on nothing are held back."""
+    _measure_agreement(executor, union, prepared)
+    return Influence.even(len(prepared))
+
+
+def _measure_agreement(executor: StageExecutor, union: Union, prepared: Sequence[Prepared]) -> Stage:
+    with executor.stage(union.key, [source.key for source in prepared]) as stage:
+        if not stage.done:
+            stage.result = stage.one(_compare_sources, union, prepared)
+    return stage
 
 
 def _compare_sources(part: Part, union: Union, sources: Sequence[Prepared]) -> JsonDict:
