@@ -25,6 +25,7 @@ from llme_dask.release.outcome import record_failure, recording_run
 from llme_dask.release.previous import existing_version, predecessor
 from llme_dask.release.writing import finish_version
 from llme_dask.result.reader import Result
+from llme_dask.stages.load.encode import encode_words
 from llme_dask.store import Folder, Output
 from llme_dask.store.versions import remove_replaced_work
 
@@ -93,8 +94,8 @@ def _run_loading(context: JobContext, languages: Sequence[Language]) -> list[Sou
     sources = [language.sources for language in languages]
     unknown = Sizes(words=first.job.settings.encoder_words if first.inputs.models else 0)
     plan = context.plan(sources, {language.further_code: unknown for language in languages})
-    if first.inputs.models:
-        plan.require_fit()
+    if encoding := plan.costs.get(encode_words.name):
+        plan._replace(costs={encode_words.name: encoding}).require_fit()
     return context.run(sources)
 
 
