@@ -113,7 +113,8 @@ def _names_in(folder: str) -> list[str]:
         if folder.startswith("s3://") and not files.exists(path):
             files.ls(path.partition("/")[0])  # The bucket must be there, but a prefix exists only with its objects.
             return []
-        if files.info(path)["type"] != "directory":
+        is_bucket = folder.startswith("s3://") and "/" not in path.rstrip("/")  # old s3fs has no info on an empty one
+        if not is_bucket and files.info(path)["type"] != "directory":
             raise LlmeError("this is a file; give the folder that holds the sources")
         # A bucket may list the object that stands for the folder itself.
         entries = {entry.rstrip("/") for entry in files.ls(path, detail=False)} - {path.rstrip("/")}
