@@ -11,10 +11,10 @@ from llme_dask.config.source import Source
 from llme_dask.config.texts import TextSettings
 from llme_dask.engine.calls import for_language
 from llme_dask.errors import LlmeError
-from llme_dask.stages.languages.mapping import map_language
+from llme_dask.stages.languages.mapping import MappedLanguage, map_language
 from llme_dask.stages.languages.pairs import DictionaryTo, Space
 from llme_dask.store import Folder, Output
-from llme_dask.store.manifest import MapFacts, read_manifest
+from llme_dask.store.manifest import read_manifest
 
 _FIRST_LANGUAGE_ONLY = {"dim", *LanguageSettings.model_fields, *TextSettings.model_fields, *LinkSettings.model_fields}
 
@@ -94,7 +94,7 @@ def _further_settings(settings: Settings, code: str | None, source_count: int) -
 
 def map_languages(
     spaces: Sequence[Space], dictionaries: Sequence[tuple[Dictionary, str]], encoding: str, seed: int
-) -> dict[str, tuple[Space, MapFacts]]:
+) -> dict[str, MappedLanguage]:
     """Map each further language into the first one's space. Those that a dictionary can already reach go first.
 
     `dictionaries` come with their fingerprints, and `encoding` is theirs.
@@ -116,7 +116,6 @@ def map_languages(
         code = next(filter(leading_to_known, waiting), next(iter(waiting)))
         new = waiting.pop(code)
         with for_language(code):
-            result = map_language(new, first, leading_to_known(code), seed=seed)
-        known[code] = new._replace(vectors=result.vectors)
-        mapped[code] = (known[code], result.facts)
+            mapped[code] = map_language(new, first, leading_to_known(code), seed=seed)
+        known[code] = new._replace(vectors=mapped[code].vectors)
     return mapped

@@ -56,13 +56,13 @@ def make_version(
         recipes[0]["settings"]["seed"] = first.job.settings.seed
         mapped = map_languages(spaces, first.inputs.dictionaries, first.inputs.encoding, first.job.settings.seed)
 
-    all_vectors = [spaces[0].vectors, *(mapped[space.language][0].vectors for space in spaces[1:])]
+    all_vectors = [spaces[0].vectors, *(mapped[space.language].vectors for space in spaces[1:])]
     version = _version_folder(output, fingerprints.whole, all_vectors, previous, keep_rows)
     ordered_columns = method_of(first.job.settings).fixed_dim is None
     drafts: list[Draft] = []
     for language, vectors, recipe in zip(languages, all_vectors, recipes, strict=True):
         with for_language(language.further_code):
-            map_facts = None if language.is_first else mapped[str(language.code)][1]
+            map_facts = None if language.is_first else mapped[str(language.code)].facts
             draft = write_result(
                 version if language.is_first else deferred(language_folder)(version, language.code),
                 language.sources.union,
