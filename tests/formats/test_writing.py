@@ -1,6 +1,5 @@
 """Each export format, against the tool that reads it."""
 
-import gzip
 import json
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from isal import igzip
 from safetensors import safe_open
 
 from llme_dask.errors import LlmeError
@@ -135,8 +135,8 @@ def test_what_a_killed_writer_left_goes_with_the_next_write(tmp_path):
 
 
 def test_a_compressor_never_gets_so_much_that_ctrl_c_must_wait(tmp_path, monkeypatch):
-    sizes, real = [], gzip.GzipFile.write
-    monkeypatch.setattr(gzip.GzipFile, "write", lambda file, data: sizes.append(len(data)) or real(file, data))
+    sizes, real = [], igzip.GzipFile.write
+    monkeypatch.setattr(igzip.GzipFile, "write", lambda file, data: sizes.append(len(data)) or real(file, data))
     words, vectors = [f"w{n}" for n in range(200)], np.random.default_rng(0).normal(size=(200, 300))
     write(tmp_path / "v.vec.gz", words, vectors)
     assert max(sizes) <= 1 << 16 < sum(sizes)

@@ -1,5 +1,6 @@
 """Tells whether a file's content has changed, without reading it again where that can be avoided."""
 
+import hashlib
 import time
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +12,6 @@ from fsspec.implementations.local import LocalFileSystem
 
 from llme_dask.errors import without_secrets
 from llme_dask.formats.containers.transport import is_web, locate, refuse_pipe
-from llme_dask.formats.rows import BLOCK_BYTES
 
 _SETTLED_SECONDS = 2
 # What S3 and HTTP, Azure, Google Cloud Storage and the Hugging Face Hub call an object's revision.
@@ -44,8 +44,5 @@ def _of_settled_file(path: str, stamp: tuple[int, ...]) -> str:
 
 
 def _of_content(files: fsspec.AbstractFileSystem, path: str) -> str:
-    digest = xxhash.xxh3_128()
     with files.open(path, "rb") as file:
-        while block := file.read(BLOCK_BYTES):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()

@@ -138,7 +138,7 @@ def write_vectors(
 
 @contextmanager
 def _compressing(file: IO[bytes], codec: str) -> Iterator[IO[bytes]]:
-    # By default gzip records the temporary file's name, and works four times as long to gain a hundredth.
+    # By default gzip records the temporary file's name. 3 is isal's highest level.
     options = {"filename": "", "compresslevel": 3} if codec == "gzip" else {}
     with compr[codec](file, mode="wb", **options) as packing, io.BufferedWriter(_InSmallWrites(packing)) as stream:
         yield stream
