@@ -1,4 +1,4 @@
-"""Several languages: each is merged apart, and each further one is then mapped into the space of the first."""
+"""Divides a job of several languages into one job for each, since each is merged apart."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,10 +9,7 @@ from llme_dask.config.languages import Dictionary, LanguageSettings
 from llme_dask.config.settings import Settings
 from llme_dask.config.source import Source
 from llme_dask.config.texts import TextSettings
-from llme_dask.engine.calls import for_language
 from llme_dask.errors import LlmeError
-from llme_dask.stages.languages.mapping import MappedLanguage, map_language
-from llme_dask.stages.languages.pairs import DictionaryTo, Space
 from llme_dask.store import Folder, Output
 from llme_dask.store.manifest import read_manifest
 
@@ -90,32 +87,3 @@ def _further_settings(settings: Settings, code: str | None, source_count: int) -
         own = {"method": "conc", "seed": settings.seed}
     own["parallel"] = [table for table in settings.parallel if code in (table.source, table.target)]
     return Settings.checked(own | {"max_texts": settings.max_texts, "texts_encoding": settings.texts_encoding})
-
-
-def map_languages(
-    spaces: Sequence[Space], dictionaries: Sequence[tuple[Dictionary, str]], encoding: str, seed: int
-) -> dict[str, MappedLanguage]:
-    """Map each further language into the first one's space. Those that a dictionary can already reach go first.
-
-    `dictionaries` come with their fingerprints, and `encoding` is theirs.
-    """
-    first, *further = spaces
-    known = {first.language: first}
-    waiting = {space.language: space for space in further}
-    mapped = {}
-
-    def leading_to_known(code: str) -> list[DictionaryTo]:
-        found = []
-        for dictionary, fingerprint in dictionaries:
-            other = dictionary.target if code == dictionary.source else dictionary.source
-            if code in (dictionary.source, dictionary.target) and other in known:
-                found.append(DictionaryTo(known[other], dictionary, encoding, fingerprint))
-        return found
-
-    while waiting:
-        code = next(filter(leading_to_known, waiting), next(iter(waiting)))
-        new = waiting.pop(code)
-        with for_language(code):
-            mapped[code] = map_language(new, first, leading_to_known(code), seed=seed)
-        known[code] = new._replace(vectors=mapped[code].vectors)
-    return mapped

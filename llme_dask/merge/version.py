@@ -7,7 +7,6 @@ from llme_dask.config.settings import Settings
 from llme_dask.config.used_settings import noting_use
 from llme_dask.engine.calls import calls_behind, deferred, described, for_language
 from llme_dask.merge.inputs import Inputs
-from llme_dask.merge.languages import map_languages
 from llme_dask.merge.loading import Language
 from llme_dask.methods.method import method_of
 from llme_dask.partitions.loaded import Loaded
@@ -53,6 +52,8 @@ def make_version(
 
     mapped = {}
     if further:
+        from llme_dask.merge.mapping import map_languages  # its optimiser is slow to import
+
         recipes[0]["settings"]["seed"] = first.job.settings.seed
         mapped = map_languages(spaces, first.inputs.dictionaries, first.inputs.encoding, first.job.settings.seed)
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import linalg, optimize
 
-from llme_dask.kernels import translation
+from llme_dask.kernels import translation, translation_contrast
 from llme_dask.kernels.rows import unit_rows
-from llme_dask.kernels.translation import centring_map, contrasted_map, starting_map, unit_images
+from llme_dask.kernels.translation import centring_map, starting_map, unit_images
+from llme_dask.kernels.translation_contrast import contrasted_map
 from tests.languages.toy import vectors_of
 
 
@@ -21,7 +22,7 @@ def test_the_start_regresses_onto_whitened_translations(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_the_contrasted_map_minimises_its_loss(seed, monkeypatch):
-    monkeypatch.setattr(translation, "_STEPS", 200)
+    monkeypatch.setattr(translation_contrast, "_STEPS", 200)
     pool, meant = unit_rows(centred(vectors_of(seed, 4))), unit_rows(centred(vectors_of(seed + 9, 3))[:80])
     rng = np.random.default_rng(seed)
     choices = np.column_stack([np.arange(80), rng.integers(80, len(pool), (80, 5))])

@@ -18,7 +18,8 @@ from llme_dask.errors import log
 from llme_dask.kernels.best import cosines_to
 from llme_dask.kernels.rows import centred_rows, row_ranges
 from llme_dask.kernels.search import best_by
-from llme_dask.kernels.translation import centring_map, contrasted_map, nearest_among, starting_map, unit_images
+from llme_dask.kernels.translation import centring_map, nearest_among, starting_map, unit_images
+from llme_dask.kernels.translation_contrast import contrasted_map
 from llme_dask.partitions.mapped import Mapped
 from llme_dask.stages.languages.checking import require_good_map, require_ranks
 from llme_dask.stages.languages.pairs import (
