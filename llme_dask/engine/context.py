@@ -116,7 +116,7 @@ def open_job(job: Job, progress: Progress | None = None, step: Step = call_direc
             shared_folder = job.out if output.root.is_local else None
             cluster = Cluster(job.resources, progress, stack, check, names, shared_folder)
             if job.resources.scheduler:
-                cluster.connect()
+                cluster.connect_and_check()
             executor = StageExecutor(output, cluster, progress)
             stack.callback(executor.finish_deleting)
             yield JobContext(job, executor, step)

@@ -173,18 +173,26 @@ class Stage(Generic[StageResult]):
         return self.tasks({name: (function, *arguments)}, detail)[0]
 
     def map(
-        self, function: Callable[..., TaskResult], parts: Mapping[str, Any], *shared: Any, detail: str = ""
+        self,
+        function: Callable[..., TaskResult],
+        parts: Mapping[str, Any],
+        *shared: Any,
+        detail: str = "",
+        can_wait: bool = False,
     ) -> list[TaskResult]:
         """Run `function(part, value, *shared)` for each named part that is missing. Returns each one's result."""
-        return self.tasks({name: (function, value, *shared) for name, value in parts.items()}, detail)
+        return self.tasks({name: (function, value, *shared) for name, value in parts.items()}, detail, can_wait)
 
-    def tasks(self, calls: Mapping[str, tuple[Any, ...]], detail: str = "") -> list[Any]:
-        """Run named calls, each a function and its arguments. Returns their results in the same order."""
+    def tasks(self, calls: Mapping[str, tuple[Any, ...]], detail: str = "", can_wait: bool = False) -> list[Any]:
+        """Run named calls, each a function and its arguments. Returns their results in the same order.
+
+        They start in that order, so list the longest first. Calls that `can_wait` give way to those of other stages.
+        """
         executor = self.executor
         progress = executor.progress
         at_once = executor.at_once.get(planned_name(executor.name, executor.language))
         kind = (executor.name, executor.version)
-        tasks = [PartTask(call[0], self.work, name, call[1:], at_once, kind) for name, call in calls.items()]
+        tasks = [PartTask(call[0], self.work, name, call[1:], at_once, kind, can_wait) for name, call in calls.items()]
         results: JsonDict = {}
         self.delete_discarded()
         progress.update(executor.title, 0, len(tasks), detail)

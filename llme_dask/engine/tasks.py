@@ -39,6 +39,7 @@ class PartTask(NamedTuple):
     arguments: tuple[Any, ...]
     at_once: int | None = None  # how many such tasks fit in one worker's memory
     stage: tuple[str, int] = ("", 0)  # its name and version on the client
+    can_wait: bool = False  # it is needed only much later, so it gets the threads that other tasks leave idle
 
 
 @cache

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 
@@ -24,6 +24,7 @@ from llme_dask.engine.tasks import JsonDict, PartTask, pickled
 from llme_dask.errors import LlmeError, TransientError
 
 _POLL_SECONDS = 0.5
+_LOWEST_PRIORITY = -(10**9)
 _BYTES_PER_SUBMISSION = 4 << 20  # Dask warns of larger graphs
 
 
@@ -73,6 +74,12 @@ class Cluster:
                 self._progress.dashboard(self._connection.dashboard_link())
         return self._connection
 
+    def connect_and_check(self) -> None:
+        """Connect now, and check in the background the workers that are there, which makes them load llme."""
+        client = self.connect().client
+        background = self._stack.enter_context(ThreadPoolExecutor(1, "llme-check"))
+        background.submit(self._check_new_workers, client)  # a fault is found again, and raised, on first use
+
     @property
     def client(self) -> Client:
         """A client with at least one worker, all of them fit."""
@@ -109,7 +116,7 @@ class Cluster:
                 self._raise_if_stopped()
                 for batch in finished.batches():
                     holders_by_key = client.who_has(batch) if is_placed else {}
-                    for (_, number), holders in holders_by_key.items():
+                    for (*_, number), holders in holders_by_key.items():
                         if holders and preferred[number] not in holders:
                             self._placement.note_move(source, number, len(tasks), holders[0])
                     for future, receipt in zip(batch, client.gather(batch), strict=True):
@@ -158,13 +165,7 @@ class Cluster:
             client = connection.client
             if connection.launched:
                 connection.launched.raise_if_failed()
-            with self._translating_errors():
-                workers = client.nthreads().keys()
-                new = sorted(workers - self._checked)
-                if new and not self.resources.is_local:
-                    self._check_workers(client, new)
-                    self._checked.update(new)
-            self._workers = sorted(workers)
+            workers = self._check_new_workers(client)
         if workers:
             self._empty_since = None
             return True
@@ -187,6 +188,17 @@ class Cluster:
             advice = "start some and run again, or raise --worker-wait"
             raise TransientError(f"the cluster at {address} has no workers; {advice}")
         return False
+
+    def _check_new_workers(self, client: Client) -> list[str]:
+        """Returns all the workers."""
+        with self._lock, self._translating_errors():
+            workers = sorted(client.nthreads())
+            new = [worker for worker in workers if worker not in self._checked]
+            if new and not self.resources.is_local:
+                self._check_workers(client, new)
+                self._checked.update(new)
+            self._workers = workers
+        return workers
 
     def _ask_for_a_worker(self, client: Client) -> None:
         """An adaptive cluster starts a worker only for a waiting task, and keeps one that holds a result."""
@@ -232,19 +244,27 @@ def _submit(client: Client, tasks: Sequence[PartTask], preferred: Sequence[str |
     So a scheduler needs no llme, and a worker without it fails the task instead of crashing on the message.
     """
     payloads = list(map(pickled, tasks))
-    group = uuid.uuid4().hex
-    # The dashboard names a task by what comes before the dash. The scheduler queues a large group's tasks, and
-    # gives each to the next free worker, even one that joins later. A task with a preferred worker is not queued,
-    # but a free worker still takes it over.
-    keys = [(f"{task.function.__name__.strip('_')}-{group}", number) for number, task in enumerate(tasks)]
+    # A key starts with the task's group, which the dashboard shows. The scheduler queues a large group's tasks, and
+    # gives each to the next free worker, even one that joins later. So all tasks of a kind share one group.
+    # A task with a preferred worker is not queued, but a free worker still takes it over.
+    submission = uuid.uuid4().hex
+    keys = [(task.function.__name__.strip("_"), submission, number) for number, task in enumerate(tasks)]
+    # Short stages go first: others wait for them, while long ones fill the idle threads.
+    priority = _LOWEST_PRIORITY if any(task.can_wait for task in tasks) else -len(tasks)
     largest = max(map(len, payloads), default=1)
     step = max(1, _BYTES_PER_SUBMISSION // largest)
     futures = []
-    for (_, worker), numbers in groupby(range(len(tasks)), lambda number: (number // step, preferred[number])):
-        graph = {keys[n]: Task(keys[n], operator.call, Task(None, pickle.loads, payloads[n])) for n in numbers}
-        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        # Short stages go first: others wait for them, while long ones fill the idle threads.
-        futures += client.get(graph, list(graph), sync=False, priority=-len(tasks), **where)
+    for (_, worker), group in groupby(range(len(tasks)), lambda number: (number // step, preferred[number])):
+        numbers = list(group)
+        futures += client.map(  # which starts the tasks in their order
+            operator.call,
+            [Task(None, pickle.loads, payloads[number]) for number in numbers],
+            key=[keys[number] for number in numbers],
+            pure=False,
+            priority=priority,
+            workers=worker,
+            allow_other_workers=worker is not None,
+        )
     return futures
 
 

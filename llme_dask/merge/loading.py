@@ -53,17 +53,16 @@ def load_languages(job: Job, align: bool | None) -> list[Language]:
 def load_sources_alone(context: JobContext) -> list[Loaded]:
     """Run the loading of the job's sources and nothing else, for the commands that merge nothing."""
     sources = context.job.sources
-    fingerprints = context.concurrently(formats.fingerprint, sources)
-    loaded = [load_source(source, own) for source, own in zip(sources, fingerprints, strict=True)]
+    loaded = _load_each(sources, context.concurrently(formats.fingerprint, sources))
     context.plan(loaded, {None: Sizes()})
     return context.run(loaded)
 
 
 def _load_sources(job: Job, inputs: Inputs, language_among_several: str | None) -> Sources:
     shared_only = method_of(job.settings).shared_words_only
-    loaded = [load_source(source, own) for source, own in zip(job.sources, inputs.fingerprints, strict=True)]
-    union = unite(_in_one_language(loaded, job.sources, language_among_several), shared_only=shared_only)
-    union = _with_enough_shared(union, [source.name for source in job.sources])
+    loaded = _load_each(job.sources, inputs.fingerprints)
+    language_check = deferred(check_languages)(job.sources, loaded, language_among_several)
+    union = _checked(unite(loaded, shared_only=shared_only), [source.name for source in job.sources], language_check)
     if inputs.models:  # they are added afterwards, so that they never shape the order of the words
         most_words = None if shared_only else job.settings.encoder_words
         encoded = [encode_words(model, union, most_words=most_words) for model in inputs.models]
@@ -72,13 +71,12 @@ def _load_sources(job: Job, inputs: Inputs, language_among_several: str | None) 
     return Sources(loaded, union, weights=tuple(entry["weight"] for entry in inputs.entries))
 
 
-@deferred
-def _in_one_language(loaded: Sequence[Loaded], sources: Sequence[Source], language: str | None) -> Sequence[Loaded]:
-    check_languages(sources, loaded, language)
-    return loaded
+def _load_each(sources: Sequence[Source], fingerprints: Sequence[str]) -> list[Loaded]:
+    return [load_source(source, fingerprint) for source, fingerprint in zip(sources, fingerprints, strict=True)]
 
 
 @deferred
-def _with_enough_shared(union: Union, names: list[str]) -> Union:
+def _checked(union: Union, names: list[str], language_check: None) -> Union:
+    """This waits for the `language_check`, since different languages are the better reason for few shared words."""
     require_shared_words(np.array(union.overlap["shared"]), names)
     return union

@@ -36,6 +36,11 @@ def count_running(part, number, folder):
     return {"running": running}
 
 
+def note_start(part, number, log):
+    with log.open("a") as file:
+        file.write(f"{part.name} ")
+
+
 def appears(path):
     deadline = time.monotonic() + 120
     while not path.exists() and time.monotonic() < deadline:

@@ -4,6 +4,7 @@ import site
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +22,7 @@ from llme_dask.engine.workers import worker_memory
 from llme_dask.errors import LlmeError, TransientError
 from llme_dask.store import work
 from tests.engine import stage_functions
-from tests.support import write_sources
+from tests.support import wait_until, write_sources
 
 
 @pytest.fixture
@@ -59,6 +60,39 @@ def test_discarded_files_are_deleted_beside_the_next_stage_and_before_the_job_en
         assert stage.files.has("step")
         went_on.set()
     assert not stage.files.has("step")
+
+
+def test_tasks_start_in_their_order_and_those_that_can_wait_come_last(context, tmp_path):
+    """One thread stays busy throughout, and the other until both stages have been submitted."""
+    client = context.executor.cluster.client
+    log = tmp_path / "started"
+    busy = [client.submit(stage_functions.appears, tmp_path / name, priority=1) for name in ("go", "end")]
+
+    def run(name, count, can_wait):
+        with replace(context.executor, name=name).stage() as stage:
+            parts = {f"{name}-{number}": number for number in range(count)}
+            stage.map(stage_functions.note_start, parts, log, can_wait=can_wait)
+
+    def waiting():
+        return sum(client.run(lambda dask_worker: len(dask_worker.state.ready)).values())
+
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            stages = [pool.submit(run, "later", 2, can_wait=True), pool.submit(run, "now", 12, can_wait=False)]
+            wait_until(lambda: waiting() == 14)
+            (tmp_path / "go").touch()
+            wait(stages)
+        finally:
+            (tmp_path / "end").touch()
+            client.gather(busy)
+    assert log.read_text().split() == [*(f"now-{number}" for number in range(12)), "later-0", "later-1"]
+
+
+def test_workers_are_checked_while_the_client_is_still_busy(scheduler, tmp_path, monkeypatch):
+    checked = threading.Event()
+    monkeypatch.setattr("llme_dask.engine.context.check_workers", lambda *_, **__: checked.set())
+    with open_job(make_job(write_sources(tmp_path), tmp_path / "out", scheduler=scheduler)):
+        assert checked.wait(30)
 
 
 def test_a_users_error_keeps_its_type_though_its_cause_cannot_be_pickled(context):
