@@ -36,7 +36,7 @@ def cell_count(words: int) -> int:
 
 
 def training_count(words: int, cells: int) -> int:
-    """How many words `fit_centres` needs. One task fits them, so very many cells get fewer each."""
+    """How many words a step of k-means visits. Very many cells get fewer each."""
     return min(words, _TRAINING_WORDS_PER_CELL * cells, max(1 << 17, 8 * cells))
 
 
@@ -55,18 +55,10 @@ def fit_centres(sample: np.ndarray, seeds: np.ndarray) -> np.ndarray:
 
 def cell_sums(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The sum of the vectors that are nearest to each centre, (n_cells, dim)."""
-    return sums_by_cell(vectors, nearest_centres(vectors, centres), len(centres))
-
-
-def nearest_centres(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """The number of each vector's nearest centre."""
     finalists, scores = _finalists(vectors, *quantise(centres))
-    return finalists[np.arange(len(vectors)), scores.argmax(axis=1)]
-
-
-def sums_by_cell(vectors: np.ndarray, cell_of_row: np.ndarray, n_cells: int) -> np.ndarray:
+    cell_of_row = finalists[np.arange(len(vectors)), scores.argmax(axis=1)]
     count = len(vectors)
-    members = sparse.csr_array((np.ones(count, np.float32), (cell_of_row, np.arange(count))), (n_cells, count))
+    members = sparse.csr_array((np.ones(count, np.float32), (cell_of_row, np.arange(count))), (len(centres), count))
     return members @ vectors
 
 

@@ -17,8 +17,8 @@ from llme_dask.kernels.rows import row_ranges
 from llme_dask.merge.loading import load_sources_alone
 from llme_dask.merge.sizing import sizes_apart
 from llme_dask.stages.index.cells import index_source
-from llme_dask.stages.index.grouping import lay_out_landmarks
-from llme_dask.stages.index.layout import Layout
+from llme_dask.stages.index.groups import group_landmarks
+from llme_dask.stages.index.layout import Layout, lay_out
 from llme_dask.stages.index.neighbours import Neighbours, SearchOptions, find_neighbours
 from llme_dask.stages.index.shard import shard_source
 from llme_dask.stages.load.prepare import prepare_source
@@ -52,7 +52,9 @@ def _search(context: JobContext) -> tuple[Layout, Neighbours]:
     settings = context.job.settings
     (loaded,) = load_sources_alone(context)
     prepared = prepare_source(loaded, centre=settings.centre, compact=True)
-    layout = lay_out_landmarks(unite([loaded]), [index_source(prepared, seed=settings.seed)], landmarks=None)
+    union = unite([loaded])
+    groups = group_landmarks(union, [prepared], landmarks=None)
+    layout = lay_out(union, groups, [index_source(prepared, seed=settings.seed)])
     search = SearchOptions.of(settings, settings.neighbours)
     found = find_neighbours(shard_source(prepared, layout), layout, search=search)
     return context.run_in_memory((layout, found), sizes_apart([loaded]))

@@ -4,7 +4,8 @@ from llme_dask.config.settings import ANCHORED_TOLERANCE, Settings
 from llme_dask.methods.method import Sources, method
 from llme_dask.partitions.vectors import Vectors
 from llme_dask.stages.index.cells import index_source
-from llme_dask.stages.index.grouping import lay_out_shared_words
+from llme_dask.stages.index.groups import group_shared_words
+from llme_dask.stages.index.layout import lay_out
 from llme_dask.stages.index.neighbours import SearchOptions, find_neighbours
 from llme_dask.stages.index.shard import shard_source
 from llme_dask.stages.load.prepare import prepare_source
@@ -16,6 +17,7 @@ from llme_dask.stages.solve.problems import AnchoredProblem
 from llme_dask.stages.solve.sharpen import sharpen
 from llme_dask.stages.weights.agreement import learn_influence
 from llme_dask.stages.weights.matrix import anchored_weights
+from llme_dask.stages.weights.placing import placing_weights
 
 
 @method()
@@ -24,10 +26,9 @@ def anchored(sources: Sources, settings: Settings) -> Vectors:
     prepared = [prepare_source(source, centre=settings.centre, compact=True) for source in sources.loaded]
     influence = learn_influence(sources.union, prepared, source_weights=sources.weights)
     indexes = [index_source(source, seed=settings.seed) for source in prepared]
-    # A sample's error would spoil a tighter tolerance.
-    layout = lay_out_shared_words(
-        sources.union, indexes, influence, sample_placed=settings.tolerance >= ANCHORED_TOLERANCE
-    )
+    sample_placed = settings.tolerance >= ANCHORED_TOLERANCE  # a sample's error would spoil a tighter one
+    groups = group_shared_words(sources.union, prepared, influence, sample_placed=sample_placed)
+    layout = lay_out(sources.union, groups, indexes)
     laid_out = [shard_source(source, layout) for source in prepared]
 
     # Each word's nearest shared words in every source.
@@ -44,4 +45,5 @@ def anchored(sources: Sources, settings: Settings) -> Vectors:
     solved = anchored_eigenvectors(layout, matrix, laid_out, gcca, options=SolverOptions.of(settings))
 
     sharpened = sharpen(solved, layout, matrix)
-    return place(sharpened, layout, matrix, laid_out, correction=1.0)
+    weights = placing_weights(layout, neighbours, solved_too=False, adagrad_seed=adagrad_seed)
+    return place(sharpened, layout, weights, laid_out, correction=1.0)

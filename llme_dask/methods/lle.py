@@ -5,7 +5,8 @@ from llme_dask.errors import LlmeError
 from llme_dask.methods.method import Sources, method
 from llme_dask.partitions.vectors import Vectors
 from llme_dask.stages.index.cells import index_source
-from llme_dask.stages.index.grouping import lay_out_landmarks
+from llme_dask.stages.index.groups import group_landmarks
+from llme_dask.stages.index.layout import lay_out
 from llme_dask.stages.index.neighbours import SearchOptions, find_landmark_neighbours, find_neighbours
 from llme_dask.stages.index.shard import shard_source
 from llme_dask.stages.load.prepare import prepare_source
@@ -15,7 +16,8 @@ from llme_dask.stages.solve.iteration import SolverOptions
 from llme_dask.stages.solve.place import in_union_order, place
 from llme_dask.stages.solve.problems import PaperProblem
 from llme_dask.stages.weights.agreement import equal_influence
-from llme_dask.stages.weights.matrix import paper_weights, placing_weights
+from llme_dask.stages.weights.matrix import paper_weights
+from llme_dask.stages.weights.placing import placing_weights
 
 _PLACING_NEIGHBOURS = 50
 # The landmarks around a rare word are only loosely related to it, so their full correction would blur it.
@@ -32,7 +34,8 @@ def lle(sources: Sources, settings: Settings) -> Vectors:
         )
     prepared = [prepare_source(source, centre=settings.centre, compact=True) for source in sources.loaded]
     indexes = [index_source(source, seed=settings.seed) for source in prepared]
-    layout = lay_out_landmarks(sources.union, indexes, landmarks=landmarks)
+    groups = group_landmarks(sources.union, prepared, landmarks=landmarks)
+    layout = lay_out(sources.union, groups, indexes)
     laid_out = [shard_source(source, layout) for source in prepared]
 
     # The paper's first step: each word's nearest neighbours in every source.
@@ -53,5 +56,5 @@ def lle(sources: Sources, settings: Settings) -> Vectors:
     # Beyond the paper: every word is rebuilt from its nearest landmarks.
     search = SearchOptions.of(settings, _PLACING_NEIGHBOURS)
     nearest = [find_neighbours(source, layout, search=search) for source in laid_out]
-    weights = placing_weights(layout, nearest)
+    weights = placing_weights(layout, nearest, solved_too=True, adagrad_seed=None)
     return place(solved, layout, weights, laid_out, correction=_CORRECTION)

@@ -9,7 +9,7 @@ import xxhash
 from llme_dask.kernels.rows import row_ranges
 from llme_dask.store import Folder, Part
 
-_WORDS_PER_PART = 1 << 18
+_WORDS_PER_PART = 1 << 17
 
 
 def word_ranges(count: int) -> dict[str, slice]:

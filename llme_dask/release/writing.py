@@ -16,6 +16,7 @@ from llme_dask.stages.publish.align import Alignment, align
 from llme_dask.stages.publish.ranks import rank_words
 from llme_dask.stages.publish.version import ROW_GROUP, Written, publish
 from llme_dask.stages.text.model import store_text_model
+from llme_dask.stages.text.whitening import whiten_tokens
 from llme_dask.stages.update.insert import Inserted
 from llme_dask.stages.update.patch import patch_rows
 from llme_dask.stages.update.text import keep_text_model
@@ -65,10 +66,12 @@ def write_result(
     first_result = _opened(first) if first else None
     rotation = _rotation_of(first_result)
     alignment = align(union, vectors, previous, rotation, keep_rows=keep_rows) if previous else None
-    rows = publish(folder, union, vectors, rank_words(union, vectors), alignment, rotation, names=names)
+    ranks = rank_words(union, vectors)
+    whitening = whiten_tokens(union, vectors, ranks)
+    rows = publish(folder, union, vectors, ranks, alignment, rotation, names=names)
     manifest = _manifest_of_rows(provenance, union, vectors, rows, alignment)
     fitted = fit_text_model(folder, manifest, lesson, first_result) if lesson else None
-    text_model = store_text_model(folder, manifest, previous, first_result, fitted)
+    text_model = store_text_model(folder, manifest, whitening, previous, first_result, fitted)
     return Draft(folder, _with_text_model(manifest, text_model))
 
 

@@ -17,7 +17,7 @@ from llme_dask.result.vocabulary import Vocabulary, is_token
 _RARITY = 1e-4  # a word's weight falls once its probability nears this
 _NUMBER_WEIGHT = 2  # numbers lie close together, so they need more weight to tell texts apart
 _GUESS_WEIGHT = 0.7
-_WHITENED_TOKENS = 50_000
+WHITENED_TOKENS = 50_000
 _MERGED_TOKENS = 4096
 _BATCH_TEXTS = 16_384
 _SUMMED_TEXTS = 256  # their sums stay in the processor's cache
@@ -63,7 +63,7 @@ class TextEncoder:
         self.vocabulary = guesser.vocabulary
         self.guesser = guesser
         if model is None:
-            vectors, rows = self._merged_spellings(list(islice(self.tokens(), _WHITENED_TOKENS)))
+            vectors, rows = self._merged_spellings(list(islice(self.tokens(), WHITENED_TOKENS)))
             ranks = self.vocabulary.ranks[rows]
             weights = np.sqrt(zipf_probabilities(ranks)) * _rarities(ranks)
             centre, axes = whitening(vectors, weights)

@@ -192,6 +192,8 @@ class RowParts:
     @classmethod
     def cut_as(cls, files: Folder, spans: Sequence[slice]) -> "RowParts":
         """With these consecutive spans as its parts."""
+        if not spans:
+            return cls(files, 0, 1)
         largest = max(span.stop - span.start for span in spans)
         starts = tuple(span.start for span in spans)
         return cls(files, spans[-1].stop, largest, starts)

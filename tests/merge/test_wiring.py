@@ -25,7 +25,8 @@ from llme_dask.kernels.influence import Influence
 from llme_dask.methods.method import Sources
 from llme_dask.partitions.vectors import Vectors
 from llme_dask.stages.index.cells import index_source
-from llme_dask.stages.index.grouping import lay_out_landmarks
+from llme_dask.stages.index.groups import group_landmarks
+from llme_dask.stages.index.layout import lay_out
 from llme_dask.stages.index.neighbours import SearchOptions, find_neighbours
 from llme_dask.stages.index.shard import shard_source
 from llme_dask.stages.load.prepare import prepare_source
@@ -37,7 +38,8 @@ from llme_dask.stages.solve.place import in_union_order
 
 def wired(sources: Sources, search: SearchOptions, solved: Solved, influence: Influence) -> Vectors:
     prepared = [prepare_source(source, centre=True) for source in sources.loaded]
-    layout = lay_out_landmarks(sources.union, [index_source(each, seed=0) for each in prepared], landmarks=None)
+    groups = group_landmarks(sources.union, prepared, landmarks=None)
+    layout = lay_out(sources.union, groups, [index_source(each, seed=0) for each in prepared])
     laid_out = [shard_source(source, layout) for source in prepared]
     find_neighbours(laid_out[0], layout, search=search)
     concatenate_rows(sources.union, prepared, factors=sources.weights)

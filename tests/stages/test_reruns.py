@@ -89,7 +89,7 @@ def test_a_rerun_is_right_without_sound_earlier_work(merge, tmp_path, harm):
 
 
 def test_a_sample_of_the_placed_words_stands_for_them_all_in_the_solver(merge, tmp_path, monkeypatch):
-    monkeypatch.setattr("llme_dask.stages.index.grouping.FEWEST_SAMPLED", 40)
+    monkeypatch.setattr("llme_dask.stages.index.groups.FEWEST_SAMPLED", 40)
     tables = make_tables(1500, share=0.4)
     dense, paths = Dense(tables, (1, 1, 1), centre=True), write_sources(tmp_path, tables)
     expected = unit(dense.anchored(8, 12))

@@ -58,19 +58,21 @@ def test_a_search_across_many_shards_comes_close_to_the_exact_one(merge, monkeyp
     assert np.abs(cosines(found, exact.words[::5]) - cosines(exact, exact.words[::5])).mean() < 0.01
 
 
-def test_the_further_steps_of_a_large_source_fit_its_cells_better(merge, monkeypatch, tmp_path):
-    monkeypatch.setattr("llme_dask.kernels.cells._TRAINING_WORDS_PER_CELL", 4)
-    merge.run("alone")
+def test_the_cells_of_a_large_source_fit_no_worse_for_being_found_in_several_tasks(merge, monkeypatch, tmp_path):
+    def fit_and_folder(out):
+        records = [record for record in merge.run(out).manifest["stages"] if record["source"] == "source0"]
+        folders = {record["stage"]: tmp_path / out / "work" / record["stage"] / record["key"] for record in records}
+        rows = np.concatenate([np.load(path) for path in sorted(folders["prepare"].glob("part-?????.npy"))]) / 32767
+        products = rows @ np.load(folders["index"] / "centres.npy").T
+        cells = np.concatenate([np.load(path) for path in sorted(folders["index"].glob("part*.npy"))])
+        assert (cells[:, 0] == products.argmax(axis=1)).mean() > 0.95
+        return products.max(axis=1).mean(), folders["index"]
+
+    monkeypatch.setattr("llme_dask.kernels.cells._TRAINING_WORDS_PER_CELL", 16)
+    in_one_task, _ = fit_and_folder("alone")
     monkeypatch.setattr("llme_dask.stages.index.cells._SHARED_FROM", 1000)
+    shared, _ = fit_and_folder("shared")
     monkeypatch.setattr("llme_dask.stages.index.cells._REFINED_FROM", 1000)
-    records = [record for record in merge.run("out").manifest["stages"] if record["source"] == "source0"]
-    folders = {record["stage"]: tmp_path / "out" / "work" / record["stage"] / record["key"] for record in records}
-    rows = np.concatenate([np.load(path) for path in sorted(folders["prepare"].glob("part-?????.npy"))]) / 32767
-    centres = [np.load(folders["index"] / f"centres-{step}.npy") for step in ("trained", 0, 1)]
-    in_one_task = np.load(tmp_path / "alone" / folders["index"].relative_to(tmp_path / "out") / "centres.npy")
-    np.testing.assert_array_equal(centres[0], in_one_task)
-    fits = [rows @ each.T for each in centres]
-    assert fits[0].max(axis=1).mean() < fits[1].max(axis=1).mean() < fits[2].max(axis=1).mean()
-    cells = np.concatenate([np.load(path) for path in sorted(folders["index"].glob("part*.npy"))])
-    assert (cells[:, 0] == fits[2].argmax(axis=1)).mean() > 0.95
-    assert not list(folders["index"].glob("step-*"))
+    refined, folder = fit_and_folder("refined")
+    assert in_one_task - 0.005 < shared < refined
+    assert not list(folder.glob("step-*"))

@@ -9,6 +9,7 @@ from scipy.stats import ortho_group
 import llme_dask
 from llme_dask.cli import main
 from llme_dask.kernels.text_align import scaled_rotation
+from llme_dask.result.text import TextEncoder
 from llme_dask.store.output import HeldBackError
 from tests.languages import toy
 from tests.support import write_source
@@ -52,6 +53,14 @@ def versions(world):
     first = run([source("a", slice(None))], "out")
     sources = [source("a", slice(-1)), source("b", slice(-1))]
     return first, run(sources, "out", align=True), run(sources, "fresh")
+
+
+def test_a_rotated_version_is_whitened_as_its_published_rows_would_be(versions):
+    _, second, _ = versions
+    assert np.abs(second.rotation - np.eye(DIM)).max() > 0.5
+    expected = TextEncoder(second.guesser).model
+    np.testing.assert_allclose(second.text_model.centre, expected.centre, atol=1e-5)
+    np.testing.assert_allclose(second.text_model.axes, expected.axes, atol=1e-3)
 
 
 def accuracy(index, query):

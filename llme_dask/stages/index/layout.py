@@ -1,38 +1,29 @@
-"""The layout: the order in which the union is computed, with similar words adjacent, which keeps sparse reads close.
+"""Layout: the order in which the union is computed, with similar words adjacent, which keeps sparse reads close.
 
-Each method chooses its own groups of words, in `grouping.py`. This module stores the order that follows from them.
+Each method chooses its own groups of words, in `groups.py`. This module stores the order that follows from them.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from itertools import pairwise
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 import xxhash
 
+from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, Cost, Sizes
-from llme_dask.engine.executor import Stage, part_rows
-from llme_dask.kernels.influence import Influence
+from llme_dask.engine.executor import Stage, StageExecutor, part_rows
 from llme_dask.kernels.rows import blocks_of, row_ranges
 from llme_dask.partitions.row_maps import RowMaps
 from llme_dask.partitions.source_rows import SourceRows
 from llme_dask.stages.index.cells import Index
+from llme_dask.stages.index.groups import Group, Groups, LayoutSizes
 from llme_dask.stages.load.union import Union
-from llme_dask.store import Folder, Part
+from llme_dask.store import Part
 
 _PART_ROWS = 16384
 _WEIGHED_ROWS = 32768
-
-
-class Group(IntEnum):
-    """The layout holds these groups of words, in this order."""
-
-    LANDMARK = 0  # the eigensolver finds its row, and other words are rebuilt from it
-    SOLVED = 1  # the eigensolver finds its row, but only words of its own source are rebuilt from it
-    SAMPLED = 2  # it is placed after the solve, and in the solver it represents the other placed words
-    PLACED = 3  # it is placed after the solve
 
 
 @dataclass(frozen=True)
@@ -114,68 +105,51 @@ class Layout(RowMaps[LaidOut]):
         return [span for span in spans if span.start < count]
 
 
-class LayoutSizes(NamedTuple):
-    """What a layout is expected to be like, for the costs of later stages."""
-
-    candidates: dict[str, int]  # by source
-    solved: int  # words
-    solver_words: int  # the solved and the sampled ones
-
-
-def layout_cost(sizes: Sizes, expected: LayoutSizes) -> Cost:
+def _cost(sizes: Sizes, groups: LayoutSizes) -> Cost:
     sources = len(sizes.counts)
     memory = 30 * MIB + (60 + 10 * sources) * sizes.words
     disk = (13 + 4 * sources) * sizes.words + 28 * sizes.rows
-    seconds = 6e-7 * sizes.rows
-    return Cost(memory, sources + 2, disk, seconds, longest=seconds / 2, result=expected)
+    seconds = 5e-7 * sizes.rows
+    return Cost(memory, sources + 2, disk, seconds, longest=seconds / 3, result=groups)
 
 
-class Grouping(TypedDict):
-    """A method's choice of the sources that place words. `save_groups` stores what it chose for each word."""
-
-    placed_sources: list[int]
-    base_source: int | None
-
-
-def save_groups(part: Part, groups: np.ndarray, sole_source: np.ndarray, represented: np.ndarray) -> None:
-    """Store each word's `Group`, its sole source, and how many words it counts for in the solver, in union order."""
-    part.save("step-groups", groups.astype(np.int8))
-    part.save("step-sole", sole_source.astype(np.int8))
-    part.save("step-represented", represented)
-
-
-def store_layout(
-    stage: Stage[Any], union: Union, indexes: Sequence[Index], influence: Influence, grouping: Grouping
-) -> LayoutResult:
+@pipeline_stage("layout", version=4, cost=_cost)
+def lay_out(executor: StageExecutor, union: Union, groups: Groups, indexes: Sequence[Index]) -> Layout:
     """Order the words by their group and then by their cells, and each source's rows likewise."""
-    numbers = range(len(indexes))
-    orders = {f"order-{n}": (_order_source, n, union, indexes[n], n in grouping["placed_sources"]) for n in numbers}
-    ends, *sources = stage.tasks({"order": (_order_words, union, indexes), **orders})
-    anchors = {f"anchor-weights-{number}": (_weigh_source, number, union, influence) for number in numbers}
+    with executor.stage(groups.key, [index.key for index in indexes], returns=LayoutResult) as stage:
+        if not stage.done:
+            stage.result = _lay_out(stage, union, groups, indexes)
+    names = [index.prepared.name for index in indexes]
+    return Layout(stage.key, stage.files, union.count, names, **stage.result)
+
+
+def _lay_out(stage: Stage[LayoutResult], union: Union, groups: Groups, indexes: Sequence[Index]) -> LayoutResult:
+    orders = {f"order-{number}": (_order_source, number, union, groups, index) for number, index in enumerate(indexes)}
+    ends, *sources = stage.tasks({"order": (_order_words, union, groups, indexes), **orders})
+    anchors = {f"anchor-weights-{number}": (_weigh_source, number, union, groups) for number in range(len(indexes))}
     stage.tasks(
         {
-            "weights": (_weigh_words, union, influence, ends["sampled_end"]),
+            "weights": (_weigh_words, union, groups, ends["sampled_end"]),
             "maps": (_map_rows, union, len(indexes)),
             **anchors,
         }
     )
-    stage.discard("step-")
     return LayoutResult(
         landmarks_end=ends["landmarks_end"],
         solved_end=ends["solved_end"],
         sampled_end=ends["sampled_end"],
-        base_source=grouping["base_source"],
-        placed_sources=grouping["placed_sources"],
+        base_source=groups.base_source,
+        placed_sources=groups.placed_sources,
         candidates=[source["candidates"] for source in sources],
         solver_rows=[source["solver_rows"] for source in sources],
         orders=[source["order"] for source in sources],
     )
 
 
-def _order_words(part: Part, union: Union, indexes: Sequence[Index]) -> dict[str, int]:
+def _order_words(part: Part, union: Union, groups: Groups, indexes: Sequence[Index]) -> dict[str, int]:
     """Within its group, a word sits by its cells in its sole source, or else in the largest source that has it."""
-    groups = part.work.files.array("step-groups")
-    sole = part.work.files.array("step-sole")
+    group_of_word = groups.of_words()
+    sole = groups.sole_source()
     size_ranks = np.empty(union.count, np.int16)
     cells = np.empty((2, union.count), np.min_scalar_type(max(index.cells for index in indexes)))
     loaded = [index.prepared.loaded for index in indexes]
@@ -186,18 +160,18 @@ def _order_words(part: Part, union: Union, indexes: Sequence[Index]) -> dict[str
             is_own = (sole[words] == number) | (sole[words] == -1)
             size_ranks[words[is_own]] = -rank
             cells[:, words[is_own]] = own_cells[is_own].T
-    order = np.lexsort((cells[1], cells[0], size_ranks, groups))
+    order = np.lexsort((cells[1], cells[0], size_ranks, group_of_word))
     part.save("published", order.astype(np.int32))
     part.save("sole", sole[order])
-    ends = np.cumsum(np.bincount(groups, minlength=len(Group))).tolist()
+    ends = np.cumsum(np.bincount(group_of_word, minlength=len(Group))).tolist()
     return {"landmarks_end": ends[Group.LANDMARK], "solved_end": ends[Group.SOLVED], "sampled_end": ends[Group.SAMPLED]}
 
 
-def _order_source(part: Part, number: int, union: Union, index: Index, is_placed: bool) -> dict[str, Any]:
+def _order_source(part: Part, number: int, union: Union, groups: Groups, index: Index) -> dict[str, Any]:
     """Order a source's rows in three sections: its candidates, the others that the solver reads, and the rest."""
-    groups = part.work.files.array("step-groups")[union.rows_of(number)]
+    is_placed = number in groups.placed_sources
     section_of_group = np.array([0, 1 if is_placed else 0, 1, 2], np.int8)
-    sections = section_of_group[groups]
+    sections = section_of_group[groups.of_words()[union.rows_of(number)]]
     cells = np.concatenate([own for _, own in index.cells_of_row.each()])
     first_cells, second_cells = cells.T.astype(np.min_scalar_type(index.cells))  # small integers sort fastest
     origin = np.lexsort((second_cells, first_cells, sections))
@@ -224,22 +198,20 @@ def _map_rows(part: Part, union: Union, n_sources: int) -> None:
     part.save("lookup", lookup)
 
 
-def _weigh_words(part: Part, union: Union, influence: Influence, sampled_end: int) -> None:
-    files = part.work.files
-    order = files.array("published")
-    attestation = np.concatenate([influence.attestation(present) for _, present in _presence(union, order)])
-    importance = [_importance(files, influence, *block) for block in _presence(union, order[:sampled_end])]
+def _weigh_words(part: Part, union: Union, groups: Groups, sampled_end: int) -> None:
+    order = part.work.files.array("published")
+    attestation = np.concatenate([groups.influence.attestation(present) for _, present in _presence(union, order)])
+    importance = [_importance(groups, *block) for block in _presence(union, order[:sampled_end])]
     part.save("attestation", attestation.astype(np.float32))
     part.save("importance", np.concatenate(importance))
 
 
-def _weigh_source(part: Part, number: int, union: Union, influence: Influence) -> None:
-    files = part.work.files
+def _weigh_source(part: Part, number: int, union: Union, groups: Groups) -> None:
     weights = [
-        _importance(files, influence, words, present) * influence.shares(present)[:, number]
+        _importance(groups, words, present) * groups.influence.shares(present)[:, number]
         for words, present in _presence(union, union.rows_of(number))
     ]
-    part.save(part.name, np.concatenate(weights, dtype=np.float32)[files.array(f"origin-{number}")])
+    part.save(part.name, np.concatenate(weights, dtype=np.float32)[part.work.files.array(f"origin-{number}")])
 
 
 def _presence(union: Union, words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -249,8 +221,8 @@ def _presence(union: Union, words: np.ndarray) -> Iterator[tuple[np.ndarray, np.
         yield words[block], lookup.take(words[block], axis=0) >= 0
 
 
-def _importance(files: Folder, influence: Influence, words: np.ndarray, present: np.ndarray) -> np.ndarray:
-    return (influence.importance(present) * files.array("step-represented")[words]).astype(np.float32)
+def _importance(groups: Groups, words: np.ndarray, present: np.ndarray) -> np.ndarray:
+    return (groups.influence.importance(present) * groups.represented()[words]).astype(np.float32)
 
 
 def _inverse(order: np.ndarray) -> np.ndarray:

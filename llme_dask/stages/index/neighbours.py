@@ -12,8 +12,9 @@ from llme_dask.engine.executor import Stage, StageExecutor, part_rows
 from llme_dask.kernels.recall import RECALL_SAMPLE, recall_sample, tune
 from llme_dask.kernels.rows import blocks_of
 from llme_dask.kernels.search import MANY_NEIGHBOURS
+from llme_dask.stages.index.groups import LayoutSizes
 from llme_dask.stages.index.kept import KeptNeighbours, match_rows
-from llme_dask.stages.index.layout import LaidOut, Layout, LayoutSizes
+from llme_dask.stages.index.layout import LaidOut, Layout
 from llme_dask.stages.index.searches import (
     CELL_SHARD_BYTES,
     AnnoySearch,

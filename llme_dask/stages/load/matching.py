@@ -17,7 +17,7 @@ from llme_dask.partitions.loaded import Loaded
 from llme_dask.partitions.words import hash_column, spelling_hashes
 from llme_dask.store import Folder, Part
 
-BUCKET_ROWS = 1 << 18
+BUCKET_ROWS = 1 << 17
 PREFIX = "matching-"  # of all the files that are written here
 _HASHED = np.dtype([("written", "V16"), ("lower", "V16"), ("row", "i4")])
 

@@ -52,7 +52,7 @@ def _cost(sizes: Sizes) -> Cost:
     return Cost(40 * MIB + matching + ordering, sizes.shards, disk, 2.5e-6 * sizes.rows, 2e-7 * sizes.words)
 
 
-@pipeline_stage("union", version=1, cost=_cost)
+@pipeline_stage("union", version=2, cost=_cost)
 def unite(executor: StageExecutor, sources: Sequence[Loaded], *, shared_only: bool = False) -> Union:
     """Match the sources' words, order them by numbers alone, and then gather their spellings."""
     with executor.stage([source.key for source in sources], shared_only, returns=UnionResult) as stage:

@@ -10,11 +10,13 @@ from llme_dask.engine.costs import MIB, REFERENCE_RATE, Cost, Sizes, task_count
 from llme_dask.engine.executor import StageExecutor, part_rows
 from llme_dask.errors import log
 from llme_dask.kernels.compact import compact_rows
-from llme_dask.stages.index.layout import LaidOut, Layout, LayoutSizes
+from llme_dask.stages.index.groups import LayoutSizes
+from llme_dask.stages.index.layout import LaidOut, Layout
 from llme_dask.stages.solve.gcca import Gcca, warn_if_short
 from llme_dask.stages.solve.iteration import Round, SolveResult, SolverOptions, iterate
 from llme_dask.stages.solve.problems import STRIP, AnchoredProblem, PaperProblem, Problem
-from llme_dask.stages.weights.matrix import MatrixSizes, WeightMatrix
+from llme_dask.stages.weights.matrix import WeightMatrix
+from llme_dask.stages.weights.partitions import MatrixSizes
 from llme_dask.store import Part, RowParts
 
 _VERSION = 4

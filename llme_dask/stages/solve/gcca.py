@@ -14,7 +14,8 @@ from llme_dask.kernels.influence import Influence
 from llme_dask.kernels.linear import add_joint_gram, extended, leading_axes, spans_of, whitener
 from llme_dask.partitions.blocks import gram_ranges, summed
 from llme_dask.partitions.row_maps import BLOCK_VALUES, RowMaps, Rows, source_blocks
-from llme_dask.stages.index.layout import LaidOut, Layout, LayoutSizes
+from llme_dask.stages.index.groups import LayoutSizes
+from llme_dask.stages.index.layout import LaidOut, Layout
 from llme_dask.stages.load.prepare import Prepared
 from llme_dask.stages.load.union import Union
 from llme_dask.store import Folder, Part

@@ -18,14 +18,16 @@ from llme_dask.kernels.rows import blocks_of, to_float32, to_int16
 from llme_dask.partitions.blocks import gram_ranges, summed
 from llme_dask.partitions.shuffle import shuffle
 from llme_dask.partitions.vectors import PUBLISHED_PART_ROWS, Vectors, add_product
-from llme_dask.stages.index.layout import LaidOut, Layout, LayoutSizes
+from llme_dask.stages.index.groups import LayoutSizes
+from llme_dask.stages.index.layout import LaidOut, Layout
 from llme_dask.stages.solve.eigenvectors import Solved
-from llme_dask.stages.weights.matrix import MatrixSizes, WeightMatrix
+from llme_dask.stages.weights.partitions import MatrixSizes
+from llme_dask.stages.weights.placing import PlacingWeights
 from llme_dask.store import Part, RowParts
 
 _BASE_SAMPLE = 32768
 _BASE_RIDGE = 1e-4
-_ERROR_PART_ROWS = 32768
+_ERROR_PART_ROWS = 16384
 _LARGEST_ERROR = 2  # of a coordinate, so that errors fit 16 bits
 
 
@@ -34,11 +36,11 @@ class PlaceResult(TypedDict):
     base_source: int | None
 
 
-def _cost(sizes: Sizes, layout: LayoutSizes, matrix: MatrixSizes) -> Cost:
+def _cost(sizes: Sizes, layout: LayoutSizes, weights: MatrixSizes) -> Cost:
     dim = sizes.merged_dim
     placed_rows = sizes.rows - sum(layout.candidates.values())
-    seconds = placed_rows * dim * (3e-10 * matrix.k + 2e-8) + 1e-8 * sizes.words * dim
-    return Cost(matrix.product_memory(sizes, layout), matrix.partitions, 2.0 * sizes.words * dim, seconds)
+    seconds = placed_rows * dim * (3e-10 * weights.k + 2e-8) + 1e-8 * sizes.words * dim
+    return Cost(weights.product_memory(sizes, layout), weights.partitions, 2.0 * sizes.words * dim, seconds)
 
 
 @pipeline_stage("place", version=2, cost=_cost)
@@ -46,36 +48,28 @@ def place(
     executor: StageExecutor,
     solved: Solved,
     layout: Layout,
-    matrix: WeightMatrix,
+    weights: PlacingWeights,
     sources: Sequence[LaidOut],
     *,
     correction: float,
 ) -> Vectors:
-    """Place the words that `matrix` has placing weights for. The others keep their solved rows.
+    """Place the words that have `weights`. The others keep their solved rows.
 
     `correction` is the share of the neighbours' errors that is added to a word's image.
     """
-    with executor.stage(solved.key, matrix.key, correction, returns=PlaceResult) as stage:
+    with executor.stage(solved.key, weights.key, correction, returns=PlaceResult) as stage:
         parts = RowParts(stage.files, layout.count, PUBLISHED_PART_ROWS)
         if not stage.done:
             errors = {}
             if layout.placed_sources:
                 landmarks = _landmark_rows(stage, solved.parts, layout, sources)
                 errors = _fit_sources(stage, landmarks, layout, sources)
-            shuffle(
-                stage,
-                _place,
-                matrix.parts.ranges,
-                solved.parts,
-                errors,
-                layout,
-                matrix,
-                sources,
-                correction,
-                into=parts,
-            )
+            # The placed words come first, as they take the longest.
+            spans = {f"placed-{name}": span for name, span in weights.parts.ranges.items()}
+            spans |= {name: span for name, span in solved.parts.ranges.items() if span.start < weights.start}
+            shuffle(stage, _place, spans, solved.parts, errors, layout, weights, sources, correction, into=parts)
             stage.discard("fit-")
-            stage.result = PlaceResult(placed=layout.count - matrix.placed_start, base_source=layout.base_source)
+            stage.result = PlaceResult(placed=layout.count - weights.start, base_source=layout.base_source)
     return Vectors(stage.key, parts, solved.dim)
 
 
@@ -105,12 +99,12 @@ def _place(
     solved: RowParts,
     errors: dict[int, RowParts],
     layout: Layout,
-    matrix: WeightMatrix,
+    weights: PlacingWeights,
     sources: Sequence[LaidOut],
     correction: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A partition's rows, and their places in the union. The answers of a word's sources are added up."""
-    if span.start < matrix.placed_start:
+    if span.start < weights.start:
         return _solved_rows(part, span, solved, layout)
     files = part.work.files
     sole = layout.sole_source()[span]
@@ -121,10 +115,10 @@ def _place(
         if not len(words):
             continue
         answers = sources[number].take(source_rows[words]) @ files.array(f"fit-map-{number}")
-        starts, columns, weights = matrix.placing(span, number)
+        starts, columns, values = weights.of_source(span, number)
         own_starts = np.append(starts[words], starts[-1])
         error_rows = files.array(f"fit-map-{number}.error-row")[columns]
-        add_product(answers, own_starts, error_rows, correction * _LARGEST_ERROR * weights, source_errors)
+        add_product(answers, own_starts, error_rows, correction * _LARGEST_ERROR * values, source_errors)
         if total is None:
             total = np.zeros((len(sole), answers.shape[1]), np.float32)
         total[words] += answers

@@ -162,7 +162,7 @@ class AnchoredProblem(Problem):
         """Sum the weights that the sampled words put on each landmark."""
         layout = self.layout
         ranges = self.matrix.parts.ranges
-        names = [name for name, span in ranges.items() if layout.solved_end <= span.start < layout.sampled_end]
+        names = [name for name, span in ranges.items() if span.start >= layout.solved_end]
         n_tasks = min(_SUMMING_TASKS, len(names))
         groups = {f"round-incoming-{task}": names[task::_SUMMING_TASKS] for task in range(n_tasks)}
         stage.map(_sum_incoming_weights, groups, layout, self.matrix)

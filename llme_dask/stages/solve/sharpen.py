@@ -6,9 +6,11 @@ from llme_dask.engine.executor import StageExecutor
 from llme_dask.kernels.compact import compact_rows
 from llme_dask.kernels.rows import to_float32
 from llme_dask.partitions.vectors import add_product
-from llme_dask.stages.index.layout import Layout, LayoutSizes
+from llme_dask.stages.index.groups import LayoutSizes
+from llme_dask.stages.index.layout import Layout
 from llme_dask.stages.solve.eigenvectors import Solved
-from llme_dask.stages.weights.matrix import MatrixSizes, WeightMatrix
+from llme_dask.stages.weights.matrix import WeightMatrix
+from llme_dask.stages.weights.partitions import MatrixSizes
 from llme_dask.store import Part, RowParts
 
 

@@ -11,34 +11,33 @@ from llme_dask.result.text import ARRAYS, TextEncoder
 from llme_dask.stages.text.align import COMPARED_TOKENS, SEARCHED_TEXTS, measure_drift, rotated_model
 from llme_dask.stages.text.corrections import Fitted
 from llme_dask.stages.text.tokens import MOST_TOKENS
+from llme_dask.stages.text.whitening import COMMON_WORDS, Whitening
 from llme_dask.store import Folder, Part
 from llme_dask.store.manifest import Manifest, read_manifest
 from llme_dask.store.text_facts import TextFacts
 from llme_dask.store.work import Files, content_of
 
-# Enough words to hold the spellings of the commonest tokens. Rarer ones follow the projection.
-_WORDS = 200_000
-
 
 def _cost(sizes: Sizes) -> Cost:
-    """For two versions, since all but the first are rotated onto another."""
     dim = sizes.written_dim
-    known = min(sizes.written_words, _WORDS)
+    fitted = 10 * dim * min(sizes.written_words, MOST_TOKENS) if sizes.texts else 0
+    if not sizes.previous_words:  # there is no other model to rotate it onto
+        return Cost(30 * MIB + 8 * sizes.written_words + fitted + 60 * dim**2, 1, fitted + 8 * dim**2, 0.1, 0.1)
+    known = min(sizes.written_words, COMMON_WORDS)
     tokens = min(sizes.written_words, COMPARED_TOKENS)
     memory = 30 * MIB + 2 * (40 * sizes.written_words + 250 * known) + 4.0 * dim * 6 * tokens + 60 * dim**2
     memory += 4 * dim * min(sizes.written_words, PUBLISHED_PART_ROWS)  # the part that is being read
     memory += 4 * SEARCHED_TEXTS * (SEARCHED_TEXTS + 6 * dim)
-    if sizes.texts:
-        memory += 10 * dim * min(sizes.written_words, MOST_TOKENS)
     seconds = 4e-6 * known + 2e-7 * dim * tokens
-    return Cost(memory, 1, 2.0 * dim * tokens, seconds, seconds)
+    return Cost(memory + fitted, 1, 2.0 * dim * tokens, seconds, seconds)
 
 
-@pipeline_stage("text", version=3, cost=_cost)
+@pipeline_stage("text", version=4, cost=_cost)
 def store_text_model(
     executor: StageExecutor,
     folder: Folder,
     draft: Manifest,
+    whitening: Whitening,
     previous: Folder | None,
     like: Result | None,
     fitted: Fitted | None,
@@ -48,33 +47,38 @@ def store_text_model(
     A further language instead takes the whitening and projection of the first, `like`, so that their texts compare.
     """
     manifests = (draft, previous and read_manifest(previous), like and like.manifest)
-    inputs = [[each and content_of(each["files"]) for each in manifests], fitted and fitted.key]
+    inputs = [[each and content_of(each["files"]) for each in manifests], whitening.key, fitted and fitted.key]
     place = folder.url.removeprefix(executor.output.root.url)
     with executor.stage(place, inputs, returns=TextFacts, into=lambda _: folder) as stage:
         if not stage.done:
-            stage.result = stage.one(_make_model, draft, previous, like and (like.folder, like.manifest), fitted)
+            first = like and (like.folder, like.manifest)
+            stage.result = stage.one(_make_model, draft, whitening, previous, first, fitted)
     return stage.written, stage.result
 
 
 def _make_model(
-    part: Part, draft: Manifest, previous: Folder | None, like: tuple[Folder, Manifest] | None, fitted: Fitted | None
+    part: Part,
+    draft: Manifest,
+    whitening: Whitening,
+    previous: Folder | None,
+    like: tuple[Folder, Manifest] | None,
+    fitted: Fitted | None,
 ) -> TextFacts:
     result = Result(part.work.files, manifest=draft)
     earlier = previous and Result(previous)
     facts: TextFacts = {"dim": result.dim, "mean_cosine": None}
-    model = None
+    model = whitening.model(result.rotation)
     if fitted:
         facts |= fitted.facts
         if fitted.used:
             model = fitted.model()
-    encoder = TextEncoder(result.guesser_of(result.common_rows[:_WORDS]), model)
-    model = encoder.model
     if like and not (fitted and fitted.used):  # a fit starts from the first language's map, and changes it
         first_folder, first_manifest = like
         first = Result(first_folder, manifest=first_manifest).text_model
         if first:
             model = model._replace(axes=first.axes, projection=first.projection)
     if earlier and earlier.dim == result.dim:
+        encoder = TextEncoder(result.guesser_of(result.common_rows[:COMMON_WORDS]), model)
         old = _earlier_encoder(earlier, result)
         if any(old.tokens()) and any(encoder.tokens()):
             if not like:
@@ -90,7 +94,7 @@ def _make_model(
 def _earlier_encoder(earlier: Result, result: Result) -> TextEncoder:
     """The earlier version's encoder, with only the words that were common then or are common now."""
     wanted = np.zeros(len(earlier) + 1, bool)  # the last is for the row -1, of a word that it lacks
-    wanted[earlier.common_rows[:_WORDS]] = True
-    if len(earlier) > _WORDS:
+    wanted[earlier.common_rows[:COMMON_WORDS]] = True
+    if len(earlier) > COMMON_WORDS:
         wanted[earlier.rows_of(result.words_at(result.common_rows[:COMPARED_TOKENS]))] = True
     return TextEncoder(earlier.guesser_of(earlier.common_rows[wanted[earlier.common_rows]]), earlier.text_model)
