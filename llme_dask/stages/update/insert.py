@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TypedDict
 
 import numpy as np
+from scipy import sparse
 
 from llme_dask.engine.calls import pipeline_stage
 from llme_dask.engine.costs import MIB, REFERENCE_RATE, Cost, Sizes, task_count
@@ -16,10 +17,11 @@ from llme_dask.engine.executor import StageExecutor
 from llme_dask.kernels.compact import compact_centred_rows, compact_rows, unit_sum
 from llme_dask.kernels.linear import ridge_map
 from llme_dask.kernels.links import OWN_SHARE, Links, distinct, link_moves
-from llme_dask.kernels.neighbour_ridge import interpolate
+from llme_dask.kernels.neighbour_ridge import ridge_weights
 from llme_dask.kernels.placement import PLACEMENT_RIDGE, enough_shared_to_place
 from llme_dask.kernels.rows import row_ranges, to_float32, unit_rows
 from llme_dask.kernels.search import exact_neighbours
+from llme_dask.kernels.sharpening import gains
 from llme_dask.kernels.weights import RIDGE
 from llme_dask.partitions.loaded import Loaded
 from llme_dask.partitions.vectors import Vectors
@@ -31,8 +33,11 @@ from llme_dask.store import Part, RowParts
 from llme_dask.store.manifest import NeighbourChanges
 
 FEWEST_LANDMARKS = 50
-_LANDMARK_VALUES = 20_000_000  # of one source's landmarks, and of their merged vectors
-_PART_VALUES = 1 << 22
+_LANDMARK_VALUES = 80_000_000  # of one source's landmarks, which a task holds in 16 bits
+_FITTED_VALUES = 12_000_000  # of the sample of them that a map is fitted to
+_NEIGHBOUR_VALUES = 20_000_000  # of the neighbours of one task's words
+# Of a full merge's sharpening. An answer has some of it already, since its landmarks were sharpened.
+_SHARPENING = 0.5
 # Words of one source alone already are images under a map. The usual ridge would blur them a second time.
 _OWN_WORDS_RIDGE = 1e-3
 
@@ -65,16 +70,20 @@ class Inserted:
     facts: InsertResult
 
 
-def _cost(sizes: Sizes) -> Cost:
+def _cost(sizes: Sizes, neighbours: int) -> Cost:
+    """For the most words that an update may have to place."""
     widest = max(*sizes.dims, sizes.dim)
     landmarks = min(sizes.words * widest, _LANDMARK_VALUES)
     placed = 0.05 * sizes.words * widest
-    memory = 80 * MIB + 14 * landmarks + 20 * min(placed, _PART_VALUES) + (30 + 5 * len(sizes.dims)) * sizes.words
-    seconds = 3e-9 * sizes.values + 2 * 0.05 * sizes.rows * landmarks / REFERENCE_RATE
-    return Cost(memory, len(sizes.dims) * task_count(placed, _PART_VALUES), 4 * placed, seconds)
+    tasks = len(sizes.dims) * task_count(placed * neighbours, _NEIGHBOUR_VALUES)
+    memory = (
+        80 * MIB + 2 * landmarks + 12 * min(landmarks, _NEIGHBOUR_VALUES) + (30 + 5 * len(sizes.dims)) * sizes.words
+    )
+    seconds = 3e-9 * tasks * sizes.values / len(sizes.dims) + 2 * 0.05 * sizes.rows * landmarks / REFERENCE_RATE
+    return Cost(memory, tasks, 4 * placed, seconds)
 
 
-@pipeline_stage("insert", version=1, cost=_cost)
+@pipeline_stage("insert", version=2, cost=_cost)
 def insert_words(
     executor: StageExecutor,
     changes: RowChanges,
@@ -91,7 +100,8 @@ def insert_words(
     settings = list(votes), neighbours, centre, link_strength
     with executor.stage(changes.key, sorted(each.key for each in links), *settings, returns=InsertResult) as stage:
         dim = changes.previous.dim
-        size = max(1, _PART_VALUES // max(dim, *(source.dim for source in sources)))
+        widest = max(dim, *(source.dim for source in sources))
+        size = max(1, _NEIGHBOUR_VALUES // (neighbours * widest))
         final = RowParts(stage.files, changes.facts["placed"], size)
         parts = replace(final, prefix="step-placed") if links else final
         if not stage.done:
@@ -122,17 +132,40 @@ def _store_answers(
         return
     landmarks, ridge = _choose_landmarks(changes, union, number, source.dim)
     vectors = _prepared_rows(source, union.lookup()[np.concatenate([asked, landmarks]), number], centre)
-    queries, vectors = np.split(vectors, [len(asked)])
-    errors = changes.previous.take(changes.last_rows()[landmarks])
-    linear_map = ridge_map((vectors.T @ vectors).astype(np.float64), vectors.T @ errors, ridge)
-    for block in row_ranges(len(vectors), 8192):
-        errors[block] -= vectors[block] @ linear_map
-    nearest = exact_neighbours(queries, np.full(len(queries), -1, np.int32), vectors, min(k, len(vectors)))
-    part.save(part.name, queries @ linear_map + interpolate(queries, vectors, nearest, errors, RIDGE))
+    queries = to_float32(vectors[: len(asked)])
+    vectors = vectors[len(asked) :]
+    last_rows = changes.last_rows()[landmarks]
+    sample = _evenly_spaced(len(landmarks), _FITTED_VALUES // max(source.dim, changes.previous.dim))
+    linear_map = _fit_map(to_float32(vectors[sample]), changes.previous.take(last_rows[sample]), ridge)
+
+    k = min(k, len(vectors))
+    nearest = exact_neighbours(queries, np.full(len(queries), -1, np.int32), vectors, k)
+    used, places = np.unique(nearest, return_inverse=True)
+    nearest = places.reshape(nearest.shape)
+    vectors = to_float32(vectors[used])
+    merged = changes.previous.take(last_rows[used])
+    weights = ridge_weights(queries, vectors, nearest, RIDGE)
+    # The image, plus the neighbours' errors, with the map applied once to what the neighbours leave unexplained.
+    answers = (queries - _mix(weights, nearest, vectors)) @ linear_map + _mix(weights, nearest, merged)
+    # Sharpening moves a word toward the neighbours that rebuild it, and away from the mean of them all.
+    totals = np.maximum(weights.sum(axis=1), 0.1 * np.abs(weights).sum(axis=1) + 1e-12)
+    contrasts = _mix(weights / totals[:, None] - 1 / k, nearest, merged)
+    part.save(part.name, np.stack([answers, contrasts]))
+
+
+def _fit_map(vectors: np.ndarray, merged: np.ndarray, ridge: float) -> np.ndarray:
+    return ridge_map((vectors.T @ vectors).astype(np.float64), vectors.T @ merged, ridge)
+
+
+def _mix(weights: np.ndarray, nearest: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each word's weighted sum of its neighbours' `values`. `weights` and `nearest` are (n_words, k)."""
+    count, k = nearest.shape
+    starts = np.arange(count + 1) * k
+    return sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (count, len(values))) @ values
 
 
 def _choose_landmarks(changes: RowChanges, union: Union, number: int, dim: int) -> tuple[np.ndarray, float]:
-    """An even sample of a source's unchanged words, as union rows, and the ridge for a map that is fitted to them.
+    """A source's landmarks, as union rows, and the ridge for a map that is fitted to them.
 
     They are words that it shares with other sources, if there are enough of those.
     """
@@ -145,26 +178,30 @@ def _choose_landmarks(changes: RowChanges, union: Union, number: int, dim: int) 
     if len(shared_rows) >= FEWEST_LANDMARKS and enough_shared_to_place(len(shared_rows), len(rows), dim):
         rows = shared_rows
         ridge = PLACEMENT_RIDGE
-    most = max(FEWEST_LANDMARKS, _LANDMARK_VALUES // max(dim, changes.previous.dim))
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(np.int64)], ridge
+    most = max(FEWEST_LANDMARKS, _LANDMARK_VALUES // dim)
+    return rows[_evenly_spaced(len(rows), most)], ridge
+
+
+def _evenly_spaced(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).astype(np.int64)
 
 
 def _prepared_rows(source: Loaded, rows: np.ndarray, centre: bool) -> np.ndarray:
-    """Some of a source's rows as a full merge prepares them: at unit length, and centred if asked."""
+    """Some of a source's rows as a full merge prepares them: at unit length, centred if asked, and in 16 bits."""
     order = np.argsort(rows)
     ascending = rows[order]
-    taken = np.empty((len(rows), source.dim), np.float32)
+    taken = np.empty((len(rows), source.dim), np.int16)
     total = np.zeros(source.dim)
     start = 0
     for shard in range(len(source.shards)):
         for block in source.blocks(shard):
             here = slice(*np.searchsorted(ascending, [start, start + len(block)]))
-            taken[order[here]] = block[ascending[here] - start]
+            taken[order[here]] = compact_rows(block[ascending[here] - start])
             total += unit_sum(block)
             start += len(block)
-    for span in row_ranges(len(taken), 8192):
-        compact = compact_centred_rows(taken[span], total / source.count) if centre else compact_rows(taken[span])
-        taken[span] = to_float32(compact)
+    if centre:
+        for span in row_ranges(len(taken), 8192):
+            taken[span] = compact_centred_rows(to_float32(taken[span]), total / source.count)
     return taken
 
 
@@ -175,10 +212,14 @@ def _add_answers(part: Part, span: slice, changes: RowChanges, union: Union, vot
     total = np.zeros((len(known), changes.previous.dim), np.float32)
     last_vectors = changes.previous.take(changes.last_rows()[changes.placed()[span][has_known]])
     total[has_known] = (known[has_known] @ votes)[:, None] * last_vectors
+    # A full merge sharpens only the words that several sources have.
+    present = union.lookup()[changes.placed()[span]] >= 0
+    gain = np.where(present.sum(axis=1) > 1, _SHARPENING * gains(present @ votes / votes.sum()), 0)
     for number, vote in enumerate(votes):
         is_asked = _asked_words(span, changes, union, number)
         if is_asked.any():
-            total[is_asked] += vote * part.work.files.array(f"step-{part.name}-{number}")
+            answers, contrasts = part.work.files.array(f"step-{part.name}-{number}")
+            total[is_asked] += vote * (answers + gain[is_asked, None] * contrasts)
     part.save(part.name, unit_rows(total))
 
 
