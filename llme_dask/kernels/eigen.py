@@ -12,6 +12,7 @@ from llme_dask.kernels.sparse_product import blend_rows
 _LANCZOS_STEPS = 12
 _MAX_DEGREE = 300
 _MOST_GAIN = 300  # of one column against another, which float32 must still tell apart
+_WIDEST_GAP = 1.0  # most eigenvalues lie around 1, and the wanted ones are below them
 _ROUNDING = 3e-7  # the residual that float32 leaves, relative to the operator's size
 
 
@@ -126,5 +127,7 @@ def relative_error(ritz: Ritz, wanted: slice, scales: np.ndarray, top: float) ->
     """
     residuals = np.maximum(ritz.residuals[wanted] - _ROUNDING * top, 0)
     edge = ritz.values[-1] - ritz.residuals[-1]
-    sines = residuals / np.maximum(np.maximum(edge - ritz.values[wanted], residuals), 1e-30)
+    # A block that is still far off may have huge last values, which say nothing of the eigenvalues outside it.
+    gaps = np.minimum(edge - ritz.values[wanted], _WIDEST_GAP)
+    sines = residuals / np.maximum(np.maximum(gaps, residuals), 1e-30)
     return float(np.linalg.norm(scales * sines) / np.linalg.norm(scales))

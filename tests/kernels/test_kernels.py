@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from llme_dask.kernels import byte_products
+from llme_dask.kernels import byte_products, eigen
 from llme_dask.kernels.axes import principal_axes
 from llme_dask.kernels.byte_products import quantise
 from llme_dask.kernels.cells import assign_cells, build_cells
@@ -269,3 +269,14 @@ def test_a_cased_word_is_not_marked_down_by_an_uncased_source():
     source_counts = (np.array([cased, uncased, *shuffled]) >= 0).sum(axis=0)
     order = common_first(rarity, source_counts, first_seen=np.arange(len(words)))
     assert [words[row] for row in order] == ["the", "Paris", "paris", "sign", "rare", "both", "lone"]
+
+
+def test_a_block_that_is_far_off_is_not_taken_for_converged_because_its_last_value_is_huge():
+    """Unscaled weights give a few huge eigenvalues. One of them is in the block, and the lowest ones are not."""
+    values = np.r_[np.linspace(0.01, 1, 98), 50, 1000]
+    block = np.zeros((100, 2))
+    block[[97, 98], 0] = np.sqrt([0.98, 0.02])
+    block[99, 1] = 1
+    ritz = eigen.rayleigh_ritz(eigen.block_grams(block, values[:, None] * block, np.ones(100), precise=True))
+    assert ritz.residuals[0] == pytest.approx(6.86)
+    assert eigen.relative_error(ritz, slice(0, 1), np.ones(1), top=1000) == pytest.approx(1)
