@@ -21,7 +21,15 @@ from llme_dask.partitions.words import mapped_words, save_words
 from llme_dask.result.reader import Result
 from llme_dask.result.text import TextEncoder
 from llme_dask.stages.load.encode import TEXTS, text_hashes
-from llme_dask.stages.text.sample import LEAST_TEXTS, Sample, Sampling, join_samples, sample_cost, save_lowest
+from llme_dask.stages.text.sample import (
+    LEAST_TEXTS,
+    Sample,
+    Sampling,
+    first_distinct,
+    join_samples,
+    sample_cost,
+    save_lowest,
+)
 from llme_dask.stages.text.teach import Taught
 from llme_dask.stages.text.tokens import MOST_TOKENS, MOST_WORDS
 from llme_dask.store import Folder, Part, RowParts
@@ -54,11 +62,8 @@ def check_pairs(tables: Sequence[Dictionary], encoding: str) -> None:
     """Read the start of each of a language's files, so that a fault there ends a run before its merge."""
     found: set[frozenset[str]] = set()
     for table in tables:
-        own: set[frozenset[str]] = set()
-        for pair in read_parallel(table, encoding, warn=lambda message: None):
-            own.add(frozenset(pair))
-            if len(own) >= LEAST_TEXTS:
-                break
+        pairs = read_parallel(table, encoding, warn=lambda message: None)
+        own = first_distinct(frozenset(pair) for pair in pairs)
         if not own:
             raise LlmeError(f"{table.path} has no text with a translation that differs from it")
         found |= own

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from itertools import chain
+from typing import TypedDict, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,7 @@ _RANDOM_LENGTH = 8
 _MOST_WEIGHT = 8
 _HELD_SHARE = 0.1
 _MOST_HELD = 2000
+Text = TypeVar("Text", str, frozenset[str])  # one text, or a text and its translation
 
 
 class Sampling(TypedDict):
@@ -73,16 +75,22 @@ def check_texts(settings: TextSettings) -> None:
     """Read the start of each file, so that a fault there ends a run before its merge."""
     found: set[str] = set()
     for location in settings.texts:
-        own: set[str] = set()
-        for batch in _cleaned(location, settings):
-            own.update(batch)
-            if len(own) >= LEAST_TEXTS:
-                break
+        own = first_distinct(chain.from_iterable(_cleaned(location, settings)))
         if not own:
             raise LlmeError(f"{location} has no texts")
         found |= own
     if len(found) < LEAST_TEXTS:
         raise LlmeError(f"--texts holds {len(found)} different texts, and a fit needs at least {LEAST_TEXTS}")
+
+
+def first_distinct(texts: Iterable[Text]) -> set[Text]:
+    """As many different ones as a fit needs, or all if there are fewer."""
+    found: set[Text] = set()
+    for text in texts:
+        found.add(text)
+        if len(found) == LEAST_TEXTS:
+            break
+    return found
 
 
 def sample_cost(sizes: Sizes) -> Cost:
