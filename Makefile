@@ -12,6 +12,9 @@ demo: $(UV)
 # The tests start many processes, and each would compile the package again if Python may not store bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
+# Two processes run the tests, so further threads would only wait for each other.
+test test-all: export OPENBLAS_NUM_THREADS = 1
+
 test: $(UV)
 	$(UV) run --locked pytest -n 2 --dist loadgroup -m "not slow"
 

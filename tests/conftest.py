@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import dask
@@ -12,6 +13,12 @@ from tests.support import run_in_this_process
 
 # A shell's background job ignores SIGINT, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """The test modules import many large libraries, which every full collection of garbage would walk again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

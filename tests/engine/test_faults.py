@@ -194,7 +194,8 @@ def test_a_damaged_solver_round_restarts_the_solver_alone(cluster, sources, undi
     result = llme_dask.run(sources, tmp_path, scheduler=cluster.address, **OPTIONS)
     assert_same(result, undisturbed.result)
     built = {stage for stage, _ in built_stages(result)}
-    assert built == {"weights", "solve", "sharpen", "place", "ranks", "publish", "text"}
+    built.discard("placing-weights")  # it runs beside the solver, so it may have ended
+    assert built == {"weights", "solve", "sharpen", "place", "ranks", "whitening", "publish", "text"}
     assert not list(tmp_path.glob("work/solve/*/round-*"))
 
 

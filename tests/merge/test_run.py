@@ -14,10 +14,11 @@ from llme_dask.config.job import make_job
 from llme_dask.config.methods import METHODS
 from llme_dask.config.resources import Resources
 from llme_dask.engine.cluster import connect
+from llme_dask.engine.workers import Cluster
 from llme_dask.errors import without_secrets
 from llme_dask.stages.index.neighbours import SMALL_SOURCE
 from llme_dask.store.output import HeldBackError
-from tests.support import built_stages, cosines, llme, make_tables, write_source, write_sources
+from tests.support import built_stages, cosines, llme, make_tables, run_in_this_process, write_source, write_sources
 
 SMALL = {"dim": 8, "neighbours": 10}
 
@@ -28,6 +29,11 @@ def merge(tmp_path, scheduler):
         return llme_dask.run(sources, tmp_path / out, scheduler=scheduler, **SMALL | options)
 
     return run
+
+
+@pytest.fixture
+def without_dask(monkeypatch):
+    monkeypatch.setattr(Cluster, "run", run_in_this_process)
 
 
 def per_source(stages):
@@ -110,6 +116,7 @@ def odd_sources():
 
 @pytest.mark.parametrize("method", ["anchored", "lle"])
 @pytest.mark.parametrize("case", odd_sources())
+@pytest.mark.usefixtures("without_dask")
 def test_odd_sources_give_unit_vectors_for_every_word(tmp_path, merge, case, method):
     tables = odd_sources()[case]
     held_back = "identical" in case
@@ -175,6 +182,7 @@ def test_only_dasks_own_log_is_silenced(scheduler, monkeypatch, local):
 
 
 @pytest.mark.parametrize(("shared", "warned"), [(1, True), (30, True), (120, False)])
+@pytest.mark.usefixtures("without_dask")
 def test_sources_that_share_few_words_get_a_warning(tmp_path, merge, caplog, shared, warned):
     first, second, _ = make_tables(400, share=1)
     tables = [(first[0][:200], first[1][:200]), (second[0][200 - shared :], second[1][200 - shared :])]
@@ -185,6 +193,7 @@ def test_sources_that_share_few_words_get_a_warning(tmp_path, merge, caplog, sha
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.usefixtures("without_dask")
 def test_sources_of_equal_vectors_give_a_result(tmp_path, merge, caplog, method, count):
     tables = [([f"w{n}" for n in range(300)], np.full((300, 12), value + 0.5)) for value in range(count)]
     held_back = count == 2 and method in ("anchored", "lle", "gcca")

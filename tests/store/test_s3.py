@@ -95,7 +95,8 @@ def test_a_job_on_s3_survives_a_killed_run_and_a_killed_worker(store, out, proce
         first = llme_dask.run(urls, out, scheduler=cluster.address, align=True, **OPTIONS)
         assert_same(first, undisturbed)
         built = {stage["stage"]: stage for stage in first.manifest["stages"] if not stage["reused"]}
-        assert built.keys() == {"weights", "solve", "sharpen", "place", "ranks", "publish", "text"}
+        built.pop("placing-weights", None)  # it runs beside the solver, so it may have ended
+        assert built.keys() == {"weights", "solve", "sharpen", "place", "ranks", "whitening", "publish", "text"}
         assert built["weights"]["tasks"] - built["weights"]["tasks_reused"] == 1
         assert not store.glob(f"{out}/work/solve/*/round-*")
 

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import llme_dask
+from llme_dask.config.resources import Resources
+from llme_dask.engine.cluster import connect
 from llme_dask.stages.publish import version as publish
 from tests.engine.rig import command
 from tests.store.test_s3 import out, store  # noqa: F401 - fixtures
@@ -16,12 +18,22 @@ from tests.update.shop import OPTIONS, is_update
 STORED = Path(__file__).with_name("stored")
 
 
+@pytest.fixture
+def update(store, out, shop):  # noqa: F811
+    """Merges on a new cluster, which has the store's address."""
+    with connect(Resources(workers=2)) as connection:
+        yield lambda **options: llme_dask.run(
+            shop.write(), out, align=True, cluster=connection.client, **OPTIONS | options
+        )
+
+
 @pytest.mark.slow
-def test_updates_on_s3_share_files_and_clean_spares_them(store, out, shop, tmp_path, monkeypatch):  # noqa: F811
+@pytest.mark.xdist_group("s3")
+def test_updates_on_s3_share_files_and_clean_spares_them(store, out, shop, update, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(publish, "PUBLISHED_PART_ROWS", 200)
     results = []
     for _ in range(3):
-        results.append(llme_dask.run(shop.write(), out, align=True, **OPTIONS))
+        results.append(update())
         shop.add("a", 1)
     first, _, last = results
     assert is_update(last)
@@ -38,8 +50,8 @@ def test_updates_on_s3_share_files_and_clean_spares_them(store, out, shop, tmp_p
     copy = llme_dask.load(tmp_path / "copy")
     np.testing.assert_array_equal(copy[copy.words], vectors)
 
-    assert is_update(llme_dask.run(shop.write(), out, align=True, **OPTIONS))
-    fresh = llme_dask.run(shop.write(), out, align=True, fresh=True, **OPTIONS)
+    assert is_update(update())
+    fresh = update(fresh=True)
     command("clean", out, "--keep=1")
     assert {key.split("/")[-2] for key in store.find(f"{out}/versions")} == {fresh.version}
 
