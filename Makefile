@@ -3,7 +3,10 @@ UV := $(shell command -v uv || echo .tools/uv/bin/uv)
 DEMO_MODELS := hf://sentence-transformers/all-MiniLM-L6-v2 hf://distilbert/distilgpt2 hf://google-t5/t5-small
 DEMO_ENCODER := Xenova/all-MiniLM-L6-v2
 
-.PHONY: demo test test-all lint figures
+.PHONY: install demo test test-all lint figures
+
+install: $(UV)
+	$(UV) sync --locked
 
 demo: $(UV)
 	$(UV) run --locked --no-dev --extra encoder llme run $(DEMO_MODELS) --encoder $(DEMO_ENCODER) --out demo
