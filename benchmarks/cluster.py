@@ -8,7 +8,8 @@ FOLDER holds the sources.
 capped  Two workers of one thread, which Dask pauses at 80% of the limit and kills at 95%. Mapped pages count.
         Each --options gives one run its options of `llme run`, as in --options= --options='--method lle'.
 replay  Four processes of four threads, on however few cores there are. While c tasks run on m cores, sixteen real
-        cores would take min(c, m) / c of that time. A moment with no task counts as c = 1.
+        cores would take min(c, m) / c of that time. A moment with no task counts as c = 1. This models cores and not
+        disks, so the sources are first read into the system's cache.
 """
 
 import argparse
@@ -73,9 +74,17 @@ def print_waits(tasks, moments, running, seconds):
     print(f"Lost to idle cores: {listed}", file=sys.stderr)
 
 
+def read_through(path):
+    with path.open("rb") as file:
+        while file.read(1 << 18):
+            pass
+
+
 def replay(sources, arguments):
     cluster = LocalCluster(n_workers=4, threads_per_worker=CORES // 4, memory_limit="5GiB", **LOOPBACK)
     with cluster, Client(cluster) as client, get_task_stream(client) as stream:
+        for source in sources:
+            read_through(source)
         started = time.time()
         result = llme_dask.run(sources, arguments.out, scheduler=cluster.scheduler_address)
         ended = time.time()
