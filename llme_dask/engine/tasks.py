@@ -23,7 +23,7 @@ from llme_dask.store.folder import before_reading, storage_fault
 
 JsonDict = dict[str, Any]
 # Raise this when tasks or receipts change. Each stage has its own version for its files.
-WORK_FORMAT = 5
+WORK_FORMAT = 6
 STAGE_VERSIONS: dict[str, int] = {}  # of the stages that this process has imported
 RETRY_PAUSES_SECONDS = (1, 4)
 _SECONDS_BETWEEN_CHECKS = 2

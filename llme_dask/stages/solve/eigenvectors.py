@@ -19,7 +19,7 @@ from llme_dask.stages.weights.matrix import WeightMatrix
 from llme_dask.stages.weights.partitions import MatrixSizes
 from llme_dask.store import Part, RowParts
 
-_VERSION = 4
+_VERSION = 5
 
 
 @dataclass(frozen=True)

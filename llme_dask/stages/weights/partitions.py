@@ -100,7 +100,7 @@ def solve_partitions(
         parts = RowParts.cut_as(stage.files, spans)
         if not stage.done:
             earlier = stage.earlier(max(each.k for each in neighbours), seed) if spans else None
-            kept = KeptWeights.of(stage, earlier) if earlier and earlier.result["parts"] else None
+            kept = KeptWeights.of(stage, earlier) if earlier else None
             shared = layout, neighbours, votes, seed, kept, store
             done = stage.map(_solve_partition, parts.ranges, *shared, can_wait=can_wait)
             stage.result = WeightsResult(
