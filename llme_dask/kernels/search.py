@@ -13,6 +13,7 @@ from llme_dask.kernels.rows import row_ranges, to_float32
 
 QUERY_BLOCK = 2048
 MANY_NEIGHBOURS = 256  # a heap moves all its entries for each newcomer, so from here selecting at once is quicker
+_SPARES = 8  # further candidates, with which a scan of bytes finds nearly every neighbour
 _EXACT_BLOCK = 1024
 _MAX_PANELS = 16  # per product, so that its scores stay in cache
 _BYTE_ERROR = np.float32(0.01)  # of a cosine, at about three standard deviations
@@ -90,12 +91,20 @@ def nearer_than(
     shifts = shifts_of(codes)
     floors = (floors - _BYTE_ERROR) / own_scales
     for span in row_ranges(len(rows), 4 * _EXACT_BLOCK):
-        others, scales = quantise(vectors[rows[span]])
+        others, scales = quantise(to_float32(vectors[rows[span]]))
         padding = (0, -len(others) % PANEL)
         padded_scales = np.pad(scales, padding)
         padded_rows = np.pad(rows[span], padding, constant_values=-1)
         _scan_all(codes, shifts, own, pack(others), padded_scales, padded_rows, heaps, floors)
     return rows_of(heaps)
+
+
+def scanned_neighbours(queries: np.ndarray, vectors: np.ndarray, k: int) -> np.ndarray:
+    """As `exact_neighbours` for queries that are no rows of `vectors`. It scans bytes, so it may miss a rare one."""
+    floors = np.full(len(queries), -np.inf, np.float32)
+    no_rows = np.full(len(queries), -1, np.int32)
+    candidates = nearer_than(floors, queries, no_rows, vectors, np.arange(len(vectors), dtype=np.int32), k + _SPARES)
+    return best_by(cosines_to(queries, vectors, candidates), candidates, k)
 
 
 def _with_spares(k: int) -> int:

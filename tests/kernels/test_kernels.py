@@ -11,7 +11,7 @@ from llme_dask.kernels.cells import assign_cells, build_cells
 from llme_dask.kernels.neighbour_ridge import interpolate, ridge_weights
 from llme_dask.kernels.recall import tune_reach
 from llme_dask.kernels.rows import row_ranges, to_int16, unit_rows
-from llme_dask.kernels.search import cell_neighbours, exact_neighbours, nearer_than
+from llme_dask.kernels.search import cell_neighbours, exact_neighbours, nearer_than, scanned_neighbours
 from llme_dask.kernels.sparse_product import ByColumn, add_local_term
 from llme_dask.kernels.vocabulary import common_first, in_frequency_order, length_counts, rarities
 from llme_dask.kernels.weights import (
@@ -280,3 +280,11 @@ def test_a_block_that_is_far_off_is_not_taken_for_converged_because_its_last_val
     ritz = eigen.rayleigh_ritz(eigen.block_grams(block, values[:, None] * block, np.ones(100), precise=True))
     assert ritz.residuals[0] == pytest.approx(6.86)
     assert eigen.relative_error(ritz, slice(0, 1), np.ones(1), top=1000) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("count", "k"), [(3000, 20), (7, 7)])
+def test_a_scan_of_16_bit_rows_finds_the_neighbours_that_sorting_does(count, k):
+    rows = unit_rows(np.random.default_rng(0).standard_normal((count + 100, 50)))
+    queries, vectors = np.split(rows, [100])
+    expected = np.argsort(-queries @ vectors.T, axis=1)[:, :k]
+    assert np.mean(scanned_neighbours(queries, to_int16(vectors), k) == expected) > 0.98

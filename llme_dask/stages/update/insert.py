@@ -20,7 +20,7 @@ from llme_dask.kernels.links import OWN_SHARE, Links, distinct, link_moves
 from llme_dask.kernels.neighbour_ridge import ridge_weights
 from llme_dask.kernels.placement import PLACEMENT_RIDGE, enough_shared_to_place
 from llme_dask.kernels.rows import row_ranges, to_float32, unit_rows
-from llme_dask.kernels.search import exact_neighbours
+from llme_dask.kernels.search import scanned_neighbours
 from llme_dask.kernels.sharpening import gains
 from llme_dask.kernels.weights import RIDGE
 from llme_dask.partitions.loaded import Loaded
@@ -79,11 +79,11 @@ def _cost(sizes: Sizes, neighbours: int) -> Cost:
     memory = (
         80 * MIB + 2 * landmarks + 12 * min(landmarks, _NEIGHBOUR_VALUES) + (30 + 5 * len(sizes.dims)) * sizes.words
     )
-    seconds = 3e-9 * tasks * sizes.values / len(sizes.dims) + 2 * 0.05 * sizes.rows * landmarks / REFERENCE_RATE
+    seconds = 3e-9 * tasks * sizes.values / len(sizes.dims) + 0.05 * sizes.rows * landmarks / REFERENCE_RATE
     return Cost(memory, tasks, 4 * placed, seconds)
 
 
-@pipeline_stage("insert", version=2, cost=_cost)
+@pipeline_stage("insert", version=3, cost=_cost)
 def insert_words(
     executor: StageExecutor,
     changes: RowChanges,
@@ -139,7 +139,7 @@ def _store_answers(
     linear_map = _fit_map(to_float32(vectors[sample]), changes.previous.take(last_rows[sample]), ridge)
 
     k = min(k, len(vectors))
-    nearest = exact_neighbours(queries, np.full(len(queries), -1, np.int32), vectors, k)
+    nearest = scanned_neighbours(queries, vectors, k)
     used, places = np.unique(nearest, return_inverse=True)
     nearest = places.reshape(nearest.shape)
     vectors = to_float32(vectors[used])
