@@ -1,4 +1,4 @@
-"""Nearest neighbours among vectors that fit in one task's memory. `partitions/searches.py` is for those that do not."""
+"""Nearest neighbours among vectors that fit in one task's memory. `stages/index/searches.py` is for the others."""
 
 from dataclasses import dataclass
 from functools import cached_property
