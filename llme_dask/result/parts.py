@@ -1,6 +1,5 @@
 """A version's rows, read in place from its mapped files. No file is used before its checksum has matched."""
 
-import io
 import mmap
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -73,9 +72,7 @@ class CheckedFile:
 
     def array(self) -> np.ndarray:
         """The content of a `.npy` file, read-only."""
-        header = io.BytesIO(self.content[:4096])
-        shape, by_columns, dtype = npy_headers.read_header(header)
-        return np.ndarray(shape, dtype, self.content, header.tell(), order="F" if by_columns else "C")
+        return npy_headers.array_in(self.content)
 
     def _damaged(self, fault: str) -> LlmeError:
         return LlmeError(f"{self._url} is damaged: {self._name} {fault}; run the merge again to rebuild it")

@@ -25,7 +25,7 @@ _PARTIAL_SUFFIX = ".partial"
 _NPY_HEADER = range(256)
 _LASTING_FAULTS = (PermissionError, IsADirectoryError, NotADirectoryError)
 # Each mapping of a page counts as memory again, so threads share one.
-_mappings: WeakValueDictionary[tuple[Path, int, int], np.memmap] = WeakValueDictionary()
+_mappings: WeakValueDictionary[tuple[Path, int, int], np.ndarray] = WeakValueDictionary()
 # Called before each file is opened. A task whose run is over raises here, and so stops early.
 before_reading: ContextVar[Callable[[], None]] = ContextVar("llme_before_reading", default=lambda: None)
 
@@ -181,9 +181,9 @@ class Folder:
             mapping = self._shared_mapping(path) if shared else map_array(path)
         except (ValueError, EOFError) as error:
             raise OSError(f"{(self / name).url}.npy is cut short or damaged") from error
-        return mapping.view(np.ndarray) if span is None else mapping.view(np.ndarray)[span]
+        return mapping if span is None else mapping[span]
 
-    def _shared_mapping(self, path: Path) -> np.memmap:
+    def _shared_mapping(self, path: Path) -> np.ndarray:
         status = path.stat()
         changed = status.st_mtime_ns if self.is_local else 0  # an object's local copy changes only by filling up
         identity = (path, status.st_ino, changed)
