@@ -17,10 +17,16 @@ def empty_heaps(count: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     return np.full((count, size), _EMPTY), np.full(count, -np.inf, np.float32)
 
 
+@kernel
 def rows_of(heaps: np.ndarray) -> np.ndarray:
     """The rows in the heaps, best first, with -1 for an empty place."""
-    keys = heaps[:, ::-1]
-    return np.where(keys == _EMPTY, -1, _LAST_ROW - (keys & _LAST_ROW)).astype(np.int32)
+    count, size = heaps.shape
+    rows = np.empty((count, size), np.int32)
+    for query in range(count):
+        for place in range(size):
+            key = heaps[query, size - 1 - place]
+            rows[query, place] = -1 if key == _EMPTY else _LAST_ROW - (key & _LAST_ROW)
+    return rows
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from llme_dask.kernels.byte_products import PANEL, QUERIES_AT_ONCE, pack, products, quantise, shifts_of
-from llme_dask.kernels.compiled import kernel
+from llme_dask.kernels.compiled import LANES, kernel, short_dot
 from llme_dask.kernels.rows import row_ranges, unit_rows
 
 _BLOCK = 8192
@@ -83,7 +83,8 @@ def assign_cells(vectors: np.ndarray, seeds: np.ndarray, rng: np.random.Generato
 
 def _two_cells(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
     codes, scales = quantise(centres)
-    return _choose_two(*_finalists(vectors, codes, scales), codes, scales)
+    wide_codes = np.pad(codes.astype(np.int16), ((0, 0), (0, -codes.shape[1] % (2 * LANES))))  # for `short_dot`
+    return _choose_two(*_finalists(vectors, codes, scales), wide_codes, scales)
 
 
 def _finalists(vectors: np.ndarray, centre_codes: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -129,9 +130,7 @@ def _choose_two(finalists: np.ndarray, scores: np.ndarray, codes: np.ndarray, sc
         cells[word, 0] = first
         best_remainder = -np.inf
         for number, other in enumerate(finalists[word]):
-            product = np.int32(0)
-            for column in range(codes.shape[1]):
-                product += np.int32(np.int32(codes[first, column]) * np.int32(codes[other, column]))
+            product = short_dot(codes, first, codes, other)
             explained = _FIRST_CELL_DISCOUNT * scores[word, winner] * product * scales[first] * scales[other]
             remainder = scores[word, number] - explained
             if remainder > best_remainder:
