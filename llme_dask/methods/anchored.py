@@ -45,5 +45,5 @@ def anchored(sources: Sources, settings: Settings) -> Vectors:
     solved = anchored_eigenvectors(layout, matrix, laid_out, gcca, options=SolverOptions.of(settings))
 
     sharpened = sharpen(solved, layout, matrix)
-    weights = placing_weights(layout, neighbours, solved_too=False, adagrad_seed=adagrad_seed)
+    weights = placing_weights(layout, neighbours, matrix, adagrad_seed=adagrad_seed)
     return place(sharpened, layout, weights, laid_out, correction=1.0)

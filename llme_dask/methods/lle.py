@@ -56,5 +56,5 @@ def lle(sources: Sources, settings: Settings) -> Vectors:
     # Beyond the paper: every word is rebuilt from its nearest landmarks.
     search = SearchOptions.of(settings, _PLACING_NEIGHBOURS)
     nearest = [find_neighbours(source, layout, search=search) for source in laid_out]
-    weights = placing_weights(layout, nearest, solved_too=True, adagrad_seed=None)
+    weights = placing_weights(layout, nearest, adagrad_seed=None)
     return place(solved, layout, weights, laid_out, correction=_CORRECTION)

@@ -79,7 +79,11 @@ def written_by_each_stage(folder):
         finish(work, record)
 
     written = {}
-    with patch.object(Work, "finish", noting_files), patch.object(Cluster, "run", run_in_this_process):
+    with (
+        patch.object(Work, "finish", noting_files),
+        patch.object(Cluster, "run", run_in_this_process),
+        patch("llme_dask.stages.index.groups.FEWEST_SAMPLED", 10),  # so that some placed words are not sampled
+    ):
         for job in run_jobs(folder):
             for stage, files in sorted(finished):
                 entry = written.setdefault(f"{stage}, in {job}", {"version": STAGE_VERSIONS[stage], "files": {}})

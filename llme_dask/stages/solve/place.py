@@ -65,7 +65,7 @@ def place(
                 landmarks = _landmark_rows(stage, solved.parts, layout, sources)
                 errors = _fit_sources(stage, landmarks, layout, sources)
             # The placed words come first, as they take the longest.
-            spans = {f"placed-{name}": span for name, span in weights.parts.ranges.items()}
+            spans = {f"placed-{number:05}": span for number, span in enumerate(weights.spans())}
             spans |= {name: span for name, span in solved.parts.ranges.items() if span.start < weights.start}
             shuffle(stage, _place, spans, solved.parts, errors, layout, weights, sources, correction, into=parts)
             stage.discard("fit-")

@@ -16,11 +16,11 @@ from llme_dask.kernels.weights import SparseWeights, attested_entries, papers_en
 from llme_dask.stages.index.groups import LayoutSizes
 from llme_dask.stages.index.layout import Layout
 from llme_dask.stages.index.neighbours import Neighbours, NeighbourSizes
-from llme_dask.stages.weights.partitions import SparseRows, solve_partitions, weights_cost
+from llme_dask.stages.weights.partitions import SparseRows, solve_partitions, store_for_placing, weights_cost
 from llme_dask.stages.weights.reconstruction import Reconstruction
 from llme_dask.store import Part, RowParts
 
-_VERSION = 5
+_VERSION = 6
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,8 @@ def _store_anchored_rows(part: Part, span: slice, weights: Reconstruction, layou
     if span.start < layout.landmarks_end:
         moves = contrast(rows, values, gains(layout.attestation()[span] / all_votes))
         SparseRows(rows.starts, rows.columns, moves).save(part, "sharpening")
+    if span.start >= layout.solved_end:  # the sampled words are placed too, and need not be rebuilt twice
+        store_for_placing(part, weights)
     return _store_for_solver(part, rows, values)
 
 

@@ -43,6 +43,16 @@ class SparseRows(NamedTuple):
         return cls(starts, columns, values.astype(np.float32))
 
 
+def store_for_placing(part: Part, weights: Reconstruction) -> None:
+    """Store, for each source, the weights of the neighbours that it lists."""
+    rows = weights.rows
+    for source, entries in weights.entries.items():
+        is_listed = np.zeros(len(rows.weights), bool)
+        is_listed[entries[entries >= 0]] = True
+        starts = np.concatenate([[0], np.cumsum(np.count_nonzero(entries >= 0, axis=1))])
+        SparseRows(starts, rows.columns[is_listed], rows.weights[is_listed]).save(part, f"placing-{source}")
+
+
 class MatrixSizes(NamedTuple):
     """What W' is expected to be like, for the costs of the stages that read it."""
 

@@ -11,52 +11,65 @@ from llme_dask.engine.executor import StageExecutor
 from llme_dask.stages.index.groups import LayoutSizes
 from llme_dask.stages.index.layout import Layout
 from llme_dask.stages.index.neighbours import Neighbours, NeighbourSizes
-from llme_dask.stages.weights.partitions import SparseRows, solve_partitions, weights_cost
+from llme_dask.stages.weights.matrix import WeightMatrix
+from llme_dask.stages.weights.partitions import (
+    MatrixSizes,
+    SparseRows,
+    solve_partitions,
+    store_for_placing,
+    weights_cost,
+)
 from llme_dask.stages.weights.reconstruction import Reconstruction
-from llme_dask.store import Part, RowParts
+from llme_dask.store import Part, RowParts, key_of
 
 
 @dataclass(frozen=True)
 class PlacingWeights:
     key: str
-    parts: RowParts
+    stored: list[RowParts]  # they hold one range of the layout's words after another
     start: int  # the layout's words are placed from this one on
+
+    def spans(self) -> list[slice]:
+        """The placed words, by partition."""
+        return [span for parts in self.stored for span in parts.ranges.values() if span.start >= self.start]
 
     def of_source(self, span: slice, source: int) -> SparseRows:
         """The weights of the neighbours that one source lists for a partition's words."""
-        return SparseRows.read(self.parts, span, f"placing-{source}")
+        parts = next(parts for parts in self.stored if span.stop <= parts.count)
+        return SparseRows.read(parts, span, f"placing-{source}")
 
 
 def _cost(
-    sizes: Sizes, layout: LayoutSizes, neighbours: list[NeighbourSizes], solved_too: bool, adagrad_seed: int | None
+    sizes: Sizes,
+    layout: LayoutSizes,
+    neighbours: list[NeighbourSizes],
+    matrix: MatrixSizes | None,
+    adagrad_seed: int | None,
 ) -> Cost:
-    placed_rows = sizes.rows if solved_too else sizes.words - layout.solved
+    placed_rows = sizes.words - layout.solver_words if matrix else sizes.rows
     return weights_cost(sizes, layout, neighbours, adagrad_seed, placed_rows)
 
 
-@pipeline_stage("placing-weights", version=5, cost=_cost)
+@pipeline_stage("placing-weights", version=6, cost=_cost)
 def placing_weights(
     executor: StageExecutor,
     layout: Layout,
     neighbours: Sequence[Neighbours],
+    matrix: WeightMatrix | None = None,
     *,
-    solved_too: bool,
     adagrad_seed: int | None,
 ) -> PlacingWeights:
-    """The weights of the words that the solver gives no row, or of all words if the solved ones are placed too."""
-    words = slice(0 if solved_too else layout.solved_end, layout.count)
+    """The weights that place every word or, given the `matrix` of `anchored_weights`, the words that are not solved."""
+    words = slice(layout.sampled_end if matrix else 0, layout.count)
     votes = np.ones(len(neighbours), np.float32)
     key, parts, _ = solve_partitions(
         executor, layout, neighbours, words, votes, adagrad_seed, _store_rows, words.start, can_wait=True
     )
-    return PlacingWeights(key, parts, words.start)
+    if matrix is None:
+        return PlacingWeights(key, [parts], start=0)
+    return PlacingWeights(key_of(matrix.key, key), [matrix.parts, parts], start=layout.solved_end)
 
 
 def _store_rows(part: Part, span: slice, weights: Reconstruction) -> int:
-    rows = weights.rows
-    for source, entries in weights.entries.items():
-        is_listed = np.zeros(len(rows.weights), bool)
-        is_listed[entries[entries >= 0]] = True
-        starts = np.concatenate([[0], np.cumsum(np.count_nonzero(entries >= 0, axis=1))])
-        SparseRows(starts, rows.columns[is_listed], rows.weights[is_listed]).save(part, f"placing-{source}")
+    store_for_placing(part, weights)
     return 0
