@@ -36,6 +36,12 @@ def tasks_in_this_process():
         yield
 
 
+@pytest.fixture
+def without_dask(monkeypatch):
+    """As `tasks_in_this_process`, for one test."""
+    monkeypatch.setattr(Cluster, "run", run_in_this_process)
+
+
 @pytest.fixture(scope="session")
 def local_cluster():
     """One real local cluster, which spares each test its own start-up. This process and its children hold its key."""

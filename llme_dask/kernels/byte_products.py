@@ -24,7 +24,7 @@ _LARGEST_CODE = 78  # the most for which two products with a shifted byte stay w
 
 @kernel
 def quantise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Round float32 rows to bytes, padded with zeros to a multiple of four columns.
+    """Round rows to bytes, padded with zeros to a multiple of four columns.
 
     AVX2 is twice as fast if it may sum in 16 bits: one sum for the first two of every four columns, and one for
     the others. The codes are small enough that neither overflows, for any two rows.
@@ -37,11 +37,11 @@ def quantise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count, dim = vectors.shape
     codes = np.zeros((count, dim + -dim % 4), np.int8)
     scales = np.empty(count, np.float32)
-    bits = vectors.view(np.int32)
     for row in range(count):
         largest = np.int32(0)
         for column in range(dim):
-            largest = max(largest, np.int32(bits[row, column] & 0x7FFFFFFF))  # the bits of |x| order as |x| does
+            bits = np.float32(vectors[row, column]).view(np.int32)
+            largest = max(largest, np.int32(bits & 0x7FFFFFFF))  # the bits of |x| order as |x| does
         scale = np.float32(max(float(np.int32(largest).view(np.float32)), 1e-30) / _LARGEST_CODE)
         while True:
             squares = np.int32(0)

@@ -43,8 +43,12 @@ def interpolate(
     queries: np.ndarray, vectors: np.ndarray, neighbours: np.ndarray, values: np.ndarray, ridge: float
 ) -> np.ndarray:
     """Give each query the mix of its neighbours' `values`, (n_words, width), that its `ridge_weights` make."""
+    return mix(ridge_weights(queries, vectors, neighbours, ridge), neighbours, values)
+
+
+def mix(weights: np.ndarray, neighbours: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each word's weighted sum of its neighbours' `values`. `weights` and `neighbours` are (n_words, k)."""
     count, k = neighbours.shape
-    weights = ridge_weights(queries, vectors, neighbours, ridge)
     row_starts = np.arange(count + 1) * k
     matrix = sparse.csr_array((weights.reshape(-1), neighbours.reshape(-1), row_starts), shape=(count, len(values)))
     return matrix @ values

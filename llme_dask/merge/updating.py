@@ -12,8 +12,9 @@ from llme_dask.partitions.loaded import Loaded
 from llme_dask.release.writing import Draft, write_update
 from llme_dask.stages.load.source import load_source, stored_source
 from llme_dask.stages.load.union import Union
+from llme_dask.stages.update.answers import FEWEST_LANDMARKS
 from llme_dask.stages.update.changes import RowChanges, find_changes
-from llme_dask.stages.update.insert import FEWEST_LANDMARKS, Inserted, insert_words
+from llme_dask.stages.update.insert import Inserted, insert_words
 from llme_dask.store import Folder, Output, key_of
 from llme_dask.store.manifest import Manifest, Provenance, UpdateFacts, language_folder, read_manifest
 

@@ -65,6 +65,12 @@ def test_byte_products_do_not_overflow_on_the_worst_rows(dim):
     np.testing.assert_array_equal(out[:, : len(codes)], codes.astype(int) @ codes.T.astype(int))
 
 
+def test_rows_of_float64_are_rounded_to_bytes_too():
+    vectors = random_unit(0, 20, 8).astype(np.float64)
+    codes, scales = quantise(vectors)
+    np.testing.assert_allclose(codes * scales[:, None], vectors, atol=0.01)
+
+
 @quick
 @given(seeds, st.integers(2, 1500), st.integers(2, 20), st.integers(1, 30))
 def test_exact_search_matches_sorting(seed, count, dim, k):

@@ -14,11 +14,10 @@ from llme_dask.config.job import make_job
 from llme_dask.config.methods import METHODS
 from llme_dask.config.resources import Resources
 from llme_dask.engine.cluster import connect
-from llme_dask.engine.workers import Cluster
 from llme_dask.errors import without_secrets
 from llme_dask.stages.index.neighbours import SMALL_SOURCE
 from llme_dask.store.output import HeldBackError
-from tests.support import built_stages, cosines, llme, make_tables, run_in_this_process, write_source, write_sources
+from tests.support import built_stages, cosines, llme, make_tables, write_source, write_sources
 
 SMALL = {"dim": 8, "neighbours": 10}
 
@@ -29,11 +28,6 @@ def merge(tmp_path, scheduler):
         return llme_dask.run(sources, tmp_path / out, scheduler=scheduler, **SMALL | options)
 
     return run
-
-
-@pytest.fixture
-def without_dask(monkeypatch):
-    monkeypatch.setattr(Cluster, "run", run_in_this_process)
 
 
 def per_source(stages):

@@ -6,17 +6,15 @@ import numpy as np
 import pytest
 
 import llme_dask
-from llme_dask.engine.workers import Cluster
 from tests.merge.dense import Dense, unit
-from tests.support import cosines, make_tables, run_in_this_process, write_source, write_sources
+from tests.support import cosines, make_tables, write_source, write_sources
 
 TABLES = make_tables(2400, (16, 20, 12), share=0.8)
 
 
 @pytest.fixture
-def merge(tmp_path, monkeypatch):
+def merge(tmp_path, without_dask):
     """Runs in this process, so that the tests can change the stages' limits."""
-    monkeypatch.setattr(Cluster, "run", run_in_this_process)
 
     def run(out, tables, **options):
         paths = [write_source(tmp_path / f"{name}.parquet", *table) for name, table in tables.items()]

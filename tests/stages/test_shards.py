@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import llme_dask
-from llme_dask.engine.workers import Cluster
-from tests.support import cosines, make_tables, run_in_this_process, write_sources
+from tests.support import cosines, make_tables, write_sources
 
 TINY = {
     "stages.index.shard.SHARD_VALUES": 4000,
@@ -23,8 +22,7 @@ TINY = {
 
 
 @pytest.fixture
-def merge(tmp_path, monkeypatch):
-    monkeypatch.setattr(Cluster, "run", run_in_this_process)
+def merge(tmp_path, monkeypatch, without_dask):
     monkeypatch.setattr("llme_dask.stages.index.neighbours.SMALL_SOURCE", 100)
     sources = write_sources(tmp_path, make_tables(3600, (16, 20), share=0.8), ".parquet")
 

@@ -3,16 +3,13 @@ import logging
 import pytest
 
 import llme_dask
-from llme_dask.engine.workers import Cluster
 from llme_dask.stages.publish import version as publish
-from tests.support import run_in_this_process
 from tests.update.shop import OPTIONS, Shop
 
 
 @pytest.fixture
-def in_process(monkeypatch, caplog):
+def in_process(without_dask, monkeypatch, caplog):
     """Tasks run in this process, and a version has many parts."""
-    monkeypatch.setattr(Cluster, "run", run_in_this_process)
     monkeypatch.setattr(publish, "PUBLISHED_PART_ROWS", 40)
     caplog.set_level(logging.INFO, "llme")
 

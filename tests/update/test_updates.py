@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import llme_dask
+from llme_dask.partitions.loaded import Sharded
 from llme_dask.store import folder
 from llme_dask.store.output import HeldBackError
 from tests.engine.rig import command
@@ -374,3 +375,19 @@ def test_a_catalogue_of_ids_gets_messages_and_hints_that_fit(in_process, shop, t
     assert all(not set(lost.split(", ")) & set(gained.split(", ")) - {"..."} for lost, gained in moved)
     assert "is not in the result" in (unknown := command("similar", out, "SKU-99999")).output
     assert unknown.exit_code == 1
+
+
+def test_many_tasks_place_the_words_as_one_does_and_read_their_source_once(merge, shop, tmp_path, monkeypatch):
+    merge()
+    shutil.copytree(tmp_path / "out", tmp_path / "copy")
+    changed = sorted(shop.add("a", 9))
+    by_one_task = merge()
+
+    reads = []
+    blocks = Sharded.blocks
+    monkeypatch.setattr(Sharded, "blocks", lambda source, shard: reads.append(source.name) or blocks(source, shard))
+    monkeypatch.setattr("llme_dask.stages.update.insert._NEIGHBOUR_VALUES", 1)
+    by_many = merge("copy")
+    assert stage(by_many, "insert")["tasks"] > 2 * len(changed)
+    assert reads == ["a"]
+    np.testing.assert_allclose(by_many[changed], by_one_task[changed], atol=1e-5)
