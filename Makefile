@@ -6,7 +6,7 @@ DEMO_ENCODER := Xenova/all-MiniLM-L6-v2
 .PHONY: install demo test test-all lint figures
 
 install: $(UV)
-	$(UV) sync --locked
+	$(UV) sync --locked $(SYNC_OPTIONS)
 
 demo: $(UV)
 	$(UV) run --locked --no-dev --extra encoder llme run $(DEMO_MODELS) --encoder $(DEMO_ENCODER) --out demo

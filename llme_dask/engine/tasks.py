@@ -1,5 +1,6 @@
 """What every task does on its worker, around the stage's own function."""
 
+import os
 import pickle
 import threading
 import time
@@ -27,6 +28,7 @@ WORK_FORMAT = 6
 STAGE_VERSIONS: dict[str, int] = {}  # of the stages that this process has imported
 RETRY_PAUSES_SECONDS = (1, 4)
 _SECONDS_BETWEEN_CHECKS = 2
+_process = cache(psutil.Process)  # making one takes longer than many a small task
 _importing = threading.Lock()  # threads that import large packages side by side can deadlock
 
 
@@ -172,7 +174,7 @@ def _use_one_blas_thread() -> None:
 @contextmanager
 def _peak_memory() -> Iterator[list[int]]:
     """Sample the whole worker's resident memory, mapped files included."""
-    process = psutil.Process()
+    process = _process(os.getpid())
     stop = threading.Event()
     peak = [process.memory_info().rss]
 

@@ -53,7 +53,7 @@ def planned(monkeypatch):
 
 def merge(sources, out, **resources):
     llme_dask.run(sources, out, **OPTIONS | resources)
-    llme_dask.run(sources, out, align=True, max_rounds=7, **OPTIONS | resources)
+    llme_dask.run(sources, out, align=True, tolerance=0.9, **OPTIONS | resources)
 
 
 def texts(sources, out, **resources):
@@ -100,7 +100,7 @@ def test_no_stage_passes_its_planned_memory(tmp_path, wide_sources, planned, job
         assert last in dict(on_workers)
         return [(stage, peak >> 20) for stage, peak in on_workers if peak > WORKER_MEMORY + planned[stage]]
 
-    # The first run after an install also compiles, which a worker does once and the plan leaves room for.
+    # A first run may also compile, and the freed memory that a worker keeps varies by some tens of megabytes.
     if overruns(tmp_path / "first"):
         assert overruns(tmp_path / "again") == []
 
