@@ -52,8 +52,8 @@ def planned(monkeypatch):
 
 
 def merge(sources, out, **resources):
-    llme_dask.run(sources, out, **OPTIONS | resources)
-    llme_dask.run(sources, out, align=True, tolerance=0.9, **OPTIONS | resources)
+    llme_dask.run(sources, out, tolerance=0.9, **OPTIONS | resources)
+    llme_dask.run(sources, out, align=True, max_rounds=1, **OPTIONS | resources)
 
 
 def texts(sources, out, **resources):
