@@ -4,6 +4,7 @@ They are plain LLVM vectors, which compile for any processor. An `@intrinsic` fu
 arguments. It returns a signature, and a function `generate` that emits the instructions for the `given` values.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -28,11 +29,25 @@ _SHORT = ir.IntType(16)
 _FLOAT = ir.FloatType()
 _FLOATS = ir.VectorType(_FLOAT, LANES)
 _FUSED = ("contract",)
+_DECORATOR = re.compile(rb"@(kernel|in_place_kernel|intrinsic)")
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile once per machine, without the GIL. Sums may be reordered, but infinities keep their meaning."""
-    compiled: Any = numba.njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")(function)
+    return _compiled(function, counts_references=True)
+
+
+def in_place_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `kernel`, for a function that neither makes nor returns an array.
+
+    numba then counts no references to arrays, which in a short inner loop can take half of the time.
+    """
+    return _compiled(function, counts_references=False)
+
+
+def _compiled(function: Callable[..., Any], *, counts_references: bool) -> Callable[..., Any]:
+    fastmath = {"reassoc", "contract", "nsz"}
+    compiled: Any = numba.njit(nogil=True, fastmath=fastmath, error_model="numpy", _nrt=counts_references)(function)
     with suppress(RuntimeError):  # with no writable folder for the cache, each process compiles for itself
         compiled.enable_caching()
         # numba watches only the kernel's own file, but its callees from other files are compiled into it.
@@ -44,7 +59,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def _compiled_sources() -> str:
     """A digest of every file here that holds compiled code."""
     texts = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return sha256(b"".join(text for text in texts if b"@kernel" in text or b"@intrinsic" in text)).hexdigest()
+    return sha256(b"".join(text for text in texts if _DECORATOR.search(text))).hexdigest()
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -290,7 +305,7 @@ def lowest_bit(_: Any, mask: Any) -> Any:
     return numba.int64(numba.int64), lambda context, builder, _, given: builder.cttz(given[0], ir.IntType(1)(1))
 
 
-@kernel
+@in_place_kernel
 def dot(left: Any, right: Any) -> np.float32:
     total = np.float32(0)
     for column in range(len(left)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from llme_dask.kernels.compiled import kernel
+from llme_dask.kernels.compiled import in_place_kernel
 
 _LINE_FEED, _RETURN, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _E = b"\n\r +-.09e"
 _LOWER_CASE_BIT = 32
@@ -13,7 +13,7 @@ _DROPPED_BITS = (1 << 29) - 1
 _HALFWAY = 1 << 28
 
 
-@kernel
+@in_place_kernel
 def _digits(text: np.ndarray, place: int, value: int) -> tuple[int, int]:
     """Append the digits from `place` on to `value`. Returns where they end, and it."""
     while _ZERO <= text[np.uint64(place)] <= _NINE:
@@ -22,7 +22,7 @@ def _digits(text: np.ndarray, place: int, value: int) -> tuple[int, int]:
     return place, value
 
 
-@kernel
+@in_place_kernel
 def _number(text: np.ndarray, start: int) -> tuple[int, np.float32]:
     """Where the number ends, and its nearest float32; -1 if it is not plain, or might be rounded wrongly."""
     sign_bit = 1 if text[np.uint64(start)] == _MINUS else 0
@@ -52,7 +52,7 @@ def _number(text: np.ndarray, start: int) -> tuple[int, np.float32]:
     return place, np.int32(np.float32(value).view(np.int32) | (sign_bit << 31)).view(np.float32)
 
 
-@kernel
+@in_place_kernel
 def parse_lines(text: np.ndarray, vectors: np.ndarray, words: np.ndarray) -> int:
     """Parse uint8 `text`, which is one line per row of `vectors` and ends with a line feed.
 
