@@ -230,10 +230,15 @@ class Folder:
         self.write_text(name, json.dumps(value, indent=1), durable=durable)
 
 
+def sync_file(path: Path) -> None:
+    """Wait until a file's content is on the disk."""
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
 def _rename(partial: Path, target: Path, durable: bool) -> None:
     if durable:
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        sync_file(partial)
     partial.replace(target)
     if durable:
         with suppress(OSError):  # not every file system can sync a folder

@@ -18,7 +18,7 @@ import numpy as np
 import xxhash
 
 from llme_dask.kernels.rows import row_ranges
-from llme_dask.store.folder import Folder, is_partial
+from llme_dask.store.folder import Folder, is_partial, sync_file
 from llme_dask.store.locks import Permit
 
 _DONE = "done.json"
@@ -126,11 +126,14 @@ class Part:
 
     @contextmanager
     def writing(self, file_name: str, *, durable: bool = False) -> Iterator[Path]:
-        with self.work.files.writing(file_name, durable=durable, cached=True) as path:
+        """A `durable` file outlasts a power cut, once a manifest has been written durably into its folder."""
+        files = self.work.files
+        with files.writing(file_name, cached=True) as path:
             yield path
+            if durable and files.is_local:
+                sync_file(path)
             entry = FileEntry(bytes=path.stat().st_size, xxh3=_checksum(path.open("rb")))
             self.work.check_permit()
-        files = self.work.files
         if not files.is_local:
             with files.translating_errors() as filesystem:
                 entry["etag"] = filesystem.info((files / file_name).url)["ETag"]
@@ -172,8 +175,7 @@ def _link_or_copy(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:  # not every file system has hard links
         shutil.copyfile(source, target)
-        with target.open("rb+") as file:
-            os.fsync(file.fileno())
+        sync_file(target)
 
 
 @dataclass(frozen=True)
