@@ -6,7 +6,7 @@ An entry is one integer: the score's bits above the row's, so that of equal scor
 
 import numpy as np
 
-from llme_dask.kernels.compiled import MASK_BITS, dot, floor_mask, in_place_kernel, kernel, lowest_bit, prefetch_row
+from llme_dask.kernels.compiled import MASK_BITS, dot, floor_mask, kernel, lowest_bit, prefetch_row
 
 _EMPTY = np.iinfo(np.int64).min
 _LAST_ROW = 0x7FFFFFFF
@@ -41,7 +41,7 @@ def _key(score: float, row: int) -> np.int64:
     return (score_bits << 32) | (_LAST_ROW - row)
 
 
-@in_place_kernel
+@kernel
 def _fill_keys(keys: np.ndarray, own: np.ndarray, scores: np.ndarray, rows: np.ndarray) -> None:
     for query in range(len(keys)):
         for place in range(len(rows)):
@@ -57,7 +57,7 @@ def best_of(entries: np.ndarray, own: np.ndarray, scores: np.ndarray, rows: np.n
     return keys[:, len(rows) :]
 
 
-@in_place_kernel
+@kernel
 def _push(heaps: np.ndarray, query: int, score: float, row: int) -> np.float32:
     """Add a candidate to a query's heap, and return the new floor.
 
@@ -77,7 +77,7 @@ def _push(heaps: np.ndarray, query: int, score: float, row: int) -> np.float32:
     return np.float32(-np.inf) if worst == _EMPTY else np.int32(_ordered(worst >> 32)).view(np.float32)
 
 
-@in_place_kernel
+@kernel
 def _first_floor(line: np.ndarray, scales: np.ndarray, rows: np.ndarray, count: int) -> np.float32:
     """A score that `count` of the words reach, and not many more; -inf if there are too few."""
     floor = np.float32(-np.inf)
@@ -99,7 +99,7 @@ def _first_floor(line: np.ndarray, scales: np.ndarray, rows: np.ndarray, count: 
     return floor
 
 
-@in_place_kernel
+@kernel
 def offer(
     heaps: np.ndarray,
     floors: np.ndarray,
@@ -140,7 +140,7 @@ def cosines_to(queries: np.ndarray, vectors: np.ndarray, rows: np.ndarray) -> np
     return cosines
 
 
-@in_place_kernel
+@kernel
 def fill_cosines(
     cosines: np.ndarray, queries: np.ndarray, vectors: np.ndarray, places: np.ndarray, rows: np.ndarray
 ) -> None:

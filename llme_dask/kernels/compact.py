@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from llme_dask.kernels.compiled import in_place_kernel, kernel
+from llme_dask.kernels.compiled import kernel
 from llme_dask.kernels.rows import INT16_STEP
 
 
-@in_place_kernel
+@kernel
 def _inverse_length(row: np.ndarray) -> float:
     """0 for a zero row. In float64, so that neither huge nor tiny values overflow when squared."""
     squares = 0.0
@@ -15,7 +15,7 @@ def _inverse_length(row: np.ndarray) -> float:
     return 1 / np.sqrt(squares) if squares else 0.0
 
 
-@in_place_kernel
+@kernel
 def _round_into(target: np.ndarray, row: np.ndarray) -> None:
     factor = _inverse_length(row) / INT16_STEP
     for column in range(len(row)):

@@ -46,8 +46,8 @@ def in_place_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _compiled(function: Callable[..., Any], *, counts_references: bool) -> Callable[..., Any]:
-    fastmath = {"reassoc", "contract", "nsz"}
-    compiled: Any = numba.njit(nogil=True, fastmath=fastmath, error_model="numpy", _nrt=counts_references)(function)
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": counts_references}
+    compiled: Any = numba.njit(fastmath={"reassoc", "contract", "nsz"}, **options)(function)
     with suppress(RuntimeError):  # with no writable folder for the cache, each process compiles for itself
         compiled.enable_caching()
         # numba watches only the kernel's own file, but its callees from other files are compiled into it.
@@ -305,7 +305,7 @@ def lowest_bit(_: Any, mask: Any) -> Any:
     return numba.int64(numba.int64), lambda context, builder, _, given: builder.cttz(given[0], ir.IntType(1)(1))
 
 
-@in_place_kernel
+@kernel
 def dot(left: Any, right: Any) -> np.float32:
     total = np.float32(0)
     for column in range(len(left)):

@@ -8,7 +8,7 @@ import numpy as np
 from llme_dask.kernels.best import best_of, cosines_to, empty_heaps, offer, rows_of
 from llme_dask.kernels.byte_products import PANEL, QUERIES_AT_ONCE, pack, products, quantise, shifts_of
 from llme_dask.kernels.cells import Cells
-from llme_dask.kernels.compiled import in_place_kernel, kernel
+from llme_dask.kernels.compiled import kernel
 from llme_dask.kernels.rows import row_ranges, to_float32
 
 QUERY_BLOCK = 2048
@@ -127,7 +127,7 @@ def _scan_all(
     _offer_panels(codes, shifts, own, np.arange(len(codes)), panels, scales, rows, heaps, floors, scratch)
 
 
-@in_place_kernel
+@kernel
 def _offer_panels(
     codes: np.ndarray,
     shifts: np.ndarray,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from llme_dask.kernels.compiled import add_scaled_row, gather_rows, in_place_kernel, kernel, prefetch_row, scatter_row
+from llme_dask.kernels.compiled import add_scaled_row, gather_rows, kernel, prefetch_row, scatter_row
 
 _AHEAD = 8
 
@@ -51,7 +51,7 @@ def add_local_term(span: slice, part: ByColumn, importance: np.ndarray, panel: n
     _add_transposed_product(*part, errors, total)
 
 
-@in_place_kernel
+@kernel
 def _add_product(
     columns: np.ndarray, offsets: np.ndarray, rows: np.ndarray, values: np.ndarray, tall: np.ndarray, total: np.ndarray
 ) -> None:
@@ -60,7 +60,7 @@ def _add_product(
         scatter_row(tall, columns[place], total, rows, values, offsets[place], offsets[place + 1], 0)
 
 
-@in_place_kernel
+@kernel
 def _add_transposed_product(
     columns: np.ndarray, offsets: np.ndarray, rows: np.ndarray, values: np.ndarray, short: np.ndarray, total: np.ndarray
 ) -> None:
@@ -69,7 +69,7 @@ def _add_transposed_product(
         gather_rows(total, columns[place], short, rows, values, offsets[place], offsets[place + 1], 0)
 
 
-@in_place_kernel
+@kernel
 def blend_rows(target: np.ndarray, keep: np.ndarray, other: np.ndarray, add: np.ndarray) -> None:
     """`target = keep * target + add * other`, with a factor per row and no temporary."""
     for row in range(len(target)):
@@ -79,7 +79,7 @@ def blend_rows(target: np.ndarray, keep: np.ndarray, other: np.ndarray, add: np.
             target[row, column] = own * target[row, column] + extra * other[row, column]
 
 
-@in_place_kernel
+@kernel
 def copy_scaled(rows: np.ndarray, step: float, target: np.ndarray) -> None:
     """`target[: len(rows), : rows.shape[1]] = rows * step`."""
     for row in range(len(rows)):
@@ -99,7 +99,7 @@ def take_rows(panel: np.ndarray, rows: np.ndarray, factors: np.ndarray) -> np.nd
     return taken
 
 
-@in_place_kernel
+@kernel
 def add_rows(panel: np.ndarray, rows: np.ndarray, factors: np.ndarray, values: np.ndarray) -> None:
     """`panel[rows] += values * factors[:, None]`."""
     for slot in range(len(rows)):
@@ -107,7 +107,7 @@ def add_rows(panel: np.ndarray, rows: np.ndarray, factors: np.ndarray, values: n
         add_scaled_row(panel, rows[slot], values, slot, factors[slot], 0)
 
 
-@in_place_kernel
+@kernel
 def add_block_product(
     cursors: np.ndarray,
     stops: np.ndarray,

@@ -13,7 +13,6 @@ from llme_dask.kernels.compiled import (
     dot,
     gather_rows,
     gram_tile,
-    in_place_kernel,
     intrinsic,
     kernel,
     prefetch_row,
@@ -218,7 +217,6 @@ def _solve_exactly(
     widest = (stops - starts).max() + LANES
     rows = _scratch(most * (table.places[:, 2].max() + 2 * LANES), table.kind)
     gram = np.empty((most, most), np.float32)
-    factors = np.empty(4, np.float32)
     systems = _scratch(widest * widest, gram)
     for word in range(len(own)):
         weights = out[starts[word] : stops[word]]
@@ -245,17 +243,15 @@ def _solve_exactly(
                     system[low, high] += vote * gram[left, right]
         for place in range(size):
             system[place, place] += RIDGE
-        _cholesky_solve(system, weights, factors)
+        _cholesky_solve(system, weights)
 
 
-@in_place_kernel
-def _cholesky_solve(system: np.ndarray, values: np.ndarray, factors: np.ndarray) -> None:
-    """Solve in place from the upper triangle of `system`, whose rows are padded to whole cache lines.
-
-    `factors` is room for four numbers.
-    """
+@kernel
+def _cholesky_solve(system: np.ndarray, values: np.ndarray) -> None:
+    """Solve in place from the upper triangle of `system`, whose rows are padded to whole cache lines."""
     size = len(system)
     # Without square roots: UᵀD⁻¹U, with D the diagonal of U. The ridge keeps that at 1 or more.
+    factors = np.empty(4, np.float32)
     for first in range(0, size, 4):
         last = min(first + 4, size)
         for pivot in range(first, last):
