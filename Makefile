@@ -15,15 +15,14 @@ demo: $(UV)
 # The tests start many processes, and each would compile the package again if Python may not store bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-# Several processes run the tests, so further threads would only wait for each other.
+# Two processes run the tests, so further threads would only wait for each other.
 test test-all: export OPENBLAS_NUM_THREADS = 1
 
 test: $(UV)
 	$(UV) run --locked pytest -n 2 --dist loadgroup -m "not slow"
 
-# The tests of servers spend much of their time waiting, which a third process makes use of.
 test-all: $(UV)
-	$(UV) run --locked pytest -n 3 --dist loadgroup
+	$(UV) run --locked pytest -n 2 --dist loadgroup
 
 lint: $(UV)
 	$(UV) run --locked ruff check
